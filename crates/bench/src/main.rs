@@ -1,0 +1,3 @@
+//! Measures Selvedge beside its peers.
+
+fn main() {}

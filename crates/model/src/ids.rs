@@ -1,0 +1,83 @@
+//! The names by which routers know nodes, tenants, keys and addresses.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// The namespace of nodes and Services that have no tenant. No tenant may take this name.
+pub const DEFAULT_NAMESPACE: &str = "default";
+
+macro_rules! shared_text {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+        #[serde(transparent)]
+        #[schema(value_type = String)]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl From<&str> for $name {
+            fn from(text: &str) -> Self {
+                Self(text.into())
+            }
+        }
+
+        impl From<String> for $name {
+            fn from(text: String) -> Self {
+                Self(text.into())
+            }
+        }
+
+        impl std::borrow::Borrow<str> for $name {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&self.0)
+            }
+        }
+    };
+}
+
+shared_text! {
+    /// A node's identity: its agent's uuid, or the configured id of a router started by hand.
+    NodeId
+}
+
+shared_text! {
+    /// A tenant's name, which is also its namespace.
+    TenantName
+}
+
+shared_text! {
+    /// The SHA-256 of a certificate's SubjectPublicKeyInfo, in lower-case hex.
+    KeyId
+}
+
+shared_text! {
+    /// What joins a TCP listener to its connectors: `NAME`, or `NAME.TENANT` for a tenant's Service.
+    Address
+}
+
+impl Address {
+    pub fn of_service(name: &str, tenant: Option<&TenantName>) -> Self {
+        match tenant {
+            Some(tenant) => format!("{name}.{tenant}").into(),
+            None => name.into(),
+        }
+    }
+}
+
+/// The namespace that a node or Service counts as.
+pub fn namespace_of(tenant: Option<&TenantName>) -> &str {
+    tenant.map_or(DEFAULT_NAMESPACE, TenantName::as_str)
+}

@@ -1,0 +1,10 @@
+//! The vocabulary that every part of Selvedge shares: declared objects, router configs, node
+//! plans, live status and the policy rules. Nothing here does I/O or reads a clock.
+//!
+//! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
+
+pub mod ids;
+pub mod node_plan;
+pub mod policy;
+pub mod router_config;
+pub mod status;

@@ -1,0 +1,59 @@
+//! Everything that one node needs in order to run, as the controller sends it and the agent keeps it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::NodeId;
+use crate::policy::Policy;
+use crate::router_config::RouterConfig;
+
+/// Ordered by epoch, then revision. A node refuses a plan older than the one it has.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    utoipa::ToSchema,
+)]
+pub struct PlanVersion {
+    pub epoch: u64,
+    pub revision: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodePlan {
+    pub version: PlanVersion,
+    pub node: NodeId,
+    pub name: String,
+    /// Absent for `routerMode: none`.
+    pub router: Option<RouterConfig>,
+    pub policy: Policy,
+    /// By the name of the SSL profile, which is also the secret's.
+    pub credentials: BTreeMap<String, Credentials>,
+}
+
+/// The three PEM files of a `tls` secret.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credentials {
+    #[serde(rename = "ca.crt")]
+    pub ca: String,
+    #[serde(rename = "tls.crt")]
+    pub certificate: String,
+    #[serde(rename = "tls.key")]
+    pub key: String,
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,191 @@
+//! Who may link, serve and dial. The planner and the routers ask the same functions.
+//!
+//! The tables hold attributes, never pairs, so they grow with nodes plus Services.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{Address, KeyId, NodeId, TenantName, namespace_of};
+
+/// The distribution tag that makes a node select every Service of its own namespace's reach.
+pub const TAG_ALL: &str = "all";
+
+/// An interior holds the whole fleet's tables. An edge holds itself, its upstreams, the Services
+/// that it serves or dials, and their tenants.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Policy {
+    pub nodes: BTreeMap<NodeId, NodeEntry>,
+    pub services: BTreeMap<Address, ServiceEntry>,
+    pub tenants: BTreeMap<TenantName, TenantEntry>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Edge,
+    Interior,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeEntry {
+    pub role: Role,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<TenantName>,
+    /// Distribution tokens, without the `service.iofog.org/tag: ` prefix.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub tags: BTreeSet<String>,
+    pub keys: BTreeSet<KeyId>,
+    /// The default router or a standby for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub default_hub: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub gateway: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceEntry {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<TenantName>,
+    /// Only the tags that distribute.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub tags: BTreeSet<String>,
+    /// Where the connector is.
+    pub backend: Place,
+    /// Where the hub listener is.
+    pub bridge: Place,
+    /// The nodes that `expose` names.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub exposed_on: BTreeSet<NodeId>,
+    /// Some routing rule of the gateway can choose this Service.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub gateway_target: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Place {
+    /// The default router and each of its standbys.
+    DefaultHub,
+    Node(NodeId),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TenantEntry {
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub extra_allowed_namespaces: BTreeSet<TenantName>,
+}
+
+/// What the first interior vouches for about the node that opened a stream.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stamp {
+    pub tenant: Option<TenantName>,
+    pub gateway: bool,
+}
+
+/// The rule that refused something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denial {
+    #[error("rule 1: the node is not declared; declare it and invite it again")]
+    UnknownNode,
+    #[error("rule 1: the node's key has been retired; invite it again")]
+    RetiredKey,
+    #[error("rule 1: only an interior may use the inter-router port or be an upstream")]
+    NotInterior,
+    #[error("rule 2: no Service has this address")]
+    UnknownService,
+    #[error("rule 2: the node is not this Service's backend")]
+    NotBackend,
+    #[error("rule 2: the node has no listener for this Service; tag it or add it to `expose`")]
+    NoListener,
+    #[error(
+        "rule 3: the Service's tenant does not allow this namespace; add it to `extraAllowedNamespaces`"
+    )]
+    NamespaceNotAllowed,
+    #[error("rule 7: a policy is required, and it is missing or damaged")]
+    NoPolicy,
+}
+
+impl Policy {
+    /// Whether `id`, holding `key`, may be at the far end of a link in the given role.
+    pub fn may_link(&self, id: &NodeId, key: &KeyId, role: Role) -> Result<(), Denial> {
+        let node = self.node(id)?;
+        if !node.keys.contains(key) {
+            return Err(Denial::RetiredKey);
+        }
+        if role == Role::Interior && node.role != Role::Interior {
+            return Err(Denial::NotInterior);
+        }
+        Ok(())
+    }
+
+    pub fn may_serve(&self, id: &NodeId, address: &Address) -> Result<(), Denial> {
+        let (node, service) = (self.node(id)?, self.service(address)?);
+        if service.backend.includes(id, node) { Ok(()) } else { Err(Denial::NotBackend) }
+    }
+
+    /// Whether `id` may open streams to `address`, and the stamp that they then carry.
+    pub fn may_dial(&self, id: &NodeId, address: &Address) -> Result<Stamp, Denial> {
+        let (node, service) = (self.node(id)?, self.service(address)?);
+        let gateway = node.gateway && service.gateway_target;
+        let stamp = Stamp { tenant: node.tenant.clone(), gateway };
+        self.admits(service, &stamp)?;
+        let listens = service.bridge.includes(id, node)
+            || service.is_selected_by(node)
+            || service.exposed_on.contains(id);
+        if gateway || listens { Ok(stamp) } else { Err(Denial::NoListener) }
+    }
+
+    /// The backend's router's own check of a stream that arrives with `stamp`.
+    pub fn may_accept(&self, id: &NodeId, address: &Address, stamp: &Stamp) -> Result<(), Denial> {
+        self.may_serve(id, address)?;
+        self.admits(self.service(address)?, stamp)
+    }
+
+    /// Whether nodes of `tenant` may have listeners for `service`.
+    pub fn allows_namespace(&self, service: &ServiceEntry, tenant: Option<&TenantName>) -> bool {
+        let Some(owner) = &service.tenant else { return true };
+        let is_extra =
+            |entry: &TenantEntry| entry.extra_allowed_namespaces.contains(namespace_of(tenant));
+        tenant == Some(owner) || self.tenants.get(owner).is_some_and(is_extra)
+    }
+
+    fn admits(&self, service: &ServiceEntry, stamp: &Stamp) -> Result<(), Denial> {
+        let through_gateway = stamp.gateway && service.gateway_target;
+        if through_gateway || self.allows_namespace(service, stamp.tenant.as_ref()) {
+            Ok(())
+        } else {
+            Err(Denial::NamespaceNotAllowed)
+        }
+    }
+
+    fn node(&self, id: &NodeId) -> Result<&NodeEntry, Denial> {
+        self.nodes.get(id).ok_or(Denial::UnknownNode)
+    }
+
+    fn service(&self, address: &Address) -> Result<&ServiceEntry, Denial> {
+        self.services.get(address).ok_or(Denial::UnknownService)
+    }
+}
+
+impl ServiceEntry {
+    /// Whether the node's distribution tags choose this Service. `all` never hands a tenant's
+    /// node a Service that has no tenant.
+    pub fn is_selected_by(&self, node: &NodeEntry) -> bool {
+        let all_applies = node.tenant.is_none() || self.tenant.is_some();
+        (all_applies && node.tags.contains(TAG_ALL))
+            || self.tags.iter().any(|tag| tag != TAG_ALL && node.tags.contains(tag))
+    }
+}
+
+impl Place {
+    pub fn includes(&self, id: &NodeId, node: &NodeEntry) -> bool {
+        match self {
+            Place::DefaultHub => node.default_hub,
+            Place::Node(only) => only == id,
+        }
+    }
+}
