@@ -8,3 +8,4 @@ pub mod node_plan;
 pub mod policy;
 pub mod router_config;
 pub mod status;
+pub mod tenancy;

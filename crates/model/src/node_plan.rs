@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::ids::NodeId;
 use crate::policy::Policy;
 use crate::router_config::RouterConfig;
+use crate::tenancy::GatewayPlan;
 
 /// Ordered by epoch, then revision. A node refuses a plan older than the one it has.
 #[derive(
@@ -39,6 +40,9 @@ pub struct NodePlan {
     pub policy: Policy,
     /// By the name of the SSL profile, which is also the secret's.
     pub credentials: BTreeMap<String, Credentials>,
+    /// Present on the nodes that a `TFRCluster` names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<GatewayPlan>,
 }
 
 /// The three PEM files of a `tls` secret.

@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 use crate::ids::{Address, NodeId};
 use crate::node_plan::PlanVersion;
 use crate::policy::Role;
+use crate::tenancy::GatewayStatus;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -15,6 +16,7 @@ pub struct NodeStatus {
     /// Why the newest plan is not wholly in force.
     pub error: Option<String>,
     pub router: Option<RouterStatus>,
+    pub gateway: Option<GatewayStatus>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

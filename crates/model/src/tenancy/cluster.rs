@@ -1,0 +1,259 @@
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Invalid, Limits, Problems, Routing, is_dns_label};
+
+const TENANT_PLACEHOLDER: &str = "{tenant}";
+const MAX_HOSTS: usize = 256;
+const MAX_ORIGINS: usize = 256;
+const MAX_TRUSTED_PROXIES: u8 = 16;
+const NODE_PORTS: std::ops::RangeInclusive<u16> = 30000..=32767;
+
+/// The `spec` of a `TFRCluster`: the front door that all tenants share.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterSpec {
+    /// Kubernetes only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_type: Option<ClusterType>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tke_cluster_config: Option<TkeClusterConfig>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_port_config: Option<NodePortConfig>,
+    pub ingress: Ingress,
+    pub routing: Routing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ClusterType {
+    Tke,
+    Kind,
+    DockerDesktop,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TkeClusterConfig {
+    /// The existing Tencent Cloud load balancer to bind.
+    pub clb_id: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodePortConfig {
+    pub http_port: u16,
+    pub https_port: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Ingress {
+    /// Host names to answer: `*`, `*.example.com`, `app.example.com` or `{tenant}.example.com`.
+    pub hosts: Vec<String>,
+    pub port: u16,
+    /// The nodes that run the gateway; the system agents if empty.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<String>,
+    /// How many balancers in front append to `X-Forwarded-For`.
+    pub trusted_proxies: u8,
+    /// Kubernetes only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gateway_ref: Option<GatewayRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls: Option<IngressTls>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cors: Option<Cors>,
+    /// For each tenant that sets none of its own.
+    #[serde(skip_serializing_if = "Limits::is_unset")]
+    pub tenant_limits: Limits,
+    /// Log one line for each request.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub access_log: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct GatewayRef {
+    pub name: String,
+    pub namespace: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct IngressTls {
+    /// A stored secret that holds `tls.crt` and `tls.key`.
+    pub secret_name: String,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Cors {
+    /// Origins such as `https://app.example.com`, or `*`, whose pages may read the gateway's own
+    /// answers.
+    pub origins: Vec<String>,
+}
+
+/// One entry of `ingress.hosts`. Where several match a host, the earliest variant decides.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HostPattern {
+    Exact(String),
+    Tenant {
+        before: String,
+        after: String,
+    },
+    /// Every name with this ending, which starts with a dot.
+    Under(String),
+    Any,
+}
+
+impl Default for NodePortConfig {
+    fn default() -> Self {
+        Self { http_port: 30080, https_port: 30443 }
+    }
+}
+
+impl Default for Ingress {
+    fn default() -> Self {
+        Self {
+            hosts: vec!["*".into()],
+            port: 80,
+            agents: Vec::new(),
+            trusted_proxies: 0,
+            gateway_ref: None,
+            tls: None,
+            cors: None,
+            tenant_limits: Limits::default(),
+            access_log: false,
+        }
+    }
+}
+
+impl Default for GatewayRef {
+    fn default() -> Self {
+        Self { name: "default-gateway".into(), namespace: "istio-ingress".into() }
+    }
+}
+
+impl Default for IngressTls {
+    fn default() -> Self {
+        Self { secret_name: String::new(), port: 443 }
+    }
+}
+
+impl ClusterSpec {
+    /// Everything that is wrong with a `TFRCluster` of this name and spec, but for its references
+    /// to agents and secrets.
+    pub fn validate(&self, name: &str) -> Vec<Invalid> {
+        let mut problems = Problems::default();
+        problems.check_label("metadata.name", name);
+        let has_balancer = self.tke_cluster_config.as_ref().is_some_and(|c| !c.clb_id.is_empty());
+        if self.cluster_type == Some(ClusterType::Tke) && !has_balancer {
+            problems.add("spec.tkeClusterConfig.clbId", "is required when clusterType is tke");
+        }
+        if let Some(ports) = &self.node_port_config {
+            for (name, port) in [("httpPort", ports.http_port), ("httpsPort", ports.https_port)] {
+                if !NODE_PORTS.contains(&port) {
+                    problems.add(
+                        format!("spec.nodePortConfig.{name}"),
+                        format!("{port} is not a NodePort; use 30000 to 32767"),
+                    );
+                }
+            }
+        }
+        self.ingress.check(&mut problems);
+        self.routing.check(&mut problems);
+        problems.0
+    }
+
+    /// Whether the gateway runs on the agent of this name.
+    pub fn runs_on(&self, agent: &str, is_system: bool) -> bool {
+        let named = &self.ingress.agents;
+        if named.is_empty() { is_system } else { named.iter().any(|name| name == agent) }
+    }
+}
+
+impl Ingress {
+    /// The ports that the gateway listens on.
+    pub fn ports(&self) -> impl Iterator<Item = u16> {
+        std::iter::once(self.port).chain(self.tls.as_ref().map(|tls| tls.port))
+    }
+
+    fn check(&self, problems: &mut Problems) {
+        const PORT_RULE: &str = "must be a port from 1 to 65535";
+        if self.hosts.is_empty() {
+            problems.add("spec.ingress.hosts", "is empty; use [\"*\"] to answer every host name");
+        }
+        problems.check_length("spec.ingress.hosts", self.hosts.len(), MAX_HOSTS);
+        for (index, host) in self.hosts.iter().enumerate() {
+            if HostPattern::parse(host).is_none() {
+                problems.add(
+                    format!("spec.ingress.hosts[{index}]"),
+                    format!(
+                        "{host:?} is not a host pattern; use *, *.example.com, app.example.com \
+                         or {TENANT_PLACEHOLDER}.example.com, with no scheme or port"
+                    ),
+                );
+            }
+        }
+        if self.port == 0 {
+            problems.add("spec.ingress.port", PORT_RULE);
+        }
+        if self.trusted_proxies > MAX_TRUSTED_PROXIES {
+            let message = format!("must be at most {MAX_TRUSTED_PROXIES}");
+            problems.add("spec.ingress.trustedProxies", message);
+        }
+        if let Some(gateway) = &self.gateway_ref {
+            problems.check_label("spec.ingress.gatewayRef.name", &gateway.name);
+            problems.check_label("spec.ingress.gatewayRef.namespace", &gateway.namespace);
+        }
+        if let Some(tls) = &self.tls {
+            if tls.secret_name.is_empty() {
+                let message = "is required; name a secret that holds tls.crt and tls.key";
+                problems.add("spec.ingress.tls.secretName", message);
+            }
+            if tls.port == 0 {
+                problems.add("spec.ingress.tls.port", PORT_RULE);
+            } else if tls.port == self.port {
+                problems.add("spec.ingress.tls.port", "must differ from ingress.port");
+            }
+        }
+        let origins = self.cors.as_ref().map_or(&[][..], |cors| &cors.origins);
+        problems.check_length("spec.ingress.cors.origins", origins.len(), MAX_ORIGINS);
+        for (index, origin) in origins.iter().enumerate().filter(|(_, text)| !is_origin(text)) {
+            problems.add(
+                format!("spec.ingress.cors.origins[{index}]"),
+                format!("{origin:?} is not an origin; use * or SCHEME://HOST[:PORT], with no path"),
+            );
+        }
+        self.tenant_limits.check("spec.ingress.tenantLimits", problems);
+    }
+}
+
+impl HostPattern {
+    pub fn parse(text: &str) -> Option<Self> {
+        let text = text.to_ascii_lowercase();
+        let is_name = |name: &str| name.split('.').all(is_dns_label);
+        if text == "*" {
+            Some(Self::Any)
+        } else if let Some(parent) = text.strip_prefix("*.") {
+            is_name(parent).then(|| Self::Under(format!(".{parent}")))
+        } else if let Some((before, after)) = text.split_once(TENANT_PLACEHOLDER) {
+            is_name(&format!("{before}x{after}"))
+                .then(|| Self::Tenant { before: before.into(), after: after.into() })
+        } else {
+            is_name(&text).then_some(Self::Exact(text))
+        }
+    }
+}
+
+fn is_origin(text: &str) -> bool {
+    let is_made_of = |part: &str, signs: &str| {
+        !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
+    };
+    text == "*"
+        || text
+            .split_once("://")
+            .is_some_and(|(scheme, host)| is_made_of(scheme, "+-.") && is_made_of(host, "-._:[]"))
+}

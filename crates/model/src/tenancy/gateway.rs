@@ -1,0 +1,67 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{ClusterSpec, Ingress, Limits, Routing, TenantSpec};
+use crate::ids::TenantName;
+use crate::node_plan::Credentials;
+use crate::status::ListenerStatus;
+
+/// Everything that one node's gateway runs on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GatewayPlan {
+    pub ingress: Ingress,
+    pub routing: Routing,
+    pub tenants: BTreeMap<TenantName, GatewayTenant>,
+    /// The secret that `ingress.tls` names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<Credentials>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GatewayTenant {
+    /// The tenant's Services that a rule can choose, by name without the tenant.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub targets: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Limits::is_unset")]
+    pub limits: Limits,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GatewayStatus {
+    /// Named `gateway-http` and `gateway-https`.
+    pub listeners: Vec<ListenerStatus>,
+    /// Open client connections, WebSockets included.
+    pub connections: u64,
+}
+
+impl GatewayPlan {
+    /// `services` are the Services that have a tenant, as tenant and name.
+    pub fn new<'a>(
+        cluster: &ClusterSpec,
+        tenants: impl IntoIterator<Item = (&'a TenantName, &'a TenantSpec)>,
+        services: impl IntoIterator<Item = (&'a TenantName, &'a str)>,
+        credentials: Option<Credentials>,
+    ) -> Self {
+        let mut tenants: BTreeMap<_, _> = tenants
+            .into_iter()
+            .map(|(name, spec)| {
+                let limits = spec.limits.or(cluster.ingress.tenant_limits);
+                (name.clone(), GatewayTenant { targets: BTreeSet::new(), limits })
+            })
+            .collect();
+        for (tenant, name) in services {
+            if let Some(tenant) = tenants.get_mut(tenant)
+                && cluster.routing.is_target(name)
+            {
+                tenant.targets.insert(name.to_owned());
+            }
+        }
+        let ClusterSpec { ingress, routing, .. } = cluster.clone();
+        Self { ingress, routing, tenants, credentials }
+    }
+}

@@ -1,0 +1,89 @@
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Invalid, Problems};
+use crate::ids::{DEFAULT_NAMESPACE, TenantName};
+use crate::policy::TenantEntry;
+
+const MAX_EXTRA_NAMESPACES: usize = 1024;
+
+/// The `spec` of a `TFRTenant`. The object's name is the tenant's namespace.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TenantSpec {
+    /// Other namespaces whose nodes may reach this tenant's Services. Nodes without a tenant are
+    /// `default`.
+    pub extra_allowed_namespaces: Vec<TenantName>,
+    /// Overrides the `TFRCluster`'s `ingress.tenantLimits`.
+    #[serde(skip_serializing_if = "Limits::is_unset")]
+    pub limits: Limits,
+}
+
+/// What one tenant may use of one gateway node. An absent limit is no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Limits {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requests_per_second: Option<u32>,
+    /// How many requests may arrive at once; one second's worth if absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub burst: Option<u32>,
+    /// Requests in progress plus open WebSockets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connections: Option<u32>,
+}
+
+impl TenantSpec {
+    /// Everything that is wrong with a `TFRTenant` of this name and spec.
+    pub fn validate(&self, name: &str) -> Vec<Invalid> {
+        let mut problems = Problems::default();
+        problems.check_label("metadata.name", name);
+        if name == DEFAULT_NAMESPACE {
+            problems.add(
+                "metadata.name",
+                "\"default\" is reserved for nodes without a tenant; choose another name",
+            );
+        }
+        let (field, extras) = ("spec.extraAllowedNamespaces", &self.extra_allowed_namespaces);
+        problems.check_length(field, extras.len(), MAX_EXTRA_NAMESPACES);
+        for (index, namespace) in extras.iter().enumerate() {
+            problems.check_label(format!("{field}[{index}]"), namespace.as_str());
+        }
+        self.limits.check("spec.limits", &mut problems);
+        problems.0
+    }
+
+    pub fn policy_entry(&self) -> TenantEntry {
+        let extras: BTreeSet<_> = self.extra_allowed_namespaces.iter().cloned().collect();
+        TenantEntry { extra_allowed_namespaces: extras }
+    }
+}
+
+impl Limits {
+    pub fn is_unset(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// These limits, with `defaults` where they are silent. A burst goes with its own rate.
+    pub(super) fn or(self, defaults: Self) -> Self {
+        let rate = if self.requests_per_second.is_some() { self } else { defaults };
+        Self { connections: self.connections.or(defaults.connections), ..rate }
+    }
+
+    pub(super) fn check(&self, field: &str, problems: &mut Problems) {
+        for (name, value) in [
+            ("requestsPerSecond", self.requests_per_second),
+            ("burst", self.burst),
+            ("connections", self.connections),
+        ] {
+            if value == Some(0) {
+                problems.add(format!("{field}.{name}"), "must be at least 1, or left out");
+            }
+        }
+        if self.burst.is_some() && self.requests_per_second.is_none() {
+            problems.add(format!("{field}.burst"), "needs requestsPerSecond beside it");
+        }
+    }
+}

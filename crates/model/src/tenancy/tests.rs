@@ -1,0 +1,86 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::ids::TenantName;
+
+fn cluster(spec: Value) -> ClusterSpec {
+    serde_json::from_value(spec).unwrap()
+}
+
+fn fields(problems: Vec<Invalid>) -> Vec<String> {
+    problems.into_iter().map(|problem| problem.field).collect()
+}
+
+#[test]
+fn an_empty_cluster_is_valid_and_runs_on_system_agents() {
+    let spec = cluster(json!({}));
+    assert_eq!(spec.validate("main"), []);
+    assert_eq!(spec.ingress.ports().collect::<Vec<_>>(), [80]);
+    assert!(spec.runs_on("hub", true) && !spec.runs_on("edge", false));
+    assert_eq!(cluster(serde_json::to_value(&spec).unwrap()), spec);
+}
+
+#[test]
+fn setting_one_name_keeps_the_default_of_the_other() {
+    let routing = cluster(json!({"routing": {"cookieNames": {"namespace": "org"}}})).routing;
+    assert_eq!(routing.cookie_name(Identifier::Namespace), "org");
+    assert_eq!(routing.cookie_name(Identifier::RobotId), "tfRobotId");
+}
+
+#[test]
+fn each_mistake_in_a_cluster_names_its_field() {
+    let rules = |rules: Value| json!({"routing": {"rules": rules}});
+    let headers = |name: &str| json!({"routing": {"headerNames": {"robotId": name}}});
+    for (spec, field) in [
+        (json!({"clusterType": "tke"}), "tkeClusterConfig.clbId"),
+        (json!({"nodePortConfig": {"httpPort": 80}}), "nodePortConfig.httpPort"),
+        (json!({"ingress": {"hosts": []}}), "ingress.hosts"),
+        (json!({"ingress": {"hosts": ["*", "a.example:80"]}}), "ingress.hosts[1]"),
+        (json!({"ingress": {"hosts": ["{tenant}.{tenant}.example"]}}), "ingress.hosts[0]"),
+        (json!({"ingress": {"port": 0}}), "ingress.port"),
+        (json!({"ingress": {"tls": {}}}), "ingress.tls.secretName"),
+        (json!({"ingress": {"tls": {"secretName": "s", "port": 80}}}), "ingress.tls.port"),
+        (json!({"ingress": {"cors": {"origins": ["http://a/"]}}}), "ingress.cors.origins[0]"),
+        (json!({"ingress": {"tenantLimits": {"burst": 5}}}), "ingress.tenantLimits.burst"),
+        (json!({"routing": {"queryNames": {"robotId": "a b"}}}), "routing.queryNames.robotId"),
+        (headers("X_Real_IP"), "routing.headerNames.robotId"),
+        (headers("x_tf_namespace"), "routing.headerNames.robotId"),
+        (rules(json!([])), "routing.rules"),
+        (rules(json!([{"pathPrefix": "api", "target": "a"}])), "routing.rules[0].pathPrefix"),
+        (rules(json!([{"pathPrefix": "/", "target": "a.other"}])), "routing.rules[0].target"),
+        (
+            rules(
+                json!([{"pathPrefix": "/a", "target": "a"}, {"pathPrefix": "/a/", "target": "b"}]),
+            ),
+            "routing.rules[1].pathPrefix",
+        ),
+    ] {
+        assert_eq!(fields(cluster(spec).validate("main")), [format!("spec.{field}")]);
+    }
+}
+
+#[test]
+fn tenants_and_the_namespaces_they_allow_are_labels() {
+    let spec = |extra: &str| TenantSpec {
+        extra_allowed_namespaces: vec![extra.into()],
+        ..TenantSpec::default()
+    };
+    assert_eq!(spec("default").validate("tenant-a"), []);
+    assert_eq!(fields(spec("*").validate("tenant-a")), ["spec.extraAllowedNamespaces[0]"]);
+    for name in ["default", "Tenant", "a.b", ""] {
+        assert_eq!(fields(spec("monitoring").validate(name)), ["metadata.name"]);
+    }
+}
+
+#[test]
+fn a_plan_holds_only_the_services_that_a_rule_can_choose() {
+    let limits = json!({"requestsPerSecond": 5, "burst": 50, "connections": 7});
+    let spec = cluster(json!({"ingress": {"tenantLimits": limits}}));
+    let name = TenantName::from("a");
+    let own = Limits { requests_per_second: Some(9), ..Limits::default() };
+    let tenant = TenantSpec { limits: own, ..TenantSpec::default() };
+    let services = ["tfrobot-http", "tf-robot-1", "tf-robot-", "redis"].map(|s| (&name, s));
+    let planned = &GatewayPlan::new(&spec, [(&name, &tenant)], services, None).tenants["a"];
+    assert!(planned.targets.iter().eq(["tf-robot-1", "tfrobot-http"]));
+    assert_eq!(planned.limits, Limits { connections: Some(7), ..own });
+}
