@@ -1,3 +1,34 @@
-//! Certificate authorities, issuing and node identity for Selvedge.
+//! Certificate authorities, issuing and node identity for Selvedge. Callers pass the time.
 //!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
+
+mod authority;
+mod inspect;
+mod validity;
+
+pub use authority::{Authority, Request};
+pub use inspect::{
+    CertificateInfo, PeerIdentity, check_pair, fingerprint, first_certificate, identify,
+};
+pub use validity::Validity;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("not a valid certificate: {0}")]
+    Certificate(String),
+    #[error("not a valid private key: {0}")]
+    Key(String),
+    #[error("the private key does not belong to the certificate")]
+    KeyMismatch,
+    #[error("the certificate is not a CA's: its basic constraints lack CA:TRUE")]
+    NotAuthority,
+    #[error("{0:?} cannot be written into a certificate: use ASCII (punycode for a host)")]
+    Name(String),
+    #[error("the validity period lies outside the years 0 to 9999")]
+    Validity,
+    #[error("cannot make the certificate: {0}")]
+    Signing(#[from] rcgen::Error),
+}
+
+#[cfg(test)]
+mod tests;

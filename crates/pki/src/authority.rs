@@ -1,0 +1,125 @@
+//! A certificate authority, and the leaves that it signs. Keys are ECDSA P-256.
+
+use std::net::IpAddr;
+
+use aws_lc_rs::rand;
+use rcgen::string::Ia5String;
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, SanType,
+};
+use selvedge_model::ids::NodeId;
+use selvedge_model::node_plan::Credentials;
+use time::OffsetDateTime;
+
+use crate::inspect::{CertificateInfo, check_pair, node_uri};
+use crate::{Error, Validity};
+
+pub struct Authority {
+    certificate: String,
+    issuer: Issuer<'static, KeyPair>,
+}
+
+/// What a leaf says. Every leaf serves as both a server's and a client's.
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub common_name: &'a str,
+    /// The identity that [`crate::identify`] reads back.
+    pub node: Option<&'a NodeId>,
+    /// Host names and IP addresses.
+    pub hosts: &'a [String],
+    pub validity: Validity,
+}
+
+impl Authority {
+    /// A new self-signed authority.
+    pub fn generate(name: &str, validity: Validity) -> Result<Self, Error> {
+        let mut params = parameters(name, validity)?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![
+            KeyUsagePurpose::DigitalSignature,
+            KeyUsagePurpose::KeyCertSign,
+            KeyUsagePurpose::CrlSign,
+        ];
+        let key = KeyPair::generate()?;
+        let certificate = params.self_signed(&key)?.pem();
+        Ok(Self { certificate, issuer: Issuer::new(params, key) })
+    }
+
+    /// Reads back what [`Self::certificate_pem`] and [`Self::key_pem`] gave.
+    pub fn from_pem(certificate: &str, key: &str) -> Result<Self, Error> {
+        if !CertificateInfo::from_pem(certificate)?.is_authority {
+            return Err(Error::NotAuthority);
+        }
+        check_pair(certificate, key)?;
+        let issuer = Issuer::from_ca_cert_pem(certificate, parse_key(key)?)?;
+        Ok(Self { certificate: certificate.to_owned(), issuer })
+    }
+
+    pub fn certificate_pem(&self) -> &str {
+        &self.certificate
+    }
+
+    pub fn key_pem(&self) -> String {
+        self.issuer.key().serialize_pem()
+    }
+
+    /// A leaf with a new key.
+    pub fn issue(&self, request: Request<'_>) -> Result<Credentials, Error> {
+        self.sign(request, &KeyPair::generate()?)
+    }
+
+    /// A leaf for a key that is already in use, so that links which rest on it stay allowed.
+    pub fn reissue(&self, request: Request<'_>, key_pem: &str) -> Result<Credentials, Error> {
+        self.sign(request, &parse_key(key_pem)?)
+    }
+
+    fn sign(&self, request: Request<'_>, key: &KeyPair) -> Result<Credentials, Error> {
+        let mut params = parameters(request.common_name, request.validity)?;
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.use_authority_key_identifier_extension = true;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages =
+            vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        for host in request.hosts {
+            // An address is a DNS name as well, because skupper-router ignores IP names.
+            params.subject_alt_names.push(SanType::DnsName(ascii(host)?));
+            params.subject_alt_names.extend(host.parse::<IpAddr>().map(SanType::IpAddress));
+        }
+        if let Some(node) = request.node {
+            params.subject_alt_names.push(SanType::URI(ascii(&node_uri(node))?));
+        }
+        Ok(Credentials {
+            ca: self.certificate.clone(),
+            certificate: params.signed_by(key, &self.issuer)?.pem(),
+            key: key.serialize_pem(),
+        })
+    }
+}
+
+fn parameters(common_name: &str, validity: Validity) -> Result<CertificateParams, Error> {
+    let instant = |seconds| {
+        let instant = OffsetDateTime::from_unix_timestamp(seconds).ok();
+        instant.filter(|instant| instant.year() >= 0).ok_or(Error::Validity)
+    };
+    // rcgen would derive the serial from the key, which a reissue keeps.
+    let mut serial = [0; 16];
+    rand::fill(&mut serial).map_err(|_| rcgen::Error::RingUnspecified)?;
+    serial[0] = serial[0] & 0x7f | 0x40;
+
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.not_before = instant(validity.from)?;
+    params.not_after = instant(validity.until)?;
+    params.serial_number = Some(serial.to_vec().into());
+    Ok(params)
+}
+
+fn parse_key(pem: &str) -> Result<KeyPair, Error> {
+    KeyPair::from_pem(pem).map_err(|error| Error::Key(error.to_string()))
+}
+
+fn ascii(name: &str) -> Result<Ia5String, Error> {
+    name.try_into().map_err(|_| Error::Name(name.to_owned()))
+}
