@@ -3,7 +3,9 @@
 //!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
+pub mod api;
 pub mod ids;
+pub mod invite;
 pub mod node_plan;
 pub mod policy;
 pub mod router_config;

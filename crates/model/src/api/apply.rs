@@ -1,0 +1,90 @@
+//! Applying and deleting YAML files, and waiting for the result to reach the nodes.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::ids::{Address, NodeId};
+use crate::node_plan::PlanVersion;
+
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ApplyRequest {
+    /// In the order that decides which agent is the first.
+    pub files: Vec<SourceFile>,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct SourceFile {
+    /// What messages call the file.
+    pub name: String,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ApplyResponse {
+    /// The stored state's version afterwards. A dry run leaves it as it was.
+    pub version: PlanVersion,
+    pub changes: Vec<ObjectChange>,
+    pub warnings: Vec<String>,
+    /// Ports that were not open before.
+    pub opened_ports: Vec<OpenedPort>,
+    /// The body to send to `/rollout`.
+    pub concerned: Concerned,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct ObjectChange {
+    /// `Agent`, `Service`, `TFRTenant`, `TFRCluster` or `Secret`.
+    pub kind: String,
+    pub name: String,
+    pub action: Action,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Created,
+    Updated,
+    Unchanged,
+    Deleted,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OpenedPort {
+    /// The agent's name.
+    pub agent: String,
+    /// Where clients reach the port: the agent's host, or the one address that is bound.
+    pub host: String,
+    pub port: u16,
+    /// Such as `Service web` or `edge links`.
+    pub purpose: String,
+    /// Only programs on the node itself can reach it.
+    pub local_only: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Concerned {
+    pub agents: Vec<NodeId>,
+    pub services: Vec<Address>,
+}
+
+/// How far a change has come. It is complete when `waiting` is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Rollout {
+    pub waiting: Vec<Waiting>,
+    /// The names of the concerned agents that are offline, and so are not waited for.
+    pub offline: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Waiting {
+    /// The agent's name.
+    pub agent: String,
+    pub reason: String,
+}

@@ -1,0 +1,64 @@
+//! The read-only `live` field of agents and Services: what the nodes last reported.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::status::{BackendStatus, LinkStatus, ListenerStatus};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AgentLive {
+    /// Whether the agent is in touch with the controller. If not, the rest is its last report.
+    pub online: bool,
+    /// The revision at which the node's plan last changed.
+    pub desired_revision: u64,
+    pub applied_revision: Option<u64>,
+    pub error: Option<String>,
+    pub links: Vec<LinkStatus>,
+    pub listeners: Vec<ListenerStatus>,
+    pub backends: Vec<BackendStatus>,
+    pub streams: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServiceLive {
+    pub listeners: Vec<ListenerLive>,
+    /// One, unless standby hubs carry the connector too.
+    pub backends: Vec<BackendLive>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct ListenerLive {
+    /// The agent's name.
+    pub agent: String,
+    pub host: String,
+    pub port: u16,
+    pub state: EndState,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct BackendLive {
+    /// The agent's name.
+    pub agent: String,
+    pub host: String,
+    pub port: u16,
+    pub state: EndState,
+    pub error: Option<String>,
+}
+
+/// The state of one end of a Service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum EndState {
+    /// The node is not in touch with the controller, so nothing is known.
+    Offline,
+    /// The node has not applied this end yet.
+    Pending,
+    /// The port cannot be bound, or the last dial of the backend failed.
+    Failed,
+    /// The port is bound, and no path leads to a backend.
+    Unrouted,
+    Ready,
+}

@@ -1,0 +1,79 @@
+//! How an agent joins, proves who it is, and asks for its plan.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::ids::NodeId;
+
+/// How long a plan poll is held when it names no `wait`, and the longest that it may ask for.
+pub const DEFAULT_WAIT_SECONDS: u64 = 25;
+pub const MAX_WAIT_SECONDS: u64 = 300;
+/// The longest life, from `iat` to `exp`, of an agent's token.
+pub const AGENT_TOKEN_SECONDS: i64 = 600;
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProvisioningKey {
+    pub key: String,
+    /// Milliseconds since the Unix epoch.
+    pub expiration_time: i64,
+    /// The API listener's CA: base64 of PEM. Empty if there is none to pin.
+    pub ca_cert: String,
+    /// The token for `selvedge agent --join`.
+    pub invite: String,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct ProvisionRequest {
+    pub key: String,
+    /// The node's `archId`.
+    #[serde(rename = "type", default)]
+    pub arch_id: Option<u8>,
+    /// Absent keeps the declared engine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub engine: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Provisioned {
+    pub uuid: NodeId,
+    /// Standard base64 of the JSON of an [`AgentKey`].
+    pub private_key: String,
+    pub namespace: String,
+}
+
+/// An Ed25519 JWK. `d`, the seed, and `x`, the public key, are unpadded URL-safe base64.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AgentKey {
+    pub kty: String,
+    pub crv: String,
+    pub d: String,
+    pub x: String,
+}
+
+/// The claims of the EdDSA JWT that each request of an agent carries. Times are Unix seconds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AgentClaims {
+    pub sub: NodeId,
+    pub iat: i64,
+    #[serde(default)]
+    pub nbf: i64,
+    pub exp: i64,
+    /// Works once.
+    pub jti: String,
+}
+
+/// The query of a plan poll: the version that the node has, zero if none.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, utoipa::IntoParams)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+pub struct PlanQuery {
+    #[param(required = false)]
+    pub epoch: u64,
+    #[param(required = false)]
+    pub revision: u64,
+    /// Seconds to hold the request while the plan stays the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<u64>,
+}
