@@ -5,8 +5,10 @@
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
 pub mod backend;
+pub mod mesh;
 pub mod namespace;
 pub mod net;
+pub mod network;
 pub mod process;
 pub mod relay;
 pub mod stream;
@@ -14,6 +16,7 @@ pub mod wait;
 
 pub use anyhow::{Context, Result, bail, ensure};
 pub use backend::Backend;
+pub use mesh::Mesh;
 pub use namespace::Namespace;
 pub use net::{Loopback, connect, free_address};
 pub use process::{Process, Signal};

@@ -1,6 +1,7 @@
 //! Child processes that end with the test, and whose output can be waited for.
 
 use std::fs::File;
+use std::io::Write;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -35,11 +36,25 @@ pub struct Process {
 impl Process {
     /// Starts `command` without the caller's proxy variables, unless `command` sets them itself.
     pub fn spawn(name: &str, command: &mut Command) -> Result<Self> {
+        Self::start(name, command.stdin(Stdio::null()))
+    }
+
+    /// The same, with a stdin that stays open for [`Self::type_line`].
+    pub fn spawn_with_input(name: &str, command: &mut Command) -> Result<Self> {
+        Self::start(name, command.stdin(Stdio::piped()))
+    }
+
+    pub fn type_line(&self, line: &str) -> Result<()> {
+        let mut child = lock(&self.child);
+        Ok(writeln!(child.stdin.as_mut().context("the process has no input")?, "{line}")?)
+    }
+
+    fn start(name: &str, command: &mut Command) -> Result<Self> {
         let log = NamedTempFile::new()?;
         let output = File::options().append(true).open(log.path())?;
         forget_proxies(command);
         command.env("NO_COLOR", "1");
-        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        command.stdout(output.try_clone()?).stderr(output);
         let child = command.spawn().with_context(|| cannot_start(command))?;
         Ok(Self { name: name.to_owned(), child: child.into(), log, drop_signal: Signal::KILL })
     }
@@ -123,6 +138,15 @@ impl Process {
         let field = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
         let kibibytes = field.with_context(|| format!("{} has exited", self.name))?;
         Ok(kibibytes.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
+    }
+
+    /// Processor time used so far, by the program and by the kernel for it.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.id()))?;
+        let (_, fields) = stat.rsplit_once(')').context("no command name in /proc/PID/stat")?;
+        // utime and stime, in hundredths of a second.
+        let ticks = fields.split_whitespace().skip(11).take(2).map(str::parse::<u64>);
+        Ok(Duration::from_millis(ticks.sum::<Result<u64, _>>()? * 10))
     }
 
     fn log_tail(&self) -> String {
