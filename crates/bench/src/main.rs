@@ -1,3 +1,147 @@
-//! Measures Selvedge beside its peers.
+//! Measures Selvedge beside its peers, and prints Markdown tables.
+//!
+//! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
-fn main() {}
+mod fabric;
+mod nginx;
+mod table;
+mod tools;
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum, value_parser};
+use selvedge_testkit::{net, process};
+
+use crate::fabric::chain::Peer;
+use crate::table::Table;
+
+/// Measures Selvedge beside its peers. Tables go to stdout, progress to stderr.
+#[derive(Parser)]
+struct Arguments {
+    /// What to measure [default: everything]
+    scenarios: Vec<Scenario>,
+    /// The selvedge program [default: a release build of this workspace]
+    #[arg(long)]
+    binary: Option<PathBuf>,
+    /// How often each contender takes its turn
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..=100))]
+    rounds: u32,
+    /// The length of one turn
+    #[arg(long, default_value_t = 2, value_parser = value_parser!(u64).range(1..=600))]
+    seconds: u64,
+    /// How long the idle link is watched
+    #[arg(long, default_value_t = 100, value_parser = value_parser!(u64).range(1..=86_400))]
+    idle_seconds: u64,
+    /// Which chains to measure beside Selvedge's [default: all that are installed]
+    #[arg(long, value_delimiter = ',', num_args = 0..=1)]
+    peers: Option<Vec<Peer>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Scenario {
+    /// iperf3 with 1 and 8 streams
+    Bulk,
+    /// wrk with kept-alive and with new connections
+    Requests,
+    /// sockperf, alone and beside a bulk stream
+    Latency,
+    /// Resident memory when idle, with idle connections and with stalled readers
+    Memory,
+    /// The pause in a stream when its hub is killed or frozen
+    Failover,
+    /// One bulk stream over a 200 ms round trip (needs root)
+    LongLink,
+    /// What an idle link sends in a day (needs root)
+    IdleLink,
+}
+
+/// What every scenario is told.
+pub struct Settings {
+    pub binary: PathBuf,
+    pub rounds: u32,
+    pub seconds: u64,
+    pub idle_seconds: u64,
+    pub peers: Vec<Peer>,
+}
+
+impl Scenario {
+    fn needs_root(self) -> bool {
+        matches!(self, Self::LongLink | Self::IdleLink)
+    }
+
+    fn run(self, settings: &Settings) -> Result<Table> {
+        let table = match self {
+            Self::Bulk => fabric::speed::bulk(settings),
+            Self::Requests => fabric::speed::requests(settings),
+            Self::Latency => fabric::speed::latency(settings),
+            Self::Memory => fabric::memory::run(settings),
+            Self::Failover => fabric::failover::run(settings),
+            Self::LongLink => fabric::wide_area::long_link(settings),
+            Self::IdleLink => fabric::wide_area::idle_link(settings),
+        };
+        table.with_context(|| format!("the scenario {self:?} failed"))
+    }
+}
+
+fn main() -> Result<()> {
+    let Arguments { mut scenarios, binary, rounds, seconds, idle_seconds, peers } =
+        Arguments::parse();
+    process::keep_logs_quiet();
+    net::raise_file_limit()?;
+    let binary = binary.map_or_else(build_release, |path| Ok(std::path::absolute(path)?))?;
+    let peers = peers.unwrap_or_else(Peer::installed);
+    let settings = Settings { binary, rounds, seconds, idle_seconds, peers };
+
+    if scenarios.is_empty() {
+        scenarios = Scenario::value_variants().to_vec();
+        if !rustix::process::geteuid().is_root() {
+            println!("Not measured, for want of root: long-link, idle-link.\n");
+            scenarios.retain(|scenario| !scenario.needs_root());
+        }
+    }
+    println!("{}\n", describe_run(&settings)?);
+    std::thread::scope(|scope| {
+        // An idle link uses no processor, so it is watched while the rest runs.
+        let idle = scenarios.contains(&Scenario::IdleLink);
+        let idle = idle.then(|| scope.spawn(|| Scenario::IdleLink.run(&settings)));
+        for scenario in scenarios.iter().filter(|scenario| **scenario != Scenario::IdleLink) {
+            println!("{}", scenario.run(&settings)?);
+        }
+        if let Some(idle) = idle {
+            println!("{}", idle.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+        }
+        Ok(())
+    })
+}
+
+fn build_release() -> Result<PathBuf> {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(env!("CARGO_MANIFEST_DIR")).stderr(Stdio::inherit());
+    cargo.args([
+        "build",
+        "--release",
+        "-p",
+        "selvedge",
+        "--message-format=json-render-diagnostics",
+    ]);
+    let output = cargo.output().context("cannot run cargo; name the program with --binary")?;
+    anyhow::ensure!(output.status.success(), "the release build failed");
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
+    let executable = |message: serde_json::Value| message["executable"].as_str().map(PathBuf::from);
+    messages.flatten().filter_map(executable).last().context("cargo built no program")
+}
+
+fn describe_run(settings: &Settings) -> Result<String> {
+    let processors = std::fs::read_to_string("/proc/cpuinfo")?;
+    let model =
+        processors.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
+    Ok(format!(
+        "{} cores ({}); {} rounds of {} s. A cell is the median, then the least and the greatest.",
+        std::thread::available_parallelism()?,
+        model.map_or(std::env::consts::ARCH, |(_, name)| name.trim()),
+        settings.rounds,
+        settings.seconds,
+    ))
+}

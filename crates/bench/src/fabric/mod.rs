@@ -1,0 +1,8 @@
+//! Scenarios on the path client, edge, hub, edge, server.
+
+pub mod chain;
+pub mod failover;
+mod haproxy;
+pub mod memory;
+pub mod speed;
+pub mod wide_area;
