@@ -5,6 +5,7 @@
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
 pub mod backend;
+pub mod fleet;
 pub mod mesh;
 pub mod namespace;
 pub mod net;
@@ -16,6 +17,7 @@ pub mod wait;
 
 pub use anyhow::{Context, Result, bail, ensure};
 pub use backend::Backend;
+pub use fleet::Fleet;
 pub use mesh::Mesh;
 pub use namespace::Namespace;
 pub use net::{Loopback, connect, free_address};
