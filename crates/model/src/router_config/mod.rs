@@ -5,6 +5,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+mod forms;
+
+pub use forms::ConfigError;
+
 use crate::ids::{Address, NodeId};
 use crate::policy::Role;
 
