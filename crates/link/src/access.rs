@@ -1,0 +1,66 @@
+//! The policy in force on a router, or the lack of one.
+
+use std::sync::Arc;
+
+use selvedge_model::ids::{Address, KeyId, NodeId};
+use selvedge_model::policy::{Denial, Policy, Role, Stamp};
+
+use crate::LinkError;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// A router started by hand: any certificate from its CA will do, and peers name themselves.
+    Open,
+    Policy(Arc<Policy>),
+    /// A policy is required and there is none, so nothing is allowed.
+    Missing,
+}
+
+/// What the peer's verified certificate says.
+#[derive(Clone, Debug)]
+pub struct Certified {
+    pub node: Option<NodeId>,
+    pub key: KeyId,
+}
+
+impl Access {
+    pub(crate) fn may_link(
+        &self,
+        peer: &NodeId,
+        role: Role,
+        certified: &Certified,
+    ) -> Result<(), LinkError> {
+        if matches!(self, Self::Policy(_)) && certified.node.as_ref() != Some(peer) {
+            return Err(LinkError::NotCertified(peer.clone()));
+        }
+        Ok(self.ask(|policy| policy.may_link(peer, &certified.key, role))?)
+    }
+
+    pub fn may_serve(&self, node: &NodeId, address: &Address) -> Result<(), Denial> {
+        self.ask(|policy| policy.may_serve(node, address))
+    }
+
+    pub fn may_dial(&self, node: &NodeId, address: &Address) -> Result<Stamp, Denial> {
+        self.ask(|policy| policy.may_dial(node, address))
+    }
+
+    pub fn may_accept(
+        &self,
+        node: &NodeId,
+        address: &Address,
+        stamp: &Stamp,
+    ) -> Result<(), Denial> {
+        self.ask(|policy| policy.may_accept(node, address, stamp))
+    }
+
+    fn ask<T: Default>(
+        &self,
+        rule: impl FnOnce(&Policy) -> Result<T, Denial>,
+    ) -> Result<T, Denial> {
+        match self {
+            Self::Open => Ok(T::default()),
+            Self::Policy(policy) => rule(policy),
+            Self::Missing => Err(Denial::NoPolicy),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Every bound and timer of the protocol.
+
+use std::time::Duration;
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// The longest frame body that is buffered. Data frames are never buffered whole.
+pub const MAX_FRAME: usize = 64 * KIB;
+/// The longest link-state page, which only an interior may send.
+pub const MAX_PAGE_FRAME: usize = MIB;
+pub const MAX_NODE_ID: usize = 128;
+pub const MAX_TEXT: usize = 255;
+pub const MAX_FEATURES: usize = 64;
+/// Interiors that one stream may cross.
+pub const MAX_HOPS: usize = 64;
+/// Serving nodes that are advertised for one address; the nearest are kept.
+pub const MAX_TARGETS: usize = 256;
+pub const MAX_PAGE_ENTRIES: usize = 2048;
+/// Pages plus their entries, in one interior's copy of the link state.
+pub const MAX_TOPOLOGY_ENTRIES: usize = 1 << 20;
+/// Addresses that one edge may offer, and separately want, on one link.
+pub const MAX_ADDRESSES: usize = 65_536;
+pub const MAX_LINKS_PER_PEER: usize = 16;
+pub const MAX_EDGE_LINK_STREAMS: usize = 32_768;
+pub const MAX_INTERIOR_LINK_STREAMS: usize = 262_144;
+/// Streams that start or end at one router.
+pub const MAX_STREAMS: usize = 262_144;
+/// Openers whose stale opens a router can recognise; the oldest is forgotten first.
+pub const MAX_OPENERS: usize = 65_536;
+
+/// What each direction of a new stream may send before it hears anything.
+pub const OPENING_WINDOW: usize = 16 * KIB;
+/// Enough for full speed on a LAN. Growth up to here has a reserve that larger windows cannot take.
+pub const MODEST_WINDOW: usize = 128 * KIB;
+pub const MAX_WINDOW: usize = 24 * MIB;
+/// What all of a link's windows together may hold beyond their opening size.
+pub const LINK_BUDGET: usize = 64 * MIB;
+/// The part of [`LINK_BUDGET`] that windows beyond [`MODEST_WINDOW`] may take.
+pub const LARGE_WINDOW_BUDGET: usize = 32 * MIB;
+/// One stream's turn on a link.
+pub const TURN: usize = 16 * KIB;
+
+/// Bytes taken from a socket and not yet put on a link, per stream.
+pub const MAX_UNSENT: usize = 256 * KIB;
+/// Unacknowledged bytes that any stream may keep.
+pub const BASE_RETAINED: usize = 64 * KIB;
+pub const MAX_RETAINED: usize = 64 * MIB;
+/// Past this total, streams keep only [`BASE_RETAINED`] each.
+pub const ROUTER_RETAINED: usize = 256 * MIB;
+/// Received bytes that are acknowledged without waiting for the timer.
+pub const ACK_BYTES: u64 = 16 * KIB as u64;
+
+/// A link with this many control bytes waiting takes no new streams.
+pub const CONTROL_BACKLOG: usize = 4 * MIB;
+/// A link with this many control bytes waiting is closed: its peer asks and does not read.
+pub const MAX_CONTROL_BACKLOG: usize = 16 * MIB;
+
+/// The finest step of every timer, which also bounds how often links are scanned.
+pub const TICK: Duration = Duration::from_millis(50);
+pub const ACK_DELAY: Duration = Duration::from_millis(200);
+pub const IDLE_BEAT: Duration = Duration::from_secs(25);
+pub const DEAD_AFTER: Duration = Duration::from_secs(20);
+pub const WAIT_FOR_LINK: Duration = Duration::from_secs(5);
+pub const WAIT_FOR_CONNECTOR: Duration = Duration::from_millis(500);
+pub const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+/// A stream that sends nothing for one to two of these gives back its grown window.
+pub const RELEASE_SWEEP: Duration = Duration::from_secs(5);
+/// How often unused routes and the link state of unreachable interiors are dropped.
+pub const EXPIRY_SWEEP: Duration = Duration::from_secs(60);
+
+/// Added to the cost of a suspect link. No path of healthy links can cost as much.
+pub const SUSPECT_COST: u32 = 1 << 24;

@@ -1,0 +1,166 @@
+//! Frames that arrive on a stream's leg, handed to its end or switched to its next leg.
+//!
+//! A fault that only the peer can have made closes the link. A fault that it may merely have
+//! passed on resets that one stream.
+
+use std::time::Instant;
+
+use super::Node;
+use super::link::{Channel, Leg, Partner};
+use crate::limits::{CONTROL_BACKLOG, OPENING_WINDOW};
+use crate::wire::Frame;
+use crate::{LinkError, Reason};
+
+/// Turns of data that still go out ahead of a reset, as a backend's last words often matter.
+const TURNS_BEFORE_RESET: usize = 4;
+
+impl Node {
+    pub(super) fn channel(&mut self, leg: Leg) -> Option<&mut Channel> {
+        self.links.get_mut(leg.link)?.channels.get_mut(&leg.channel)
+    }
+
+    pub(super) fn add_leg(&mut self, leg: Leg, channel: Channel, now: Instant) {
+        let link = &mut self.links[leg.link];
+        link.insert(leg.channel, channel, now);
+        if link.is_live() {
+            self.timers.wake_by(link.liveness.deadline());
+        }
+        self.list_writable(leg.link);
+    }
+
+    pub(super) fn receive_data(
+        &mut self,
+        leg: Leg,
+        bytes: &[u8],
+        now: Instant,
+    ) -> Result<(), LinkError> {
+        let Some(channel) = self.channel(leg) else { return Ok(()) };
+        if channel.peer_finished || !channel.window.receive(bytes.len()) {
+            return Err(LinkError::Violation("data beyond its credit or after end of input"));
+        }
+        match channel.partner {
+            Partner::End(end) => self.deliver(end, Some(bytes), now),
+            Partner::Leg(next) => self.queue_on(next, |channel| channel.queue.push(bytes)),
+        }
+        Ok(())
+    }
+
+    pub(super) fn receive_finish(&mut self, leg: Leg, now: Instant) -> Result<(), LinkError> {
+        let Some(channel) = self.channel(leg) else { return Ok(()) };
+        if std::mem::replace(&mut channel.peer_finished, true) {
+            return Err(LinkError::Violation("a second end of input"));
+        }
+        match channel.partner {
+            Partner::End(end) => self.deliver(end, None, now),
+            Partner::Leg(next) => self.queue_on(next, |channel| channel.finish_due = true),
+        }
+        Ok(())
+    }
+
+    pub(super) fn receive_credit(&mut self, leg: Leg, bytes: usize, now: Instant) {
+        let Some(channel) = self.channel(leg) else { return };
+        channel.credit = channel.credit.saturating_add(bytes).min(u32::MAX as usize);
+        let (partner, grown) = (channel.partner, channel.credit > OPENING_WINDOW);
+        if grown {
+            self.timers.sweep_windows_soon(now);
+        }
+        if let Partner::End(end) = partner {
+            self.wake(end);
+        }
+        self.take_turn(leg);
+    }
+
+    pub(super) fn receive_release(&mut self, leg: Leg, bytes: usize) -> Result<(), LinkError> {
+        let mut had_them = true;
+        if self.links[leg.link]
+            .change_window(leg.channel, |window, _| had_them = window.release(bytes))
+        {
+            self.list_writable(leg.link);
+        }
+        if had_them {
+            Ok(())
+        } else {
+            Err(LinkError::Violation("credit given back that it did not have"))
+        }
+    }
+
+    pub(super) fn receive_ack(&mut self, leg: Leg, received: u64, now: Instant) {
+        match self.channel(leg).map(|channel| channel.partner) {
+            Some(Partner::End(end)) => self.acknowledged(end, received, now),
+            Some(Partner::Leg(next)) => self.send_ack(next, received),
+            None => {}
+        }
+    }
+
+    pub(super) fn receive_accept(&mut self, leg: Leg, received: u64, now: Instant) {
+        let Some(channel) = self.channel(leg) else { return };
+        let first = channel
+            .transit
+            .as_mut()
+            .is_some_and(|transit| !std::mem::replace(&mut transit.accepted, true));
+        match channel.partner {
+            Partner::End(end) => self.path_accepted(end, received, now),
+            Partner::Leg(back) if first => {
+                self.send_control(back.link, &Frame::Accept { channel: back.channel, received })
+            }
+            Partner::Leg(_) => self.cut(leg, Reason::Reset, now),
+        }
+    }
+
+    /// The far side of `leg` is done with it, or gone: tell whatever is on this side.
+    pub(super) fn drop_leg(&mut self, leg: Leg, reason: Reason, now: Instant) {
+        let Some(channel) = self.links[leg.link].remove(leg.channel) else { return };
+        match channel.partner {
+            Partner::End(end) => self.path_ended(end, reason, now),
+            Partner::Leg(next) => self.close_leg(next, reason, now),
+        }
+    }
+
+    /// This side is done with `leg`: tell the far side.
+    pub(super) fn close_leg(&mut self, leg: Leg, reason: Reason, now: Instant) {
+        if reason == Reason::Reset && self.links[leg.link].control.len() < CONTROL_BACKLOG {
+            let mut control = std::mem::take(&mut self.links[leg.link].control);
+            for _ in 0..TURNS_BEFORE_RESET {
+                self.send_turn(leg, now, &mut control);
+            }
+            self.links[leg.link].control = control;
+        }
+        if self.links[leg.link].remove(leg.channel).is_some() {
+            self.send_control(leg.link, &Frame::Close { channel: leg.channel, reason });
+        }
+    }
+
+    /// Ends `leg` towards both sides.
+    pub(super) fn cut(&mut self, leg: Leg, reason: Reason, now: Instant) {
+        if self.channel(leg).is_some() {
+            self.send_control(leg.link, &Frame::Close { channel: leg.channel, reason });
+            self.drop_leg(leg, reason, now);
+        }
+    }
+
+    pub(super) fn send_ack(&mut self, leg: Leg, received: u64) {
+        let Some(channel) = self.channel(leg) else { return };
+        channel.ack_due = Some(received);
+        self.links[leg.link].signal_if_due(leg.channel);
+        self.list_writable(leg.link);
+    }
+
+    /// Bytes that came in on `leg` have been passed on, so its sender may be given credit again.
+    pub(super) fn passed_on(&mut self, leg: Leg, count: usize, now: Instant) {
+        let link = &mut self.links[leg.link];
+        let round_trip = link.liveness.base_round_trip();
+        let stranded = self.stranded;
+        if link.change_window(leg.channel, |window, spent| {
+            window.consume(count, now, round_trip, spent + stranded)
+        }) {
+            self.list_writable(leg.link);
+        }
+    }
+
+    fn queue_on(&mut self, leg: Leg, add: impl FnOnce(&mut Channel)) {
+        if let Some(channel) = self.channel(leg) {
+            add(channel);
+            self.take_turn(leg);
+        }
+    }
+}

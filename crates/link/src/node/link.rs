@@ -1,0 +1,241 @@
+//! One link's state, and the legs of the streams that cross it.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use selvedge_model::ids::Address;
+use selvedge_model::policy::{Denial, Role};
+
+use super::transit::Transit;
+use crate::Certified;
+use crate::limits::{
+    CONTROL_BACKLOG, MAX_EDGE_LINK_STREAMS, MAX_INTERIOR_LINK_STREAMS, OPENING_WINDOW, SUSPECT_COST,
+};
+use crate::liveness::Liveness;
+use crate::queue::ByteQueue;
+use crate::topology::PageKey;
+use crate::window::Window;
+use crate::wire::{Decoder, Frame, Instance};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Leg {
+    pub link: usize,
+    pub channel: u32,
+}
+
+/// Where a leg's bytes go.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Partner {
+    End(usize),
+    Leg(Leg),
+}
+
+#[derive(Debug)]
+pub(super) struct Channel {
+    pub partner: Partner,
+    pub window: Window,
+    /// What we may still send.
+    pub credit: usize,
+    /// Bytes from the partner leg. They count against that leg's window.
+    pub queue: ByteQueue,
+    pub finish_due: bool,
+    pub ack_due: Option<u64>,
+    pub peer_finished: bool,
+    pub sent_since_sweep: bool,
+    pub in_turns: bool,
+    pub in_signals: bool,
+    /// On the leg by which a crossing stream leaves towards its backend.
+    pub transit: Option<Box<Transit>>,
+}
+
+impl Channel {
+    /// `held` is what an end still has from its last path, if this one resumes it.
+    pub fn new(partner: Partner, held: Option<usize>, now: Instant) -> Self {
+        Self {
+            partner,
+            window: held.map_or_else(|| Window::opening(now), |held| Window::resumed(held, now)),
+            credit: if held.is_some() { 0 } else { OPENING_WINDOW },
+            queue: ByteQueue::default(),
+            finish_due: false,
+            ack_due: None,
+            peer_finished: false,
+            sent_since_sweep: true,
+            in_turns: false,
+            in_signals: false,
+            transit: None,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Link {
+    pub dialled: bool,
+    pub lane: u16,
+    pub cost: u16,
+    pub peer_role: Role,
+    /// `None` on the pair that a node has to itself.
+    pub certified: Option<Certified>,
+    /// Known once the hello is in.
+    pub peer: Option<Instance>,
+    pub closing: bool,
+    pub liveness: Liveness,
+    pub decoder: Decoder,
+    pub channels: HashMap<u32, Channel>,
+    stream_limit: usize,
+    last_channel: u32,
+    /// The growth of all windows on this link.
+    pub spent: usize,
+    pub listed_writable: bool,
+
+    /// Encoded frames that go before everything else.
+    pub control: Vec<u8>,
+    // The rest name what is due and are encoded only when sent, so repeats cost no memory.
+    pub ping_due: bool,
+    pub pong_due: Option<u64>,
+    pub offers_due: BTreeSet<Address>,
+    pub wants_due: BTreeSet<Address>,
+    pub routes_due: BTreeSet<Address>,
+    pub pages_due: BTreeSet<PageKey>,
+    /// Channels with credit or an acknowledgement to send.
+    pub signals: VecDeque<u32>,
+    /// Channels with data to send.
+    pub turns: VecDeque<u32>,
+
+    /// What the edge at the far end serves, whether or not the policy allows it yet.
+    pub offers: BTreeSet<Address>,
+    /// What it follows, and the rule that denies it if one does.
+    pub wants: BTreeMap<Address, Option<Denial>>,
+}
+
+impl Link {
+    pub fn new(
+        dialled: bool,
+        peer_role: Role,
+        own_role: Role,
+        max_age: Duration,
+        now: Instant,
+    ) -> Self {
+        let between_interiors = peer_role == Role::Interior && own_role == Role::Interior;
+        Self {
+            dialled,
+            lane: 0,
+            cost: 0,
+            peer_role,
+            certified: None,
+            peer: None,
+            closing: false,
+            liveness: Liveness::new(now, max_age, dialled),
+            decoder: Decoder::default(),
+            channels: HashMap::default(),
+            stream_limit: if between_interiors {
+                MAX_INTERIOR_LINK_STREAMS
+            } else {
+                MAX_EDGE_LINK_STREAMS
+            },
+            last_channel: u32::from(dialled),
+            spent: 0,
+            listed_writable: false,
+            control: Vec::new(),
+            ping_due: false,
+            pong_due: None,
+            offers_due: BTreeSet::new(),
+            wants_due: BTreeSet::new(),
+            routes_due: BTreeSet::new(),
+            pages_due: BTreeSet::new(),
+            signals: VecDeque::new(),
+            turns: VecDeque::new(),
+            offers: BTreeSet::new(),
+            wants: BTreeMap::new(),
+        }
+    }
+
+    pub fn looped(me: &Instance, dialled: bool, now: Instant) -> Self {
+        Self {
+            peer: Some(me.clone()),
+            ..Self::new(dialled, Role::Interior, Role::Interior, Duration::ZERO, now)
+        }
+    }
+
+    /// Leads to another router and is not closing.
+    pub fn is_live(&self) -> bool {
+        self.certified.is_some() && !self.closing
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.is_live() && self.peer.is_some()
+    }
+
+    pub fn current_cost(&self) -> u32 {
+        u32::from(self.cost) + if self.liveness.is_suspect() { SUSPECT_COST } else { 0 }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.channels.len() < self.stream_limit && self.control.len() < CONTROL_BACKLOG
+    }
+
+    /// The dialler's channels are odd and the acceptor's even.
+    pub fn is_own_channel(&self, channel: u32) -> bool {
+        (channel % 2 == 1) == self.dialled
+    }
+
+    /// Numbers come round again only after 2^31 streams, so a late frame never meets a new stream.
+    pub fn next_channel(&mut self) -> u32 {
+        loop {
+            self.last_channel = self.last_channel.wrapping_add(2);
+            if !self.channels.contains_key(&self.last_channel) {
+                return self.last_channel;
+            }
+        }
+    }
+
+    pub fn insert(&mut self, number: u32, channel: Channel, now: Instant) {
+        self.spent += channel.window.growth();
+        self.liveness.stream_opened(now);
+        self.channels.insert(number, channel);
+        self.signal_if_due(number);
+    }
+
+    pub fn remove(&mut self, number: u32) -> Option<Channel> {
+        let channel = self.channels.remove(&number)?;
+        self.spent -= channel.window.growth();
+        for queue in [&mut self.signals, &mut self.turns] {
+            if queue.len() > 2 * self.channels.len() + 1024 {
+                queue.retain(|number| self.channels.contains_key(number));
+            }
+        }
+        if self.channels.capacity() > 8 * self.channels.len() + 256 {
+            self.channels.shrink_to(2 * self.channels.len());
+        }
+        Some(channel)
+    }
+
+    /// In order, so that a run can be repeated exactly.
+    pub fn channel_numbers(&self) -> Vec<u32> {
+        let mut numbers: Vec<u32> = self.channels.keys().copied().collect();
+        numbers.sort_unstable();
+        numbers
+    }
+
+    /// Changes a channel's window and keeps the budget in step. Returns whether a signal is due.
+    pub fn change_window(&mut self, number: u32, change: impl FnOnce(&mut Window, usize)) -> bool {
+        let Some(channel) = self.channels.get_mut(&number) else { return false };
+        let before = channel.window.growth();
+        change(&mut channel.window, self.spent);
+        self.spent = self.spent - before + channel.window.growth();
+        self.signal_if_due(number)
+    }
+
+    pub fn signal_if_due(&mut self, number: u32) -> bool {
+        let Some(channel) = self.channels.get_mut(&number) else { return false };
+        let due = channel.ack_due.is_some() || channel.window.is_grant_due();
+        if due && !std::mem::replace(&mut channel.in_signals, true) {
+            self.signals.push_back(number);
+        }
+        due
+    }
+
+    pub fn push(&mut self, frame: &Frame) {
+        frame.encode(&mut self.control);
+    }
+}

@@ -1,0 +1,224 @@
+//! Links coming up, receiving and going down.
+
+use std::time::{Duration, Instant};
+
+use selvedge_model::ids::NodeId;
+use selvedge_model::policy::Role;
+
+use super::link::{Leg, Link};
+use super::{Event, LinkKey, Node};
+use crate::limits::{MAX_CONTROL_BACKLOG, MAX_LINKS_PER_PEER};
+use crate::wire::{Frame, Hello, Piece, VERSION};
+use crate::{Certified, LinkError, Reason};
+
+/// How a connection whose TLS handshake is done came about.
+#[derive(Clone, Copy, Debug)]
+pub enum LinkSetup {
+    /// Each of a node's connectors has its own `lane`.
+    Dialled { lane: u16, cost: u16 },
+    /// On the port for peers of this role.
+    Accepted(Role),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LinkReport {
+    /// Known once the link is up.
+    pub peer: Option<NodeId>,
+    pub peer_role: Role,
+    pub suspect: bool,
+    pub round_trip: Option<Duration>,
+    pub streams: usize,
+}
+
+impl Node {
+    pub fn add_link(&mut self, setup: LinkSetup, certified: Certified, now: Instant) -> LinkKey {
+        let (dialled, peer_role, lane, cost) = match setup {
+            LinkSetup::Dialled { lane, cost } => (true, Role::Interior, lane, cost.max(1)),
+            LinkSetup::Accepted(role) => (false, role, 0, 0),
+        };
+        let mut link = Link::new(dialled, peer_role, self.settings.role, self.settings.max_age, now);
+        (link.certified, link.lane, link.cost) = (Some(certified), lane, cost);
+        self.timers.wake_by(link.liveness.deadline());
+        let key = self.links.insert(link);
+        if dialled {
+            self.say_hello(key);
+        }
+        LinkKey(key)
+    }
+
+    /// Gives the node bytes from a link. Call it with none when only part of a TLS record has
+    /// come: on a slow link that is the proof of life.
+    pub fn receive(&mut self, LinkKey(key): LinkKey, mut bytes: &[u8], now: Instant) {
+        let link = &mut self.links[key];
+        link.liveness.count_traffic(bytes.len());
+        // Dribbling bytes must not keep a link that never says hello.
+        if link.peer.is_some() && link.liveness.hear(now) {
+            self.timers.wake_by(link.liveness.deadline());
+            self.link_cost_changed(key);
+        }
+        while !self.links[key].closing {
+            let outcome = match self.links[key].decoder.next(&mut bytes) {
+                Ok(None) => return,
+                Ok(Some(piece)) => self.handle(key, piece, now),
+                Err(malformed) => Err(malformed.into()),
+            };
+            if let Err(error) = outcome {
+                self.close_link(LinkKey(key), error, now);
+            } else if self.links[key].is_live()
+                && self.links[key].control.len() > MAX_CONTROL_BACKLOG
+            {
+                self.close_link(LinkKey(key), LinkError::Limit("unread control frames"), now);
+            }
+        }
+    }
+
+    /// Ends a link from this side, telling the peer why. Its streams look for another path.
+    pub fn close_link(&mut self, LinkKey(key): LinkKey, error: LinkError, now: Instant) {
+        if !self.links[key].is_live() {
+            return;
+        }
+        self.tear_down(key, now);
+        if !matches!(error, LinkError::Goodbye(_)) {
+            self.links[key].push(&Frame::Goodbye(error.to_string()));
+        }
+        self.events.push_back(Event::LinkClosing(LinkKey(key), error));
+    }
+
+    /// The link's socket is gone.
+    pub fn remove_link(&mut self, key: LinkKey, now: Instant) {
+        if self.links[key.0].is_live() {
+            self.tear_down(key.0, now);
+        }
+        self.links.remove(key.0);
+        self.events.retain(|event| !matches!(event, Event::LinkUp(link) | Event::LinkClosing(link, _) if *link == key));
+    }
+
+    pub fn link_report(&self, key: LinkKey) -> LinkReport {
+        let link = &self.links[key.0];
+        LinkReport {
+            peer: link.peer.as_ref().map(|peer| peer.node.clone()),
+            peer_role: link.peer_role,
+            suspect: link.liveness.is_suspect(),
+            round_trip: link.liveness.round_trip(),
+            streams: link.channels.len(),
+        }
+    }
+
+    pub(super) fn live_links(&self) -> Vec<usize> {
+        self.links.iter().filter(|(_, link)| link.is_live()).map(|(key, _)| key).collect()
+    }
+
+    fn handle(&mut self, key: usize, piece: Piece<'_>, now: Instant) -> Result<(), LinkError> {
+        let leg = |channel| Leg { link: key, channel };
+        let greeted = self.links[key].peer.is_some();
+        let frame = match piece {
+            Piece::Frame(Frame::Goodbye(text)) => return Err(LinkError::Goodbye(text)),
+            Piece::Frame(Frame::Hello(hello)) if !greeted => return self.greet(key, hello, now),
+            _ if !greeted => return Err(LinkError::Violation("a frame came before the hello")),
+            Piece::Data { channel, bytes } => return self.receive_data(leg(channel), bytes, now),
+            Piece::Frame(frame) => frame,
+        };
+        match frame {
+            Frame::Hello(_) | Frame::Goodbye(_) => {
+                return Err(LinkError::Violation("a second hello"));
+            }
+            Frame::Ping(token) => {
+                self.links[key].pong_due = Some(token);
+                self.links[key].liveness.answered_ping(now);
+                self.list_writable(key);
+            }
+            Frame::Pong(token) => self.links[key].liveness.pong(token, now),
+            Frame::Offer(address, on) => self.receive_offer(key, address, on)?,
+            Frame::Want(address, on) => self.receive_want(key, address, on)?,
+            Frame::Route(address, answer) => self.receive_route(key, &address, answer)?,
+            Frame::Page(page) => self.receive_page(key, page)?,
+            Frame::Open { channel, open } => self.receive_open(leg(channel), open, now)?,
+            Frame::Accept { channel, received } => self.receive_accept(leg(channel), received, now),
+            Frame::Finish { channel } => self.receive_finish(leg(channel), now)?,
+            Frame::Credit { channel, bytes } => {
+                self.receive_credit(leg(channel), bytes as usize, now)
+            }
+            Frame::Release { channel, bytes } => {
+                self.receive_release(leg(channel), bytes as usize)?
+            }
+            Frame::Ack { channel, received } => self.receive_ack(leg(channel), received, now),
+            Frame::Close { channel, reason } => self.drop_leg(leg(channel), reason, now),
+        }
+        Ok(())
+    }
+
+    fn say_hello(&mut self, key: usize) {
+        let hello = Hello {
+            version: VERSION,
+            features: Vec::new(),
+            sender: self.me.clone(),
+            role: self.settings.role,
+            lane: self.links[key].lane,
+            cost: self.links[key].cost,
+            max_age_millis: u32::try_from(self.settings.max_age.as_millis()).unwrap_or(u32::MAX),
+        };
+        self.send_control(key, &Frame::Hello(hello));
+    }
+
+    fn greet(&mut self, key: usize, hello: Hello, now: Instant) -> Result<(), LinkError> {
+        let link = &self.links[key];
+        let (peer, dialled) = (hello.sender, link.dialled);
+        if hello.version == 0 {
+            return Err(LinkError::Violation("there is no version 0"));
+        }
+        if let Some(certified) = &link.certified {
+            self.settings.access.may_link(&peer.node, link.peer_role, certified)?;
+        }
+        if hello.role != link.peer_role || !(dialled || self.is_interior()) {
+            return Err(LinkError::WrongPort);
+        }
+        if peer.node == self.me.node {
+            return Err(LinkError::OwnId);
+        }
+        let lane = if dialled { link.lane } else { hello.lane };
+        for other in self.links_by_peer.get(&peer.node).cloned().unwrap_or_default() {
+            let old = &self.links[other];
+            if old.peer.as_ref() != Some(&peer) || (old.dialled, old.lane) == (dialled, lane) {
+                self.close_link(LinkKey(other), LinkError::Replaced, now);
+            }
+        }
+        let siblings = self.links_by_peer.entry(peer.node.clone()).or_default();
+        if siblings.len() >= MAX_LINKS_PER_PEER {
+            return Err(LinkError::Limit("links between two routers"));
+        }
+        siblings.push(key);
+
+        let link = &mut self.links[key];
+        link.peer = Some(peer.clone());
+        link.ping_due = true;
+        link.liveness.hear(now);
+        link.liveness.learn_peer_max_age(Duration::from_millis(hello.max_age_millis.into()));
+        self.timers.wake_by(link.liveness.deadline());
+        if !dialled {
+            (link.lane, link.cost) = (lane, hello.cost.max(1));
+            self.say_hello(key);
+        }
+        self.list_writable(key);
+        self.start_routing_over(key);
+        self.end_streams_of_earlier_runs(&peer, now);
+        self.events.push_back(Event::LinkUp(LinkKey(key)));
+        Ok(())
+    }
+
+    fn tear_down(&mut self, key: usize, now: Instant) {
+        self.links[key].closing = true;
+        let Some(peer) = self.links[key].peer.clone() else { return };
+        if let Some(siblings) = self.links_by_peer.get_mut(&peer.node) {
+            siblings.retain(|other| *other != key);
+            if siblings.is_empty() {
+                self.links_by_peer.remove(&peer.node);
+            }
+        }
+        self.stop_routing_over(key);
+        for channel in self.links[key].channel_numbers() {
+            let leg = Leg { link: key, channel };
+            self.note_orphan(leg, &peer);
+            self.drop_leg(leg, Reason::Broken, now);
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! The end that opens a stream: it chooses the destination, and it alone finds new paths.
+//!
+//! The destination is chosen before the first byte leaves, so after any loss the opener knows whom
+//! to ask. It changes only when that node, or an interior that forwarded nothing, refuses.
+
+use std::time::Instant;
+
+use selvedge_model::ids::{Address, NodeId};
+
+use super::end::{End, Side};
+use super::link::Leg;
+use super::routing::Path;
+use super::{Node, StreamKey};
+use crate::Reason;
+use crate::limits::{MAX_STREAMS, TICK, WAIT_FOR_CONNECTOR, WAIT_FOR_LINK};
+use crate::wire::{Frame, Instance, Intent, Open};
+
+#[derive(Debug)]
+pub(super) struct Opener {
+    /// The node that may have dialled a backend for this stream, and the counter that it was given.
+    pub committed: Option<(Instance, u64)>,
+    epoch: u64,
+    /// A resume is out and its answer is not in.
+    resuming: bool,
+    /// Came from a bridge listener, so it ends when the address has none.
+    pub bridged: bool,
+    refused_by: Vec<NodeId>,
+    last_refusal: Option<Reason>,
+    seeking_since: Instant,
+    /// Routes lag behind a link that has just come up, so such a stream waits longer for them.
+    waited_for_link: bool,
+    not_before: Instant,
+}
+
+impl Opener {
+    pub fn is_resuming(&self) -> bool {
+        self.resuming
+    }
+}
+
+impl Node {
+    /// Opens a stream to `address`. It may be written to at once.
+    pub fn open(&mut self, address: &Address, now: Instant) -> Result<StreamKey, Reason> {
+        self.settings.access.may_dial(&self.me.node, address).map_err(Reason::Denied)?;
+        if self.ends.len() >= MAX_STREAMS || !self.follow(address) {
+            return Err(Reason::Busy);
+        }
+        let opener = Opener {
+            committed: None,
+            epoch: 0,
+            resuming: false,
+            bridged: self.settings.listens.contains(address),
+            refused_by: Vec::new(),
+            last_refusal: None,
+            seeking_since: now,
+            waited_for_link: false,
+            not_before: now,
+        };
+        let key = self.ends.insert(End::new(address.clone(), Side::Opener(opener)));
+        self.seek_destination(key, now);
+        Ok(StreamKey(key))
+    }
+
+    pub(super) fn retry_waiting(&mut self, now: Instant) {
+        for key in self.waiting.clone() {
+            let end = &self.ends[key];
+            if end.grace_until.is_some_and(|until| now >= until) {
+                self.give_up(key, Reason::GraceExpired, now);
+            } else if let (Side::Opener(opener), None) = (&end.side, end.leg)
+                && now >= opener.not_before
+            {
+                match opener.committed.clone() {
+                    Some((server, counter)) => self.resume(key, server, counter, now),
+                    None => self.seek_destination(key, now),
+                }
+            }
+        }
+    }
+
+    pub(super) fn path_accepted(&mut self, key: usize, received: u64, now: Instant) {
+        let end = &mut self.ends[key];
+        match &mut end.side {
+            Side::Opener(opener) if opener.resuming || !end.accepted => opener.resuming = false,
+            _ => return self.conclude(key, Reason::Reset, now),
+        }
+        end.accepted = true;
+        self.path_found(key);
+        self.send_more(key);
+        self.acknowledged(key, received, now);
+    }
+
+    /// The opener's leg was closed for a reason other than a lost link.
+    pub(super) fn attempt_refused(&mut self, key: usize, reason: Reason, now: Instant) {
+        let end = &mut self.ends[key];
+        let Side::Opener(opener) = &mut end.side else { return };
+        if opener.resuming && reason.is_passing() {
+            // This says nothing of what became of the first attempt.
+            opener.not_before = now + TICK;
+            return self.await_path(key, now);
+        }
+        let never_reached_backend =
+            reason.is_passing() || reason.is_backend_refusal() || reason == Reason::NeverOpened;
+        if end.accepted || !never_reached_backend {
+            return self.conclude(key, reason, now);
+        }
+        let refuser = opener.committed.take().map(|(server, _)| server.node);
+        if std::mem::take(&mut opener.resuming) {
+            (opener.seeking_since, opener.waited_for_link) = (now, true);
+        }
+        end.grace_until = None;
+        if reason.is_passing() && now >= opener.seeking_since + WAIT_FOR_LINK {
+            self.conclude(key, reason, now);
+        } else if reason.is_passing() {
+            opener.not_before = now + TICK;
+            self.keep_seeking(key, now);
+        } else {
+            if reason.is_backend_refusal() {
+                opener.refused_by.extend(refuser);
+                opener.last_refusal = Some(reason);
+            }
+            self.seek_destination(key, now);
+        }
+    }
+
+    fn seek_destination(&mut self, key: usize, now: Instant) {
+        let address = self.ends[key].address.clone();
+        let mut paths = self.paths(&address);
+        let mut reason = if paths.is_empty() { self.why_unrouted(&address) } else { Reason::Busy };
+        let Side::Opener(opener) = &mut self.ends[key].side else { return };
+        paths.retain(|path| !opener.refused_by.contains(&path.server.node));
+        if let (Some(refusal), true) = (opener.last_refusal, paths.is_empty()) {
+            return self.conclude(key, refusal, now);
+        }
+        paths.retain(|path| self.links[path.link].has_room());
+        if let Some(path) = self.routing.nearest_in_turn(&address, paths) {
+            self.last_counter += 1;
+            opener.committed = Some((path.server.clone(), self.last_counter));
+            self.path_found(key);
+            return self.send_open(key, path, self.last_counter, Intent::Dial, now);
+        }
+        opener.waited_for_link |= reason == Reason::NoLink && self.links_by_peer.is_empty();
+        let patient = opener.waited_for_link || reason == Reason::NoLink;
+        if now < opener.seeking_since + if patient { WAIT_FOR_LINK } else { WAIT_FOR_CONNECTOR } {
+            return self.keep_seeking(key, now);
+        }
+        if reason == Reason::NoLink && !self.links_by_peer.is_empty() {
+            reason = Reason::NoRoute;
+        }
+        self.conclude(key, reason, now);
+    }
+
+    fn keep_seeking(&mut self, key: usize, now: Instant) {
+        self.waiting.insert(key);
+        self.timers.wake_by(now + TICK);
+    }
+
+    fn resume(&mut self, key: usize, server: Instance, counter: u64, now: Instant) {
+        let address = self.ends[key].address.clone();
+        self.follow(&address);
+        let Some(path) = self.best_path(&address, &server.node, |link| link.has_room()) else {
+            return;
+        };
+        let end = &mut self.ends[key];
+        let Side::Opener(opener) = &mut end.side else { return };
+        opener.resuming = true;
+        opener.epoch += 1;
+        let intent = Intent::Resume { epoch: opener.epoch, received: end.inbound.report() };
+        self.send_open(key, Path { server, ..path }, counter, intent, now);
+    }
+
+    fn send_open(&mut self, key: usize, path: Path, counter: u64, intent: Intent, now: Instant) {
+        let address = self.ends[key].address.clone();
+        let stamp = match self.settings.access.may_dial(&self.me.node, &address) {
+            Ok(stamp) => stamp,
+            Err(denial) => return self.conclude(key, Reason::Denied(denial), now),
+        };
+        let crossed = if self.is_interior() { vec![self.me.node.clone()] } else { Vec::new() };
+        let open = Open {
+            intent,
+            opener: self.me.clone(),
+            counter,
+            address,
+            server: path.server,
+            stamp,
+            path: crossed,
+        };
+        let leg = Leg { link: path.link, channel: self.links[path.link].next_channel() };
+        self.send_control(leg.link, &Frame::Open { channel: leg.channel, open });
+        self.attach(key, leg, intent != Intent::Dial, now);
+    }
+}

@@ -1,0 +1,156 @@
+//! Opens as they arrive: judged, stamped, and forwarded by an interior or taken by their server.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use selvedge_model::ids::Address;
+use selvedge_model::policy::{Role, Stamp};
+
+use super::Node;
+use super::end::Side;
+use super::link::{Channel, Leg, Partner};
+use crate::limits::MAX_HOPS;
+use crate::wire::{Frame, Instance, Intent, Open};
+use crate::{LinkError, Reason};
+
+/// An interior's record of a stream that crosses it.
+#[derive(Debug)]
+pub(super) struct Transit {
+    pub opener: Instance,
+    pub address: Address,
+    pub server: Instance,
+    /// This router was the first interior, and so is the one that judges the opener.
+    pub stamped_here: bool,
+    pub accepted: bool,
+}
+
+/// The servers that still wait for a neighbour whose link was lost.
+#[derive(Debug)]
+pub(super) struct Orphans {
+    boot: u64,
+    servers: BTreeMap<Instance, Address>,
+    /// Has been through one expiry sweep, and goes at the next.
+    pub fading: bool,
+}
+
+impl Node {
+    pub(super) fn receive_open(
+        &mut self,
+        leg: Leg,
+        open: Open,
+        now: Instant,
+    ) -> Result<(), LinkError> {
+        let link = &self.links[leg.link];
+        if link.is_own_channel(leg.channel) || link.channels.contains_key(&leg.channel) {
+            return Err(LinkError::Violation("an open on a channel that is not its to use"));
+        }
+        if let Err(reason) = self.admit(leg, open, now) {
+            self.send_control(leg.link, &Frame::Close { channel: leg.channel, reason });
+        }
+        Ok(())
+    }
+
+    /// Remembers whom to tell if `peer`, whose link is going, comes back as a new run.
+    pub(super) fn note_orphan(&mut self, leg: Leg, peer: &Instance) {
+        let Some(Partner::Leg(next)) = self.channel(leg).map(|channel| channel.partner) else {
+            return;
+        };
+        let transit = self.links[next.link]
+            .channels
+            .get(&next.channel)
+            .and_then(|channel| channel.transit.as_ref());
+        if let Some(transit) = transit.filter(|transit| transit.opener == *peer) {
+            let none = || Orphans { boot: peer.boot, servers: BTreeMap::new(), fading: false };
+            let orphans = self.orphans.entry(peer.node.clone()).or_insert_with(none);
+            orphans.fading = false;
+            orphans.servers.insert(transit.server.clone(), transit.address.clone());
+        }
+    }
+
+    pub(super) fn end_streams_of_earlier_runs(&mut self, peer: &Instance, now: Instant) {
+        for key in self.waiting.clone() {
+            if let Side::Acceptor(acceptor) = &self.ends[key].side
+                && acceptor.id.0.node == peer.node
+                && acceptor.id.0.boot != peer.boot
+            {
+                self.give_up(key, Reason::Restarted, now);
+            }
+        }
+        let Some(orphans) =
+            self.orphans.remove(&peer.node).filter(|orphans| orphans.boot != peer.boot)
+        else {
+            return;
+        };
+        for (server, address) in orphans.servers {
+            let opener = Instance { node: peer.node.clone(), boot: orphans.boot };
+            let (intent, stamp) = (Intent::Abandon, Stamp::default());
+            // With no path to the server, its grace period ends those streams instead.
+            let _ = self.forward(Open {
+                intent,
+                opener,
+                counter: 0,
+                address,
+                server,
+                stamp,
+                path: Vec::new(),
+            });
+        }
+    }
+
+    fn admit(&mut self, leg: Leg, mut open: Open, now: Instant) -> Result<(), Reason> {
+        let link = &self.links[leg.link];
+        let edge = link.peer.as_ref().filter(|_| link.peer_role == Role::Edge);
+        let stamped_here = edge.is_some();
+        if let Some(edge) = edge {
+            open.stamp =
+                self.settings.access.may_dial(&edge.node, &open.address).map_err(Reason::Denied)?;
+            open.opener = edge.clone();
+            open.path.clear();
+        }
+        if !link.has_room() {
+            return Err(Reason::Busy);
+        } else if open.server.node == self.me.node {
+            return self.arrive(leg, open, stamped_here, now);
+        } else if !self.is_interior() {
+            return Err(Reason::NoRoute);
+        }
+
+        let (opener, address, server) =
+            (open.opener.clone(), open.address.clone(), open.server.clone());
+        let intent = open.intent;
+        let next = self.forward(open)?;
+        if intent != Intent::Abandon {
+            let held = (intent != Intent::Dial).then_some(0);
+            let transit =
+                Some(Box::new(Transit { opener, address, server, stamped_here, accepted: false }));
+            self.add_leg(leg, Channel::new(Partner::Leg(next), held, now), now);
+            self.add_leg(
+                next,
+                Channel { transit, ..Channel::new(Partner::Leg(leg), held, now) },
+                now,
+            );
+        }
+        Ok(())
+    }
+
+    /// Sends `open` one hop on, never to an interior that it has already crossed.
+    fn forward(&mut self, mut open: Open) -> Result<Leg, Reason> {
+        if open.path.len() >= MAX_HOPS || open.path.contains(&self.me.node) {
+            return Err(Reason::NoRoute);
+        }
+        let unvisited = |link: &super::Link| {
+            link.peer.as_ref().is_some_and(|peer| !open.path.contains(&peer.node))
+        };
+        let link = self
+            .best_path(&open.address, &open.server.node, unvisited)
+            .ok_or(Reason::NoRoute)?
+            .link;
+        if !self.links[link].has_room() {
+            return Err(Reason::Busy);
+        }
+        open.path.push(self.me.node.clone());
+        let channel = self.links[link].next_channel();
+        self.send_control(link, &Frame::Open { channel, open });
+        Ok(Leg { link, channel })
+    }
+}
