@@ -1,3 +1,18 @@
 //! The Selvedge tenant gateway: HTTP routing onto the fabric.
 //!
+//! [`routing`] decides where a request goes, and is pure. `server` accepts clients and `proxy`
+//! carries their requests. Each worker thread owns its clients and its backend connections, so
+//! a request takes no lock that another thread wants.
+//!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
+
+mod config;
+mod dial;
+mod gateway;
+mod proxy;
+pub mod routing;
+mod server;
+mod worker;
+
+pub use dial::{Dial, Stream};
+pub use gateway::{Gateway, Options};

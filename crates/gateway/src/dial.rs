@@ -1,0 +1,17 @@
+//! How the gateway reaches a Service.
+
+use std::io;
+
+use futures_util::future::LocalBoxFuture;
+use selvedge_model::ids::Address;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+/// A connection to a backend, on which a reset shows as an error.
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+
+pub trait Dial: Send + Sync + 'static {
+    /// Resolves once the backend has accepted. It runs on the thread that will use the stream.
+    fn dial<'a>(&'a self, address: &'a Address) -> LocalBoxFuture<'a, io::Result<Box<dyn Stream>>>;
+}

@@ -1,0 +1,83 @@
+//! The gateway's own answers, and the origins whose pages may read them.
+
+use http::header::{
+    ACCESS_CONTROL_ALLOW_CREDENTIALS, ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS,
+    ACCESS_CONTROL_ALLOW_ORIGIN, ACCESS_CONTROL_MAX_AGE, ACCESS_CONTROL_REQUEST_HEADERS,
+    ACCESS_CONTROL_REQUEST_METHOD, CACHE_CONTROL, CONTENT_TYPE, ORIGIN, RETRY_AFTER, VARY,
+};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode};
+use serde_json::json;
+
+use super::hop_by_hop::tokens;
+use super::{Body, Response};
+use crate::routing::Refusal;
+
+const ANY_ORIGIN: &str = "*";
+
+pub struct Cors {
+    origins: Vec<String>,
+}
+
+impl Cors {
+    pub fn new(origins: Vec<String>) -> Self {
+        Self { origins }
+    }
+
+    pub fn refuse(&self, refusal: Refusal, origin: Option<HeaderValue>) -> Response {
+        let status = refusal.status();
+        let message = refusal.to_string();
+        let body = json!({"code": status.as_u16(), "error": refusal.name(), "message": message});
+        let mut response = Response::new(Body::Own(Some(format!("{body}\n").into())));
+        *response.status_mut() = status;
+        let headers = response.headers_mut();
+        headers.extend(origin.and_then(|origin| self.grant(&origin)).unwrap_or_default());
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        // The same URL has another answer with other cookies.
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        if status == StatusCode::TOO_MANY_REQUESTS {
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+
+    /// A preflight carries no cookie and no custom header, so it often cannot be routed. This
+    /// answers it, if `request` is one and comes from a configured origin.
+    pub fn preflight<B>(&self, request: &Request<B>) -> Option<Response> {
+        let asked = request.headers();
+        let method = asked.get(ACCESS_CONTROL_REQUEST_METHOD)?;
+        if request.method() != Method::OPTIONS || Method::from_bytes(method.as_bytes()).is_err() {
+            return None;
+        }
+        let mut headers = self.grant(asked.get(ORIGIN)?)?;
+        headers.insert(ACCESS_CONTROL_ALLOW_METHODS, method.clone());
+        let names: Vec<_> = tokens(asked, &ACCESS_CONTROL_REQUEST_HEADERS)
+            .filter(|name| HeaderName::from_bytes(name).is_ok())
+            .collect();
+        if !names.is_empty() {
+            let names = HeaderValue::from_bytes(&names.join(&b", "[..])).ok()?;
+            headers.insert(ACCESS_CONTROL_ALLOW_HEADERS, names);
+        }
+        headers.insert(ACCESS_CONTROL_MAX_AGE, HeaderValue::from_static("600"));
+        let mut response = Response::new(Body::Own(None));
+        *response.status_mut() = StatusCode::NO_CONTENT;
+        *response.headers_mut() = headers;
+        Some(response)
+    }
+
+    /// Only an origin that is listed by name may send cookies.
+    fn grant(&self, origin: &HeaderValue) -> Option<HeaderMap> {
+        let lists =
+            |wanted: &[u8]| self.origins.iter().any(|o| o.as_bytes().eq_ignore_ascii_case(wanted));
+        let mut headers = HeaderMap::new();
+        if origin != ANY_ORIGIN && lists(origin.as_bytes()) {
+            headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
+            headers.insert(ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
+        } else if lists(ANY_ORIGIN.as_bytes()) {
+            headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static(ANY_ORIGIN));
+        } else {
+            return None;
+        }
+        headers.insert(VARY, HeaderValue::from_static("Origin"));
+        Some(headers)
+    }
+}

@@ -1,0 +1,53 @@
+//! What the requests of one client connection share.
+
+use std::cell::Cell;
+use std::net::IpAddr;
+use std::rc::Rc;
+
+use http::HeaderValue;
+
+use super::Upgrade;
+use super::headers::text_value;
+use crate::server::{Activity, Scheme};
+use crate::worker::Worker;
+
+pub struct Client {
+    pub worker: Rc<Worker>,
+    pub activity: Rc<Activity>,
+    pub(super) peer: IpAddr,
+    pub(super) peer_text: HeaderValue,
+    pub(super) scheme: Scheme,
+    upgrade: Cell<Option<Upgrade>>,
+}
+
+/// A request in progress, until the last byte of its answer.
+pub struct Exchange {
+    pub(super) client: Rc<Client>,
+}
+
+impl Client {
+    pub fn new(worker: Rc<Worker>, peer: IpAddr, scheme: Scheme, activity: Rc<Activity>) -> Self {
+        let peer_text = text_value(&peer.to_string());
+        Self { worker, activity, peer, peer_text, scheme, upgrade: Cell::new(None) }
+    }
+
+    pub fn begin(self: &Rc<Self>) -> Exchange {
+        self.activity.request_began();
+        Exchange { client: self.clone() }
+    }
+
+    /// The backend to join the client to, if the last answer was a 101.
+    pub fn take_upgrade(&self) -> Option<Upgrade> {
+        self.upgrade.take()
+    }
+
+    pub(super) fn set_upgrade(&self, upgrade: Upgrade) {
+        self.upgrade.set(Some(upgrade));
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        self.client.activity.request_ended();
+    }
+}

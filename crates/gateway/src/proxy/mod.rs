@@ -1,0 +1,144 @@
+//! One request, from its head to its answer.
+
+mod access_log;
+mod answers;
+mod body;
+mod client;
+mod headers;
+mod hop_by_hop;
+mod pool;
+mod quota;
+
+use std::rc::Rc;
+
+use http::header::ORIGIN;
+use http::{Method, Request, StatusCode, Version};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+
+use access_log::Entry;
+pub use answers::Cors;
+use body::Body;
+pub use client::Client;
+use client::Exchange;
+pub use headers::RequestHeaders;
+use pool::Backend;
+pub use pool::Pool;
+use quota::Permit;
+pub use quota::Quota;
+
+use crate::config::Config;
+use crate::dial::Stream;
+use crate::routing::{Head, Refusal};
+
+/// For a request line or status line and its headers.
+pub const MAX_HEAD_BYTES: usize = 64 * 1024;
+
+pub type Response = http::Response<Body>;
+
+/// The backend's half of a connection that has switched to WebSocket.
+pub struct Upgrade {
+    pub backend: Box<dyn Stream>,
+    /// What arrived right behind the backend's 101.
+    pub from_backend: Vec<u8>,
+    pub permit: Option<Permit>,
+}
+
+/// A request that is routed and admitted.
+struct Admitted {
+    backend: Rc<Backend>,
+    wants_upgrade: bool,
+    permit: Option<Permit>,
+}
+
+pub async fn handle(exchange: Exchange, mut request: Request<Incoming>) -> Response {
+    let client = exchange.client.clone();
+    let shared = &client.worker.shared;
+    let origin = request.headers().get(ORIGIN).cloned();
+    // The config is let go before any wait, so that a long request keeps no old plan alive.
+    let (admitted, mut entry) = {
+        let config = shared.config.load();
+        let mut entry = config.access_log.then(|| Entry::new(&request, &config, &client));
+        let admitted = admit(&config, &client, &mut request, entry.as_deref_mut());
+        if let Err(Refusal::MissingNamespace | Refusal::MissingRobotId) = admitted
+            && let Some(answer) = config.cors.preflight(&request)
+        {
+            if let Some(entry) = &mut entry {
+                entry.status = Some(answer.status());
+            }
+            return answer;
+        }
+        (admitted, entry)
+    };
+    let outcome = match admitted {
+        Ok(admitted) => forward(exchange, admitted, request).await,
+        Err(refusal) => Err(refusal),
+    };
+    let refusal = outcome.as_ref().err().copied();
+    let response =
+        outcome.unwrap_or_else(|refusal| shared.config.load().cors.refuse(refusal, origin));
+    if let Some(entry) = &mut entry {
+        (entry.status, entry.refusal) = (Some(response.status()), refusal);
+    }
+    response
+}
+
+/// Routes the request, charges its tenant, and rewrites its head for the backend.
+fn admit(
+    config: &Config,
+    client: &Client,
+    request: &mut Request<Incoming>,
+    entry: Option<&mut Entry>,
+) -> Result<Admitted, Refusal> {
+    if request.method() == Method::CONNECT {
+        return Err(Refusal::MethodNotAllowed);
+    }
+    let host = headers::host_of(request)?;
+    let route = config.routes.decide(&Head {
+        host: host.as_ref().and_then(|host| host.to_str().ok()).unwrap_or_default(),
+        path: request.uri().path(),
+        query: request.uri().query().unwrap_or_default(),
+        headers: request.headers(),
+    })?;
+    if let Some(entry) = entry {
+        entry.service = Some(route.address.clone());
+    }
+    let wants_upgrade = hop_by_hop::wants_websocket(request);
+    let quota = config.quotas.get(route.tenant).ok_or(Refusal::UnknownTenant)?;
+    let permit = quota.admit(wants_upgrade)?;
+    hop_by_hop::strip(request.headers_mut(), wants_upgrade);
+    config.headers.rewrite(request, host, &route, client);
+    Ok(Admitted { backend: client.worker.pool.backend(route.address), wants_upgrade, permit })
+}
+
+async fn forward(
+    exchange: Exchange,
+    Admitted { backend, wants_upgrade, permit }: Admitted,
+    request: Request<Incoming>,
+) -> Result<Response, Refusal> {
+    let (mut response, lease) =
+        backend.send(request, &*exchange.client.worker.shared.dialer).await?;
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        if !wants_upgrade {
+            return Err(Refusal::BackendFailed);
+        }
+        let parts = hyper::upgrade::on(&mut response)
+            .await
+            .ok()
+            .and_then(|upgraded| upgraded.downcast::<TokioIo<Box<dyn Stream>>>().ok())
+            .ok_or(Refusal::BackendFailed)?;
+        // A copy, so that hyper's whole read buffer is not kept for the tunnel's life.
+        let from_backend = parts.read_buf.to_vec();
+        exchange.client.set_upgrade(Upgrade {
+            backend: parts.io.into_inner(),
+            from_backend,
+            permit,
+        });
+        hop_by_hop::strip(response.headers_mut(), true);
+        return Ok(response.map(|_| Body::Own(None)));
+    }
+    hop_by_hop::strip(response.headers_mut(), false);
+    // An HTTP/1.0 backend does not decide how the client's connection is framed.
+    *response.version_mut() = Version::HTTP_11;
+    Ok(response.map(|incoming| Body::Backend { incoming, _held: (lease, permit, exchange) }))
+}

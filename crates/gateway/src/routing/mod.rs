@@ -1,0 +1,123 @@
+//! Where a request goes: a pure function of its head and the plan.
+//!
+//! `routing-cases.yaml`, beside this crate's manifest, is the table that any implementation of
+//! these rules must pass.
+
+mod hosts;
+mod identifiers;
+mod label;
+mod refusal;
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+use http::HeaderMap;
+use selvedge_model::ids::{Address, TenantName};
+use selvedge_model::tenancy::{GatewayPlan, Identifier, ROBOT_PLACEHOLDER};
+
+use hosts::Hosts;
+pub(crate) use hosts::without_port;
+use identifiers::Sources;
+pub use label::Label;
+pub use refusal::Refusal;
+
+/// The parts of a request that routing reads, as the client sent them.
+pub struct Head<'a> {
+    /// May end in a port; empty if the client named no host.
+    pub host: &'a str,
+    pub path: &'a str,
+    pub query: &'a str,
+    pub headers: &'a HeaderMap,
+}
+
+#[derive(Debug)]
+pub struct Route<'a> {
+    pub tenant: &'a TenantName,
+    /// A well-formed robot id is passed on even where the rule has no use for it.
+    pub robot: Option<Label>,
+    pub address: &'a Address,
+}
+
+pub struct Routes {
+    hosts: Hosts,
+    namespace: Sources,
+    robot: Sources,
+    /// Longest prefix first.
+    rules: Vec<Rule>,
+    tenants: HashMap<TenantName, HashMap<String, Address>>,
+}
+
+struct Rule {
+    stem: String,
+    needs_robot: bool,
+    target: Target,
+}
+
+enum Target {
+    Fixed(String),
+    Robot { before: String, after: String },
+}
+
+impl Routes {
+    pub fn new(plan: &GatewayPlan) -> Self {
+        let mut rules: Vec<_> = plan.routing.rules.iter().map(Rule::from).collect();
+        rules.sort_by_key(|rule| Reverse(rule.stem.len()));
+        let tenants = plan.tenants.iter().map(|(tenant, entry)| {
+            let with_address =
+                |name: &String| (name.clone(), Address::of_service(name, Some(tenant)));
+            (tenant.clone(), entry.targets.iter().map(with_address).collect())
+        });
+        Self {
+            hosts: Hosts::new(&plan.ingress.hosts),
+            namespace: Sources::new(&plan.routing, Identifier::Namespace),
+            robot: Sources::new(&plan.routing, Identifier::RobotId),
+            rules,
+            tenants: tenants.collect(),
+        }
+    }
+
+    /// A route's tenant and address come from the plan, never from the client's text.
+    pub fn decide(&self, head: &Head) -> Result<Route<'_>, Refusal> {
+        let namespace = match self.hosts.tenant_of(head.host)? {
+            Some(named_by_host) => named_by_host,
+            None => (self.namespace.find(head))
+                .map_err(|_| Refusal::MalformedNamespace)?
+                .ok_or(Refusal::MissingNamespace)?,
+        };
+        let rule = self.rules.iter().find(|rule| rule.covers(head.path)).ok_or(Refusal::NoRoute)?;
+        let robot = match self.robot.find(head) {
+            Ok(None) if rule.needs_robot => return Err(Refusal::MissingRobotId),
+            Err(_) if rule.needs_robot => return Err(Refusal::MalformedRobotId),
+            found => found.unwrap_or_default(),
+        };
+        let robot_service;
+        let (service, if_undeclared) = match &rule.target {
+            Target::Fixed(name) => (name.as_str(), Refusal::BackendUnavailable),
+            Target::Robot { before, after } => {
+                robot_service = robot
+                    .and_then(|robot| Label::join(&[before, robot.as_str(), after]))
+                    .ok_or(Refusal::MalformedRobotId)?;
+                (robot_service.as_str(), Refusal::UnknownRobot)
+            }
+        };
+        let (tenant, targets) =
+            self.tenants.get_key_value(namespace.as_str()).ok_or(Refusal::UnknownTenant)?;
+        Ok(Route { tenant, robot, address: targets.get(service).ok_or(if_undeclared)? })
+    }
+}
+
+impl Rule {
+    fn covers(&self, path: &str) -> bool {
+        path.strip_prefix(&self.stem).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+}
+
+impl From<&selvedge_model::tenancy::Rule> for Rule {
+    fn from(rule: &selvedge_model::tenancy::Rule) -> Self {
+        let target = match rule.target.split_once(ROBOT_PLACEHOLDER) {
+            Some((before, after)) => Target::Robot { before: before.into(), after: after.into() },
+            None => Target::Fixed(rule.target.clone()),
+        };
+        Self { stem: rule.stem().into(), needs_robot: rule.needs_robot(), target }
+    }
+}

@@ -1,0 +1,73 @@
+use http::StatusCode;
+
+/// Why the gateway answers a request itself. No refusal repeats anything that the client sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("send exactly one Host header, with a host name or address and an optional port")]
+    MalformedHost,
+    #[error("this gateway does not answer for this host name")]
+    UnknownHost,
+    #[error(
+        "the request names no tenant; send its namespace as a query parameter, cookie or header"
+    )]
+    MissingNamespace,
+    #[error(
+        "the namespace must be one value of at most 63 lower-case letters, digits and inner hyphens"
+    )]
+    MalformedNamespace,
+    #[error("no routing rule covers this path")]
+    NoRoute,
+    #[error("this path needs a robot id; send it as a query parameter, cookie or header")]
+    MissingRobotId,
+    #[error(
+        "the robot id must be one value of lower-case letters, digits and inner hyphens, short enough for a Service name"
+    )]
+    MalformedRobotId,
+    #[error("no tenant has this namespace")]
+    UnknownTenant,
+    #[error("the tenant has no robot with this id")]
+    UnknownRobot,
+    #[error("this gateway is no forward proxy, and does not take CONNECT")]
+    MethodNotAllowed,
+    #[error("the tenant is over its request rate; try again shortly")]
+    RateLimited,
+    #[error("the tenant has too many open connections; try again shortly")]
+    TooManyConnections,
+    #[error("the tenant's service is not declared or cannot be reached; the request was not sent")]
+    BackendUnavailable,
+    #[error("the tenant's service gave no valid answer; it may have run the request")]
+    BackendFailed,
+    #[error("the request's body is malformed or was cut short")]
+    MalformedBody,
+}
+
+impl Refusal {
+    pub fn status(self) -> StatusCode {
+        self.answer().0
+    }
+
+    /// The `error` field of the JSON answer.
+    pub fn name(self) -> &'static str {
+        self.answer().1
+    }
+
+    fn answer(self) -> (StatusCode, &'static str) {
+        match self {
+            Self::MalformedHost => (StatusCode::BAD_REQUEST, "malformed_host"),
+            Self::UnknownHost => (StatusCode::NOT_FOUND, "unknown_host"),
+            Self::MissingNamespace => (StatusCode::UNAUTHORIZED, "missing_namespace"),
+            Self::MalformedNamespace => (StatusCode::BAD_REQUEST, "malformed_namespace"),
+            Self::NoRoute => (StatusCode::NOT_FOUND, "no_route"),
+            Self::MissingRobotId => (StatusCode::BAD_REQUEST, "missing_robot_id"),
+            Self::MalformedRobotId => (StatusCode::BAD_REQUEST, "malformed_robot_id"),
+            Self::UnknownTenant => (StatusCode::NOT_FOUND, "unknown_tenant"),
+            Self::UnknownRobot => (StatusCode::NOT_FOUND, "unknown_robot"),
+            Self::MethodNotAllowed => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
+            Self::RateLimited => (StatusCode::TOO_MANY_REQUESTS, "rate_limited"),
+            Self::TooManyConnections => (StatusCode::TOO_MANY_REQUESTS, "too_many_connections"),
+            Self::BackendUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "backend_unavailable"),
+            Self::BackendFailed => (StatusCode::BAD_GATEWAY, "backend_failed"),
+            Self::MalformedBody => (StatusCode::BAD_REQUEST, "malformed_body"),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The time limits of one client connection. None runs while a request is in progress.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+
+use crate::gateway::Options;
+
+/// Requests only note the time here. The timer wakes on its own schedule and reads the notes.
+pub struct Activity {
+    head_timeout: Duration,
+    idle_timeout: Duration,
+    requests: Cell<u32>,
+    head_started: Cell<Option<Instant>>,
+    last_output: Cell<Instant>,
+    /// On HTTP/2, bytes between requests are housekeeping and do not begin a head.
+    multiplexed: Cell<bool>,
+}
+
+impl Activity {
+    pub fn new(options: &Options) -> Self {
+        let now = Instant::now();
+        Self {
+            head_timeout: options.head_timeout,
+            idle_timeout: options.idle_timeout,
+            requests: Cell::new(0),
+            head_started: Cell::new(Some(now)),
+            last_output: Cell::new(now),
+            multiplexed: Cell::new(false),
+        }
+    }
+
+    pub fn set_multiplexed(&self) {
+        self.multiplexed.set(true);
+    }
+
+    pub fn received(&self) {
+        if self.requests.get() == 0 && !self.multiplexed.get() && self.head_started.get().is_none()
+        {
+            self.expect_head();
+        }
+    }
+
+    pub fn sent(&self) {
+        self.last_output.set(Instant::now());
+    }
+
+    /// Gives the connection the time allowed for one head, from now.
+    pub fn expect_head(&self) {
+        self.head_started.set(Some(Instant::now()));
+    }
+
+    pub fn request_began(&self) {
+        self.requests.update(|count| count + 1);
+        self.head_started.set(None);
+    }
+
+    pub fn request_ended(&self) {
+        self.requests.update(|count| count - 1);
+        self.sent();
+    }
+
+    pub async fn expired(&self) {
+        loop {
+            let now = Instant::now();
+            // No deadline that is set during the sleep can fall before this.
+            let next_look = now + self.head_timeout.min(self.idle_timeout);
+            let deadline = match self.head_started.get() {
+                _ if self.requests.get() > 0 => next_look,
+                Some(started) => started + self.head_timeout,
+                None => self.last_output.get() + self.idle_timeout,
+            };
+            if deadline <= now {
+                return;
+            }
+            sleep_until(deadline.min(next_look)).await;
+        }
+    }
+}

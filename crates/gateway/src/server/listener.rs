@@ -1,0 +1,183 @@
+//! One of the gateway's ports.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use selvedge_model::status::ListenerStatus;
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use crate::config::Config;
+use crate::gateway::Shared;
+use crate::worker::Workers;
+
+const BACKLOG: i32 = 4096;
+const BIND_RETRY: Duration = Duration::from_secs(1);
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+/// WebSockets and slow answers have no time limit, so probes find the clients that vanished.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(60))
+    .with_interval(Duration::from_secs(15))
+    .with_retries(4);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scheme {
+    Http,
+    Https,
+}
+
+/// A client connection on its way to a worker.
+pub struct Accepted {
+    pub stream: std::net::TcpStream,
+    pub peer: IpAddr,
+    pub scheme: Scheme,
+    pub counted: TaskTrackerToken,
+}
+
+/// Dropping it closes the port, and leaves its connections open.
+pub struct Listener {
+    scheme: Scheme,
+    address: SocketAddr,
+    /// The port that is bound, or why none is.
+    state: watch::Receiver<Result<u16, String>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Scheme {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Http => "http",
+            Self::Https => "https",
+        }
+    }
+}
+
+impl Listener {
+    /// The first attempt to bind is made before this returns.
+    pub fn open(scheme: Scheme, port: u16, shared: &Arc<Shared>, workers: &Arc<Workers>) -> Self {
+        let host = shared.options.bind;
+        let address = SocketAddr::new(host.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), port);
+        let (report, state) = watch::channel(Ok(port));
+        let try_bind = move || {
+            let attempt = bind(host, port);
+            let state = attempt.as_ref().map(|(_, port)| *port).map_err(|e| explain(address, e));
+            match (report.send_replace(state.clone()), state) {
+                (_, Ok(port)) => {
+                    let address = SocketAddr::new(address.ip(), port);
+                    tracing::info!(name = %name(scheme), %address, "listening");
+                }
+                (Ok(_), Err(error)) => tracing::warn!("gateway: {error}"),
+                (Err(_), Err(_)) => {}
+            }
+            attempt.ok().map(|(listener, _)| listener)
+        };
+        let runtime = workers.runtime();
+        let _entered = runtime.enter();
+        let mut bound = try_bind();
+        let (shared, workers) = (shared.clone(), workers.clone());
+        let task = runtime.spawn(async move {
+            loop {
+                if let Some(listener) = bound {
+                    return accept(listener, scheme, &shared, &workers).await;
+                }
+                sleep(BIND_RETRY).await;
+                bound = try_bind().inspect(|_| shared.listeners_changed.notify_one());
+            }
+        });
+        Self { scheme, address, state, _task: AbortOnDropHandle::new(task) }
+    }
+
+    pub fn key(&self) -> (Scheme, u16) {
+        (self.scheme, self.address.port())
+    }
+
+    pub fn status(&self, config: &Config) -> ListenerStatus {
+        let state = self.state.borrow().clone();
+        let tls_error = config.tls_error.clone().filter(|_| self.scheme == Scheme::Https);
+        ListenerStatus {
+            name: name(self.scheme),
+            host: self.address.ip().to_string(),
+            port: *state.as_ref().unwrap_or(&self.address.port()),
+            bound: state.is_ok(),
+            address: None,
+            routed: false,
+            error: state.err().or(tls_error),
+        }
+    }
+}
+
+fn name(scheme: Scheme) -> String {
+    format!("gateway-{}", scheme.as_str())
+}
+
+fn bind(host: Option<IpAddr>, port: u16) -> io::Result<(TcpListener, u16)> {
+    let open = |host: IpAddr| {
+        let address = SocketAddr::new(host, port);
+        Socket::new(Domain::for_address(address), Type::STREAM, None).map(|s| (s, address))
+    };
+    let (socket, address) = match host {
+        Some(host) => open(host)?,
+        // A kernel without IPv6 refuses the socket itself.
+        None => {
+            open(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| open(Ipv4Addr::UNSPECIFIED.into()))?
+        }
+    };
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    // Accepted sockets inherit these two.
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_keepalive(&KEEPALIVE)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    let listener = TcpListener::from_std(socket.into())?;
+    let port = listener.local_addr()?.port();
+    Ok((listener, port))
+}
+
+fn explain(address: SocketAddr, error: &io::Error) -> String {
+    let advice = match error.kind() {
+        io::ErrorKind::PermissionDenied => {
+            "grant CAP_NET_BIND_SERVICE, or choose a port above 1023"
+        }
+        io::ErrorKind::AddrInUse => "free the port, or choose another in the TFRCluster",
+        _ => "check the node's --bind address",
+    };
+    format!("cannot listen on {address}: {error}; {advice}")
+}
+
+async fn accept(listener: TcpListener, scheme: Scheme, shared: &Shared, workers: &Workers) {
+    let mut warned: Option<Instant> = None;
+    let mut warn = |cause: &dyn std::fmt::Display| {
+        if warned.is_none_or(|when| when.elapsed() > WARNING_INTERVAL) {
+            warned = Some(Instant::now());
+            tracing::warn!("gateway: turning clients away: {cause}");
+        }
+    };
+    let limit = shared.options.max_connections;
+    loop {
+        match listener.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
+            Ok(_) if shared.connections.len() >= limit => {
+                warn(&format_args!("{limit} connections are open; add a gateway node"));
+            }
+            Ok((stream, peer)) => {
+                let (peer, counted) = (peer.ip().to_canonical(), shared.connections.token());
+                workers.assign(Accepted { stream, peer, scheme, counted }).await;
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                warn(&format_args!("{error}; check the limit on open files"));
+                sleep(ACCEPT_RETRY).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! The side that faces clients: ports, TLS, HTTP connections and their time limits.
+
+mod activity;
+mod connection;
+mod listener;
+mod socket;
+mod tunnel;
+
+pub use activity::Activity;
+pub use connection::serve;
+pub use listener::{Accepted, Listener, Scheme};

@@ -1,0 +1,177 @@
+//! A client's connection as a stream of bytes, with or without TLS.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use rustls::ServerConfig;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+
+use super::Activity;
+
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
+const FIRST_READ: usize = 2048;
+/// Closing over unread input sends a reset, which can overtake the answer. So input is read for
+/// this long first.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// Unless it has been shut down, dropping it resets the connection. So an answer that was cut
+/// short never looks whole, whatever cut it.
+pub struct Socket {
+    transport: Transport,
+    /// Read already, and to be delivered again.
+    unread: Bytes,
+    activity: Rc<Activity>,
+    write_blocked: bool,
+    shut_down: bool,
+}
+
+enum Transport {
+    Plain(TcpStream),
+    Tls(Box<TlsStream<TcpStream>>),
+}
+
+macro_rules! on_transport {
+    ($socket:ident.$method:ident($($argument:expr),*)) => {
+        match &mut $socket.transport {
+            Transport::Plain(stream) => Pin::new(stream).$method($($argument),*),
+            Transport::Tls(stream) => Pin::new(stream).$method($($argument),*),
+        }
+    };
+}
+
+impl Socket {
+    /// Completes the TLS handshake, if any, and waits for enough input to tell the HTTP version.
+    pub async fn open(
+        stream: TcpStream,
+        tls: Option<Arc<ServerConfig>>,
+        activity: Rc<Activity>,
+    ) -> io::Result<Self> {
+        let mut first = Vec::with_capacity(FIRST_READ);
+        let mut transport = match tls {
+            Some(tls) => Transport::Tls(Box::new(TlsAcceptor::from(tls).accept(stream).await?)),
+            None => Transport::Plain(stream),
+        };
+        while first.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&first) {
+            let count = match &mut transport {
+                Transport::Plain(stream) => stream.read_buf(&mut first).await?,
+                Transport::Tls(stream) => stream.read_buf(&mut first).await?,
+            };
+            if count == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        Ok(Self {
+            transport,
+            unread: first.into(),
+            activity,
+            write_blocked: false,
+            shut_down: false,
+        })
+    }
+
+    pub fn begins_http2(&self) -> bool {
+        self.unread.starts_with(HTTP2_PREFACE)
+    }
+
+    /// Whether the client has yet to make room for something that was written.
+    pub fn is_write_blocked(&self) -> bool {
+        self.write_blocked
+    }
+
+    pub async fn close(mut self) {
+        let linger = async {
+            if !self.shut_down {
+                self.shutdown().await?;
+            }
+            tokio::io::copy(&mut self, &mut tokio::io::sink()).await
+        };
+        let _ = tokio::time::timeout(LINGER, linger).await;
+    }
+
+    /// Resets the connection even if its sending half was shut down.
+    pub fn reset(mut self) {
+        self.shut_down = false;
+    }
+
+    fn note_write(&mut self, outcome: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        if std::mem::replace(&mut self.write_blocked, outcome.is_pending()) && outcome.is_ready() {
+            self.activity.sent();
+        }
+        outcome
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if !self.shut_down {
+            let _ = match &self.transport {
+                Transport::Plain(stream) => stream.set_zero_linger(),
+                Transport::Tls(stream) => stream.get_ref().0.set_zero_linger(),
+            };
+        }
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.unread.is_empty() {
+            ready!(on_transport!(self.poll_read(cx, buffer)))?;
+            self.activity.received();
+        } else {
+            let mut unread = std::mem::take(&mut self.unread);
+            let count = unread.len().min(buffer.remaining());
+            buffer.put_slice(&unread[..count]);
+            unread.advance(count);
+            if !unread.is_empty() {
+                self.unread = unread;
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let outcome = on_transport!(self.poll_write(cx, bytes));
+        self.note_write(outcome)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let outcome = on_transport!(self.poll_write_vectored(cx, slices));
+        self.note_write(outcome)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        on_transport!(self.poll_flush(cx))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(on_transport!(self.poll_shutdown(cx)))?;
+        self.shut_down = true;
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,86 @@
+//! The gateway's threads. Each runs a runtime of its own, and keeps a connection for life.
+
+use std::io;
+use std::num::NonZeroUsize;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc as blocking};
+use std::thread;
+
+use tokio::runtime::{Builder, Handle, LocalOptions};
+use tokio::sync::mpsc;
+use tokio::task::spawn_local;
+use tokio_util::sync::CancellationToken;
+
+use crate::gateway::Shared;
+use crate::proxy::Pool;
+use crate::server::{self, Accepted};
+
+/// Past this many connections waiting for one worker, the rest wait in the kernel's backlog.
+const INBOX: usize = 256;
+
+pub struct Workers {
+    threads: Vec<(Handle, mpsc::Sender<Accepted>)>,
+    turn: AtomicUsize,
+}
+
+/// What the connections of one thread share.
+pub struct Worker {
+    pub shared: Arc<Shared>,
+    pub pool: Pool,
+    /// This thread's own token, since waiting on one takes its lock.
+    pub draining: CancellationToken,
+}
+
+impl Workers {
+    pub fn start(shared: &Arc<Shared>) -> io::Result<Self> {
+        let count = shared.options.threads.or_else(|| thread::available_parallelism().ok());
+        let threads = (0..count.map_or(1, NonZeroUsize::get))
+            .map(|index| spawn(index, shared.clone()))
+            .collect::<io::Result<_>>()?;
+        Ok(Self { threads, turn: AtomicUsize::new(0) })
+    }
+
+    /// Where listeners run.
+    pub fn runtime(&self) -> &Handle {
+        &self.threads[0].0
+    }
+
+    /// Workers take connections in turn, which spreads them more evenly than racing to accept.
+    pub async fn assign(&self, connection: Accepted) {
+        let turn = self.turn.fetch_add(1, Ordering::Relaxed) % self.threads.len();
+        // A worker is gone only when the gateway has stopped.
+        let _ = self.threads[turn].1.send(connection).await;
+    }
+}
+
+fn spawn(index: usize, shared: Arc<Shared>) -> io::Result<(Handle, mpsc::Sender<Accepted>)> {
+    let (sender, inbox) = mpsc::channel(INBOX);
+    let (report, started) = blocking::sync_channel(1);
+    thread::Builder::new().name(format!("gateway-{index}")).spawn(move || {
+        match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
+            Ok(runtime) => {
+                let _ = report.send(Ok(runtime.handle().clone()));
+                runtime.block_on(run(shared, inbox));
+            }
+            Err(error) => drop(report.send(Err(error))),
+        }
+    })?;
+    Ok((started.recv().map_err(io::Error::other)??, sender))
+}
+
+async fn run(shared: Arc<Shared>, mut inbox: mpsc::Receiver<Accepted>) {
+    let draining = shared.draining.child_token();
+    let pool = Pool::new(shared.options.backend_idle_timeout);
+    let worker = Rc::new(Worker { shared, pool, draining });
+    let serve = async {
+        while let Some(connection) = inbox.recv().await {
+            spawn_local(server::serve(worker.clone(), connection));
+        }
+    };
+    tokio::select! {
+        () = serve => {}
+        () = worker.pool.sweep() => {}
+        () = worker.shared.stopped.cancelled() => {}
+    }
+}

@@ -1,0 +1,117 @@
+//! HTTP/2 and TLS.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::Request;
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full};
+use hyper::client::conn::http2::{SendRequest, handshake};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use selvedge_gateway::{Options, Stream};
+use selvedge_model::node_plan::Credentials;
+use selvedge_model::tenancy::GatewayPlan;
+use serde_json::json;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use crate::harness::{Message, Peer, Rig, certificate, pattern, plan, soon};
+use crate::websockets::{ROBOT, upgrade};
+
+type Body = BoxBody<Bytes, std::convert::Infallible>;
+
+fn tls_plan(credentials: &Credentials) -> GatewayPlan {
+    let plan = plan(json!({"tls": {"secretName": "front", "port": 0}}));
+    GatewayPlan { credentials: Some(credentials.clone()), ..plan }
+}
+
+async fn secure(rig: &Rig, trusted: &Credentials, alpn: &str) -> io::Result<TlsStream<TcpStream>> {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(trusted.certificate.as_bytes()).unwrap()).unwrap();
+    let mut config = rustls::ClientConfig::builder_with_provider(
+        rustls::crypto::aws_lc_rs::default_provider().into(),
+    )
+    .with_safe_default_protocol_versions()
+    .unwrap()
+    .with_root_certificates(roots)
+    .with_no_client_auth();
+    config.alpn_protocols = vec![alpn.into()];
+    let name = "gateway.test".try_into().unwrap();
+    TlsConnector::from(Arc::new(config)).connect(name, rig.socket(1).await).await
+}
+
+async fn http2(stream: impl Stream + 'static) -> SendRequest<Body> {
+    let (sender, connection) = handshake(TokioExecutor::new(), TokioIo::new(stream)).await.unwrap();
+    tokio::spawn(connection);
+    sender
+}
+
+#[tokio::test]
+async fn http2_works_by_prior_knowledge_and_over_tls() {
+    let credentials = certificate();
+    let rig = Rig::with(Options::default(), &tls_plan(&credentials));
+    rig.mirror("tfrobot-http.a").await;
+    let tls = secure(&rig, &credentials, "h2").await.unwrap();
+    assert_eq!(tls.get_ref().1.alpn_protocol(), Some(&b"h2"[..]));
+    let body = Bytes::from(pattern(3 << 20));
+    for (scheme, mut sender) in
+        [("http", http2(rig.socket(0).await).await), ("https", http2(tls).await)]
+    {
+        // Mapping the frames hides the length, as with an upload that is still being made.
+        let request = Request::get(format!("{scheme}://gateway.test:81/x?y"))
+            .header("cookie", "a=1")
+            .header("cookie", "tfNamespace=a")
+            .body(Full::new(body.clone()).map_frame(|frame| frame).boxed());
+        let answer = soon(sender.send_request(request.unwrap())).await.unwrap();
+        let seen = Message::parse(&soon(answer.collect()).await.unwrap().to_bytes());
+        assert!(seen.head.starts_with("GET /x?y HTTP/1.1\r\n") && seen.body == body);
+        assert_eq!(seen.values("cookie"), ["a=1; tfNamespace=a"]);
+        assert_eq!(seen.values("host"), ["gateway.test:81"]);
+        assert_eq!(seen.values("x-forwarded-proto"), [scheme]);
+    }
+}
+
+#[tokio::test]
+async fn on_http2_a_backends_reset_fails_its_own_stream_only() {
+    let rig = Rig::new(json!({}));
+    let backend = rig.backend("tfrobot-http.a").await;
+    let mut sender = http2(rig.socket(0).await).await;
+    let get = |url: &str| Request::get(url).body(Body::default()).unwrap();
+    let asked = sender.send_request(get("http://gateway.test/?namespace=a"));
+    let mut server = backend.accept().await;
+    server.head().await;
+    server.send("HTTP/1.1 200 OK\r\n\r\npart").await;
+    let answer = soon(asked).await.unwrap();
+    server.reset();
+    assert!(soon(answer.collect()).await.is_err());
+    assert_eq!(soon(sender.send_request(get("http://gateway.test/"))).await.unwrap().status(), 401);
+}
+
+#[tokio::test]
+async fn a_new_certificate_is_served_at_once_and_a_bad_one_never() {
+    let (first, second) = (certificate(), certificate());
+    let rig = Rig::with(Options::default(), &tls_plan(&first));
+    let mut client = Peer::new(secure(&rig, &first, "http/1.1").await.unwrap());
+    let mut server = upgrade(&mut client, &rig.backend(ROBOT).await).await;
+
+    rig.gateway.apply(&tls_plan(&second));
+    assert!(secure(&rig, &first, "http/1.1").await.is_err());
+    secure(&rig, &second, "http/1.1").await.unwrap();
+
+    for (key, cause) in
+        [(second.key.as_str(), "does not match"), ("secret", "no unencrypted private key")]
+    {
+        rig.gateway.apply(&tls_plan(&Credentials { key: key.into(), ..first.clone() }));
+        let error = rig.gateway.status().listeners[1].error.clone().unwrap();
+        assert!(error.contains("\"front\"") && error.contains(cause), "{error}");
+        secure(&rig, &second, "http/1.1").await.unwrap();
+    }
+
+    let bytes = pattern(4 << 20);
+    tokio::join!(server.send(&bytes), client.expect(&bytes));
+    tokio::join!(client.send(&bytes), server.expect(&bytes));
+}
