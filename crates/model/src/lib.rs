@@ -4,6 +4,8 @@
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
 pub mod api;
+pub mod documents;
+pub mod fleet;
 pub mod ids;
 pub mod invite;
 pub mod node_plan;

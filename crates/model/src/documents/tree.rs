@@ -1,0 +1,236 @@
+//! YAML as a tree that remembers its lines, and which of its keys somebody has understood.
+
+use std::cell::RefCell;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::{NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
+
+use crate::fleet::suggestion;
+
+pub const MAX_DOCUMENTS: usize = 200_000;
+const MAX_NODES: usize = 4_000_000;
+const MAX_DEPTH: usize = 32;
+const MAX_ALIASES: usize = 200_000;
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// In a mapping, the line of the key.
+    pub line: u64,
+    pub value: Value,
+}
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    Null,
+    /// Any scalar, as it was typed: the field that reads it decides its type.
+    Text(String),
+    List(Vec<Node>),
+    Map(Mapping),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Mapping {
+    pub entries: Vec<(String, Node)>,
+    known_keys: RefCell<Vec<&'static [&'static str]>>,
+}
+
+/// Something to say about one place in a file.
+#[derive(Clone, Debug, Default)]
+pub struct Remark {
+    pub line: Option<u64>,
+    pub path: String,
+    pub message: String,
+}
+
+/// The documents of one file, without the empty ones.
+pub fn parse(text: &str) -> Result<Vec<Node>, Remark> {
+    let text = text.trim_start_matches('\u{feff}');
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        with_snippet: false,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        budget: serde_saphyr::budget! {
+            max_documents: MAX_DOCUMENTS,
+            max_nodes: MAX_NODES,
+            max_events: 2 * MAX_NODES,
+            max_depth: MAX_DEPTH,
+            max_aliases: MAX_ALIASES,
+            max_merge_keys: MAX_ALIASES,
+            enforce_alias_anchor_ratio: false,
+        },
+    };
+    let documents: Vec<Spanned<Raw>> = serde_saphyr::from_multiple_with_options(text, options)
+        .map_err(|error| Remark {
+            line: error.location().map(|location| location.line()),
+            path: String::new(),
+            message: format!(
+                "invalid YAML: {}",
+                error.render_with_formatter(&UserMessageFormatter)
+            ),
+        })?;
+    let nodes = documents.into_iter().map(|raw| Node::new(raw, text));
+    Ok(nodes.filter(|node| !node.is_null()).collect())
+}
+
+impl Node {
+    fn new(raw: Spanned<Raw>, source: &str) -> Self {
+        let value = match raw.value {
+            Raw::Null => Value::Null,
+            Raw::Text(text) => Value::Text(text),
+            Raw::Typed(printed) => {
+                Value::Text(as_typed(raw.defined, source).map_or(printed, String::from))
+            }
+            Raw::List(items) => {
+                Value::List(items.into_iter().map(|item| Node::new(item, source)).collect())
+            }
+            Raw::Map(entries) => {
+                let entry = |(key, value): (Spanned<String>, _)| {
+                    (key.value, Node { line: key.referenced.line(), ..Node::new(value, source) })
+                };
+                let entries = entries.into_iter().map(entry).collect();
+                Value::Map(Mapping { entries, ..Mapping::default() })
+            }
+        };
+        Self { line: raw.referenced.line(), value }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.value, Value::Null)
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        match &self.value {
+            Value::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// The node at a path such as `spec.expose[1].port`, even if it is null.
+    pub fn at(&self, path: &str) -> Option<&Node> {
+        path.split(['.', '[']).filter(|step| !step.is_empty()).try_fold(self, |node, step| {
+            match (&node.value, step.strip_suffix(']')) {
+                (Value::List(items), Some(index)) => items.get(index.parse::<usize>().ok()?),
+                (Value::Map(map), None) => {
+                    map.entries.iter().find(|(key, _)| key == step).map(|(_, node)| node)
+                }
+                _ => None,
+            }
+        })
+    }
+
+    /// The node at `path`, unless it is null.
+    pub fn given(&self, path: &str) -> Option<&Node> {
+        self.at(path).filter(|node| !node.is_null())
+    }
+
+    /// Notes that these keys of a mapping have a meaning.
+    pub fn understand(&self, keys: &'static [&'static str]) {
+        if let Value::Map(map) = &self.value {
+            map.known_keys.borrow_mut().push(keys);
+        }
+    }
+
+    /// Visits each key that nobody understood, in the mappings that somebody read.
+    pub fn unknown_keys(&self, path: &str, found: &mut dyn FnMut(&dyn Fn() -> Remark)) {
+        match &self.value {
+            Value::List(items) => {
+                for (index, item) in items.iter().enumerate() {
+                    item.unknown_keys(&format!("{path}[{index}]"), found);
+                }
+            }
+            Value::Map(map) if !map.known_keys.borrow().is_empty() => {
+                let known_keys = map.known_keys.borrow();
+                let known = || known_keys.iter().flat_map(|keys| keys.iter().copied());
+                for (key, node) in &map.entries {
+                    if !known().any(|name| name == key) {
+                        found(&|| Remark {
+                            line: Some(node.line),
+                            path: join(path, &printable(key)),
+                            message: format!("unknown key, ignored{}", suggestion(key, known())),
+                        });
+                    } else if matches!(node.value, Value::List(_) | Value::Map(_)) {
+                        node.unknown_keys(&join(path, key), found);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+pub fn join(outer: &str, inner: &str) -> String {
+    let is_bare = outer.is_empty() || inner.is_empty() || inner.starts_with('[');
+    format!("{outer}{}{inner}", if is_bare { "" } else { "." })
+}
+
+/// A key for a message: escaped, and cut if it is long.
+pub fn printable(key: &str) -> String {
+    key.escape_debug().take(64).collect()
+}
+
+/// The source of a number or a truth value, so that a tag `1.10` does not become `1.1`.
+fn as_typed(location: serde_saphyr::Location, source: &str) -> Option<&str> {
+    let start = usize::try_from(location.span().byte_offset()?).ok()?;
+    let length = usize::try_from(location.span().byte_len()?).ok()?;
+    source.get(start..start + length).filter(|text| !text.contains(['"', '\'', '\n']))
+}
+
+enum Raw {
+    Null,
+    Text(String),
+    Typed(String),
+    List(Vec<Spanned<Raw>>),
+    Map(Vec<(Spanned<String>, Spanned<Raw>)>),
+}
+
+impl<'de> Deserialize<'de> for Raw {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(RawVisitor)
+    }
+}
+
+struct RawVisitor;
+
+macro_rules! visit_typed {
+    ($($method:ident: $type:ty),+) => {
+        $(fn $method<E>(self, value: $type) -> Result<Raw, E> {
+            Ok(Raw::Typed(value.to_string()))
+        })+
+    };
+}
+
+impl<'de> Visitor<'de> for RawVisitor {
+    type Value = Raw;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a YAML value")
+    }
+
+    visit_typed!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64);
+
+    fn visit_unit<E>(self) -> Result<Raw, E> {
+        Ok(Raw::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Raw, E> {
+        Ok(Raw::Null)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Raw, E> {
+        Ok(Raw::Text(text.into()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Raw, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Raw::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Raw, A::Error> {
+        std::iter::from_fn(|| entries.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Raw::Map)
+    }
+}

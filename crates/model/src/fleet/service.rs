@@ -1,0 +1,150 @@
+//! A declared Service, as it is stored, and the JSON that creates or changes one.
+
+use std::net::{IpAddr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::values::keywords;
+use super::{History, Kind, ObjectRef, RouterRef};
+use crate::ids::{Address, NodeId, TenantName};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Service {
+    pub name: String,
+    pub tenant: Option<TenantName>,
+    pub backend: Backend,
+    pub target_port: u16,
+    /// The router that has the hub listener.
+    pub bridge: RouterRef,
+    pub bridge_port: u16,
+    pub tags: Vec<String>,
+    pub private: bool,
+    pub expose: Vec<Exposure>,
+    pub k8s_type: Option<K8sType>,
+    pub history: History,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Backend {
+    /// A port on the node itself, or on `target_host` as that node reaches it.
+    Agent { node: NodeId, target_host: Option<String> },
+    /// A host that the default router and its standbys dial.
+    External { host: String },
+}
+
+/// A further listener for a Service.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+pub struct Exposure {
+    pub agent: NodeId,
+    #[schema(value_type = String)]
+    pub address: IpAddr,
+    pub port: u16,
+}
+
+keywords! {
+    ServiceType { Agent = "agent", External = "external", Microservice = "microservice", K8s = "k8s" }
+}
+
+keywords! {
+    K8sType { LoadBalancer = "LoadBalancer", ClusterIp = "ClusterIP", NodePort = "NodePort" }
+}
+
+/// In an update, an absent field keeps its value and an array replaces the old one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServiceInput {
+    pub name: Option<String>,
+    pub tenant: Option<String>,
+    #[serde(rename = "type")]
+    #[schema(value_type = Option<ServiceType>)]
+    pub service_type: Option<String>,
+    /// An agent's name or uuid; for type `external`, a host.
+    pub resource: Option<String>,
+    pub target_port: Option<i64>,
+    /// For type `agent`: the host that the node dials in place of itself. An empty string clears it.
+    pub target_host: Option<String>,
+    /// `default-router`, or an interior agent's name or uuid.
+    pub default_bridge: Option<String>,
+    /// The name that ioFog's Go client sends for `defaultBridge`.
+    pub default_bridge_port: Option<String>,
+    /// Overwritten with the bridge port.
+    pub service_port: Option<i64>,
+    #[schema(value_type = Option<K8sType>)]
+    pub k8s_type: Option<String>,
+    pub tags: Option<Vec<String>>,
+    /// Binds the hub listener to loopback.
+    pub private: Option<bool>,
+    pub expose: Option<Vec<ExposeInput>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct ExposeInput {
+    /// A name or a uuid.
+    pub agent: Option<String>,
+    /// An IP address of that node; 127.0.0.1 if absent.
+    pub address: Option<String>,
+    pub port: Option<i64>,
+}
+
+impl Service {
+    pub fn address(&self) -> Address {
+        Address::of_service(&self.name, self.tenant.as_ref())
+    }
+
+    pub fn reference(&self) -> ObjectRef {
+        Kind::Service.named(self.address())
+    }
+
+    pub fn service_type(&self) -> ServiceType {
+        match self.backend {
+            Backend::Agent { .. } => ServiceType::Agent,
+            Backend::External { .. } => ServiceType::External,
+        }
+    }
+
+    /// Absent if the connector is on the default router.
+    pub fn backend_node(&self) -> Option<&NodeId> {
+        match &self.backend {
+            Backend::Agent { node, .. } => Some(node),
+            Backend::External { .. } => None,
+        }
+    }
+
+    pub fn target_host(&self) -> Option<&str> {
+        match &self.backend {
+            Backend::Agent { target_host, .. } => target_host.as_deref(),
+            Backend::External { .. } => None,
+        }
+    }
+
+    /// The tags that choose nodes. The others are annotations.
+    pub fn distribution_tags(&self) -> impl Iterator<Item = &str> {
+        self.tags.iter().map(String::as_str).filter(|tag| !tag.contains([':', '=']))
+    }
+
+    /// An `expose` entry on the bridge port takes the place of that node's bridge listener.
+    pub fn replaces_bridge_listener(&self, node: &NodeId) -> bool {
+        self.expose.iter().any(|entry| entry.agent == *node && entry.port == self.bridge_port)
+    }
+}
+
+impl Exposure {
+    pub fn socket(&self) -> SocketAddr {
+        SocketAddr::new(self.address, self.port)
+    }
+}
+
+impl ServiceInput {
+    /// The address that this input names, whether or not it is valid.
+    pub fn address(&self) -> Address {
+        let name = super::values::present(&self.name).unwrap_or_default();
+        match super::values::tenant(&self.tenant) {
+            Ok(Some(tenant)) if !name.contains('.') => Address::of_service(name, Some(&tenant)),
+            _ => name.into(),
+        }
+    }
+}

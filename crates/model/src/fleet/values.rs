@@ -1,0 +1,145 @@
+//! Checks of single values: names, hosts, ports, tags and fixed words.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use super::{Error, quoted};
+use crate::ids::{DEFAULT_NAMESPACE, TenantName};
+
+const MAX_LABEL_BYTES: usize = 63;
+const MAX_HOST_BYTES: usize = 253;
+const MAX_TEXT_BYTES: usize = 4096;
+const MAX_LIST_ITEMS: usize = 1024;
+
+/// An enum of fixed words, which are read in any letter case.
+macro_rules! keywords {
+    ($(#[$meta:meta])* $name:ident { $($(#[$attr:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+        pub enum $name {
+            $($(#[$attr])* #[serde(rename = $word)] $variant),+
+        }
+
+        impl $name {
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word),+
+                }
+            }
+
+            /// Blank text counts as absent.
+            pub fn parse(field: &str, text: &Option<String>) -> Result<Option<Self>, super::Error> {
+                let Some(text) = super::values::present(text) else { return Ok(None) };
+                let all = [$(Self::$variant),+];
+                let found = all.into_iter().find(|word| word.as_str().eq_ignore_ascii_case(text));
+                found.map(Some).ok_or_else(|| {
+                    let words = all.map(Self::as_str).join(", ");
+                    super::Error::invalid(field, format!("{} is not one of {words}", super::quoted(text)))
+                })
+            }
+        }
+    };
+}
+pub(super) use keywords;
+
+/// Clients send an empty string for what they leave unset.
+pub fn present(text: &Option<String>) -> Option<&str> {
+    text.as_deref().map(str::trim).filter(|text| !text.is_empty())
+}
+
+pub fn required<T>(field: &str, value: Option<T>) -> Result<T, Error> {
+    value.ok_or_else(|| Error::invalid(field, "is required"))
+}
+
+pub fn label(field: &str, name: &str) -> Result<(), Error> {
+    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    let fits = (1..=MAX_LABEL_BYTES).contains(&name.len());
+    if fits && name.bytes().all(allowed) && !name.starts_with('-') && !name.ends_with('-') {
+        return Ok(());
+    }
+    let message = format!(
+        "{} is not a DNS label; use 1 to {MAX_LABEL_BYTES} lower-case letters, digits and \
+         hyphens, with no hyphen at either end",
+        quoted(name)
+    );
+    Err(Error::invalid(field, message))
+}
+
+/// Blank text and `default` both mean no tenant.
+pub fn tenant(text: &Option<String>) -> Result<Option<TenantName>, Error> {
+    let name = present(text).filter(|name| *name != DEFAULT_NAMESPACE);
+    name.map(|name| label("tenant", name).map(|()| name.into())).transpose()
+}
+
+/// An IP address, with or without brackets.
+pub fn ip_address(text: &str) -> Option<IpAddr> {
+    let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+    bare.unwrap_or(text).parse().ok()
+}
+
+/// An IP address or a host name, in the one spelling that certificates and dialling both take.
+pub fn host(field: &str, text: &str) -> Result<String, Error> {
+    if let Some(address) = ip_address(text) {
+        return Ok(address.to_string());
+    }
+    let name = text.strip_suffix('.').unwrap_or(text);
+    let is_label = |part: &str| {
+        (1..=MAX_LABEL_BYTES).contains(&part.len())
+            && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+            && !part.starts_with('-')
+            && !part.ends_with('-')
+    };
+    // Resolvers read a name such as 10.0.1 as an address that its writer did not mean.
+    let is_mistyped_address =
+        name.rsplit('.').next().is_some_and(|last| last.bytes().all(|byte| byte.is_ascii_digit()));
+    if name.len() <= MAX_HOST_BYTES && name.split('.').all(is_label) && !is_mistyped_address {
+        return Ok(name.to_ascii_lowercase());
+    }
+    let advice =
+        if text.contains([':', '/']) { "; leave out any scheme, port or path" } else { "" };
+    let message = format!("{} is not an IP address or a host name{advice}", quoted(text));
+    Err(Error::invalid(field, message))
+}
+
+pub fn port(field: &str, number: i64) -> Result<u16, Error> {
+    u16::try_from(number)
+        .ok()
+        .filter(|port| *port != 0)
+        .ok_or_else(|| Error::invalid(field, format!("{number} is not a port from 1 to 65535")))
+}
+
+pub fn optional_port(field: &str, number: Option<i64>) -> Result<Option<u16>, Error> {
+    number.map(|number| port(field, number)).transpose()
+}
+
+pub fn text(field: &str, text: &str) -> Result<(), Error> {
+    if text.len() > MAX_TEXT_BYTES {
+        return Err(Error::invalid(field, format!("is longer than {MAX_TEXT_BYTES} bytes")));
+    }
+    Ok(())
+}
+
+pub fn list<T>(field: &str, items: &[T]) -> Result<(), Error> {
+    if items.len() > MAX_LIST_ITEMS {
+        return Err(Error::invalid(field, format!("has more than {MAX_LIST_ITEMS} entries")));
+    }
+    Ok(())
+}
+
+/// Trimmed, in the order given, without blanks or repeats.
+pub fn tags(given: &[String]) -> Result<Vec<String>, Error> {
+    list("tags", given)?;
+    let mut seen = BTreeSet::new();
+    let mut tags = Vec::new();
+    for (index, tag) in given.iter().map(|tag| tag.trim()).enumerate() {
+        let field = format!("tags[{index}]");
+        text(&field, tag)?;
+        if tag.contains(char::is_control) {
+            return Err(Error::invalid(field, "holds a line break or another control character"));
+        }
+        if !tag.is_empty() && seen.insert(tag) {
+            tags.push(tag.to_owned());
+        }
+    }
+    Ok(tags)
+}
