@@ -1,0 +1,58 @@
+//! Which ports the plans open on which hosts, for the operator who is about to apply them.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use selvedge_model::api::OpenedPort;
+use selvedge_model::fleet::Agent;
+use selvedge_model::policy::Role;
+
+use crate::Planner;
+use crate::router::LOOPBACK;
+
+impl Planner<'_> {
+    /// What is open in this snapshot and was not in `before`.
+    pub fn ports_opened_since(&self, before: &Planner<'_>) -> Vec<OpenedPort> {
+        let opened = |agent: &Agent| {
+            let earlier = before.fleet.agent(&agent.uuid).map(|agent| before.open_ports_of(agent));
+            let earlier = earlier.unwrap_or_default();
+            self.open_ports_of(agent).into_iter().filter(move |port| !earlier.contains(port))
+        };
+        self.fleet.agents().flat_map(opened).collect()
+    }
+
+    /// Link, gateway and bridge ports, in order of agent.
+    pub fn open_ports(&self) -> Vec<OpenedPort> {
+        self.fleet.agents().flat_map(|agent| self.open_ports_of(agent)).collect()
+    }
+
+    fn open_ports_of(&self, agent: &Agent) -> BTreeSet<OpenedPort> {
+        let mut ports = BTreeSet::new();
+        let mut open = |bound: Option<&str>, port, purpose: String| {
+            let address = bound.and_then(|host| host.parse::<IpAddr>().ok());
+            let address = address.filter(|address| !address.is_unspecified());
+            ports.insert(OpenedPort {
+                agent: agent.name.clone(),
+                host: address.map_or_else(|| agent.dialled_host().into(), |ip| ip.to_string()),
+                port,
+                purpose,
+                local_only: address.is_some_and(|address| address.is_loopback()),
+            });
+        };
+        if let Some(links) = agent.interior_ports() {
+            open(None, links.edge, "edge links".into());
+            open(None, links.inter_router, "inter-router links".into());
+        }
+        if let Some(cluster) = self.cluster_of(agent) {
+            for (port, scheme) in cluster.spec.ingress.ports().zip(["HTTP", "HTTPS"]) {
+                open(None, port, format!("gateway {scheme}"));
+            }
+        }
+        let unless_named = (agent.role() == Some(Role::Edge)).then_some(LOOPBACK);
+        for listener in self.bridges(agent).tcp_listeners.into_values() {
+            let bound = listener.host.as_deref().or(unless_named);
+            open(bound, listener.port, format!("Service {}", listener.address));
+        }
+        ports
+    }
+}
