@@ -1,3 +1,27 @@
 //! The Selvedge router: sockets and TLS around the link protocol, and TCP bridges.
 //!
+//! Every byte is moved by one thread, the *plane*, which never waits on anything but its sockets.
+//! Whatever is slow (names, proxies, TLS handshakes, backend dials) runs on the caller's tokio
+//! runtime, and hands the plane a ready socket.
+//!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
+
+mod backend;
+mod connect;
+mod dialer;
+mod files;
+mod inbound;
+mod log_limit;
+mod pipe;
+mod plane;
+mod proxy;
+mod router;
+mod setup;
+mod tls;
+mod upstream;
+
+pub use dialer::{DialError, Dialer, FabricStream};
+pub use files::run_files;
+pub use router::Router;
+pub use selvedge_link::Access;
+pub use setup::{Error, Options, Setup};

@@ -36,7 +36,8 @@ impl Node {
             LinkSetup::Dialled { lane, cost } => (true, Role::Interior, lane, cost.max(1)),
             LinkSetup::Accepted(role) => (false, role, 0, 0),
         };
-        let mut link = Link::new(dialled, peer_role, self.settings.role, self.settings.max_age, now);
+        let mut link =
+            Link::new(dialled, peer_role, self.settings.role, self.settings.max_age, now);
         (link.certified, link.lane, link.cost) = (Some(certified), lane, cost);
         self.timers.wake_by(link.liveness.deadline());
         let key = self.links.insert(link);

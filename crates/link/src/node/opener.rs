@@ -41,6 +41,25 @@ impl Opener {
 impl Node {
     /// Opens a stream to `address`. It may be written to at once.
     pub fn open(&mut self, address: &Address, now: Instant) -> Result<StreamKey, Reason> {
+        self.open_after(address, None, now)
+    }
+
+    /// As [`Node::open`], for a caller whose dial of this node's own backends met with `refusal`.
+    pub fn open_elsewhere(
+        &mut self,
+        address: &Address,
+        refusal: Reason,
+        now: Instant,
+    ) -> Result<StreamKey, Reason> {
+        self.open_after(address, Some(refusal), now)
+    }
+
+    fn open_after(
+        &mut self,
+        address: &Address,
+        own_refusal: Option<Reason>,
+        now: Instant,
+    ) -> Result<StreamKey, Reason> {
         self.settings.access.may_dial(&self.me.node, address).map_err(Reason::Denied)?;
         if self.ends.len() >= MAX_STREAMS || !self.follow(address) {
             return Err(Reason::Busy);
@@ -50,8 +69,8 @@ impl Node {
             epoch: 0,
             resuming: false,
             bridged: self.settings.listens.contains(address),
-            refused_by: Vec::new(),
-            last_refusal: None,
+            refused_by: own_refusal.iter().map(|_| self.me.node.clone()).collect(),
+            last_refusal: own_refusal,
             seeking_since: now,
             waited_for_link: false,
             not_before: now,

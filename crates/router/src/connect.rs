@@ -1,0 +1,87 @@
+//! Outgoing TCP: names resolved at each dial, and every address tried.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long one address has the field to itself before the next is tried beside it.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+/// A look-up cannot be cancelled, so a dead resolver would otherwise collect threads.
+static LOOKUPS: Semaphore = Semaphore::const_new(32);
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ConnectError {
+    #[error("the name did not resolve: {0}")]
+    Name(io::Error),
+    #[error("{0}")]
+    Socket(io::Error),
+    #[error("no answer within {} s", CONNECT_TIMEOUT.as_secs())]
+    TimedOut,
+}
+
+pub(crate) async fn connect(host: &str, port: u16) -> Result<TcpStream, ConnectError> {
+    let attempt =
+        async { first_to_answer(resolve(host, port).await.map_err(ConnectError::Name)?).await };
+    let socket = timeout(CONNECT_TIMEOUT, attempt).await.map_err(|_| ConnectError::TimedOut)??;
+    socket.set_nodelay(true).map_err(ConnectError::Socket)?;
+    Ok(socket)
+}
+
+pub(crate) async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    let host = unbracketed(host);
+    if let Ok(ip) = host.parse::<IpAddr>() {
+        return Ok(vec![SocketAddr::new(ip, port)]);
+    }
+    let (permit, name) =
+        (LOOKUPS.acquire().await.map_err(io::Error::other)?, (host.to_owned(), port));
+    let lookup = tokio::task::spawn_blocking(move || {
+        let _held = permit;
+        name.to_socket_addrs().map(Iterator::collect)
+    });
+    lookup.await?
+}
+
+pub(crate) fn unbracketed(host: &str) -> &str {
+    host.trim_start_matches('[').trim_end_matches(']')
+}
+
+pub(crate) fn host_and_port(host: &str, port: u16) -> String {
+    let host = unbracketed(host);
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+/// Closing a bridged socket resets it until it is told otherwise, so that not even `kill -9` can
+/// pass for a clean end. Sockets inherit these options from their listener.
+pub(crate) fn prepare_bridged(socket: SockRef<'_>) -> io::Result<()> {
+    let probes = TcpKeepalive::new()
+        .with_time(Duration::from_secs(60))
+        .with_interval(Duration::from_secs(10));
+    socket.set_tcp_keepalive(&probes.with_retries(6))?;
+    socket.set_linger(Some(Duration::ZERO))
+}
+
+async fn first_to_answer(addresses: Vec<SocketAddr>) -> Result<TcpStream, ConnectError> {
+    let mut untried = addresses.into_iter();
+    let mut attempts = FuturesUnordered::new();
+    let mut last_error = ConnectError::Name(io::Error::other("it has no address"));
+    loop {
+        attempts.extend(untried.next().map(TcpStream::connect));
+        tokio::select! {
+            outcome = attempts.next() => match outcome {
+                Some(Ok(socket)) => return Ok(socket),
+                Some(Err(error)) => last_error = ConnectError::Socket(error),
+                None => return Err(last_error),
+            },
+            () = sleep(HEAD_START), if untried.len() > 0 => {}
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Streams opened from inside the process, with no listener and no loopback hop.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::task::{Context, Poll};
+
+use futures_util::task::AtomicWaker;
+use selvedge_link::Reason;
+use selvedge_model::ids::Address;
+use slab::Slab;
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+use crate::pipe::{TaskEnd, lock, pipe, reset_error};
+use crate::plane::Command;
+use crate::router::Shared;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(transparent)]
+pub struct DialError(Reason);
+
+#[derive(Clone, Debug)]
+pub struct Dialer(pub(crate) Arc<Shared>);
+
+impl Dialer {
+    /// Resolves once a backend has accepted. The policy judges this node as it would a listener.
+    pub async fn connect(&self, address: &Address) -> Result<FabricStream, DialError> {
+        let mut refusal = None;
+        if let Ok(backends) = self.0.local_backends(address) {
+            match backends.connect().await {
+                Ok(socket) => {
+                    return Local::new(&self.0, address, socket)
+                        .map(|local| FabricStream(Way::Local(local)));
+                }
+                Err(reason) => refusal = Some(reason),
+            }
+        }
+        let (end, plane_end) = pipe(self.0.mailbox.clone());
+        self.0.mailbox.send(Command::Open {
+            address: address.clone(),
+            pipe: plane_end,
+            refused_here: refusal,
+        });
+        poll_fn(|context| end.poll_accepted(context)).await.map_err(DialError)?;
+        Ok(FabricStream(Way::Fabric(end)))
+    }
+}
+
+/// A connection to a backend. A reset is an error, and dropping it before a shutdown resets the backend.
+#[derive(Debug)]
+pub struct FabricStream(Way);
+
+#[derive(Debug)]
+enum Way {
+    /// The backend is this node's own, so its bytes need not visit the plane's thread.
+    Local(Local),
+    Fabric(TaskEnd),
+}
+
+/// The local streams, so that withdrawing access resets them as it does all others.
+#[derive(Debug, Default)]
+pub(crate) struct LocalStreams(Mutex<Slab<Arc<Revocation>>>);
+
+#[derive(Debug)]
+struct Revocation {
+    address: Address,
+    reason: OnceLock<Reason>,
+    reader: AtomicWaker,
+    writer: AtomicWaker,
+}
+
+impl LocalStreams {
+    pub fn revoke(&self, verdict: impl Fn(&Address) -> Option<Reason>) {
+        for (_, stream) in lock(&self.0).iter() {
+            if let Some(reason) = verdict(&stream.address) {
+                stream.reason.get_or_init(|| reason);
+                stream.reader.wake();
+                stream.writer.wake();
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Local {
+    socket: TcpStream,
+    revocation: Arc<Revocation>,
+    shared: Arc<Shared>,
+    key: usize,
+}
+
+impl Local {
+    fn new(shared: &Arc<Shared>, address: &Address, socket: TcpStream) -> Result<Self, DialError> {
+        let (reason, reader, writer) = Default::default();
+        let revocation = Arc::new(Revocation { address: address.clone(), reason, reader, writer });
+        let key = lock(&shared.local_streams.0).insert(revocation.clone());
+        let local = Self { socket, revocation, shared: shared.clone(), key };
+        // The policy may have changed during the dial.
+        shared.local_backends(address).map(|_| local).map_err(DialError)
+    }
+
+    fn socket(
+        &mut self,
+        waker: fn(&Revocation) -> &AtomicWaker,
+        context: &Context<'_>,
+    ) -> io::Result<Pin<&mut TcpStream>> {
+        waker(&self.revocation).register(context.waker());
+        self.revocation
+            .reason
+            .get()
+            .map_or(Ok(Pin::new(&mut self.socket)), |reason| Err(reset_error(*reason)))
+    }
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        lock(&self.shared.local_streams.0).remove(self.key);
+    }
+}
+
+impl AsyncRead for FabricStream {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        match &mut self.get_mut().0 {
+            Way::Local(local) => {
+                local.socket(|stream| &stream.reader, context)?.poll_read(context, buffer)
+            }
+            Way::Fabric(end) => end.poll_read(context, buffer),
+        }
+    }
+}
+
+impl AsyncWrite for FabricStream {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        match &mut self.get_mut().0 {
+            Way::Local(local) => {
+                local.socket(|stream| &stream.writer, context)?.poll_write(context, bytes)
+            }
+            Way::Fabric(end) => end.poll_write(context, &[IoSlice::new(bytes)]),
+        }
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        match &mut self.get_mut().0 {
+            Way::Local(local) => {
+                local.socket(|stream| &stream.writer, context)?.poll_write_vectored(context, slices)
+            }
+            Way::Fabric(end) => end.poll_write(context, slices),
+        }
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match &mut self.get_mut().0 {
+            Way::Local(local) => {
+                let socket = local.socket(|stream| &stream.writer, context)?;
+                SockRef::from(&*socket).set_linger(None)?;
+                socket.poll_shutdown(context)
+            }
+            Way::Fabric(end) => {
+                end.shut_down();
+                Poll::Ready(Ok(()))
+            }
+        }
+    }
+}

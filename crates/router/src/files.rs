@@ -1,0 +1,157 @@
+//! A router that runs on a config file, its certificates and perhaps a policy file, and follows them.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use selvedge_link::Access;
+use selvedge_model::node_plan::Credentials;
+use selvedge_model::router_config::{RouterConfig, SslProfile};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use crate::Router;
+use crate::setup::{self, Error, Options, Setup};
+
+/// Polling sees an overwrite, a rename and a swapped symlink alike, on any file system.
+const POLL: Duration = Duration::from_millis(500);
+/// Files must hold still for this long, so that a set of them is not read half replaced.
+const SETTLE: Duration = Duration::from_millis(100);
+const MAX_FILE: u64 = 64 * 1024 * 1024;
+
+/// Runs until `stop`, then drains for at most `drain`. With `policy`, no link is accepted while
+/// that file is missing or damaged.
+pub async fn run_files(
+    config: PathBuf,
+    policy: Option<PathBuf>,
+    options: Options,
+    stop: CancellationToken,
+    drain: Duration,
+) -> Result<(), Error> {
+    let mut files = Files { config, policy, seen: BTreeMap::new() };
+    let mut setup = Setup {
+        config: files.read_config()?,
+        credentials: BTreeMap::new(),
+        access: files.read_access(),
+    };
+    setup.credentials = files.read_credentials(&setup.config)?;
+    let router = Router::start(options, setup.clone()).await?;
+    while stop.run_until_cancelled(files.changed()).await.is_some() {
+        // Each part that cannot be read stays as it was, so none can hold up a new policy.
+        files.seen.clear();
+        let keep = |error: Error| warn!("keeping the last good settings: {error}");
+        setup.access = files.read_access();
+        files.read_config().map_or_else(keep, |config| setup.config = config);
+        files
+            .read_credentials(&setup.config)
+            .map_or_else(keep, |credentials| setup.credentials = credentials);
+        router
+            .apply(setup.clone())
+            .await
+            .map_or_else(keep, |()| info!("changed files are in force"));
+    }
+    router.drain(drain).await;
+    Ok(())
+}
+
+/// Device, inode, size and change time; `None` for a file that is not there.
+type Stamp = Option<(u64, u64, u64, i64, i64)>;
+
+struct Files {
+    config: PathBuf,
+    policy: Option<PathBuf>,
+    seen: BTreeMap<PathBuf, Stamp>,
+}
+
+impl Files {
+    async fn changed(&self) {
+        let stamps = || self.seen.keys().map(|path| stamp(path)).collect::<Vec<_>>();
+        let mut last = stamps();
+        while last.iter().eq(self.seen.values()) {
+            sleep(POLL).await;
+            last = stamps();
+        }
+        // A file that never holds still is read all the same.
+        for _ in 0..20 {
+            sleep(SETTLE).await;
+            if std::mem::replace(&mut last, stamps()) == last {
+                break;
+            }
+        }
+    }
+
+    fn read_config(&mut self) -> Result<RouterConfig, Error> {
+        let path = self.config.clone();
+        let config =
+            RouterConfig::from_json(&self.read(&path)?).map_err(|error| problem(&path, error))?;
+        setup::check(&config).map_err(|error| problem(&path, error))?;
+        Ok(config)
+    }
+
+    fn read_access(&mut self) -> Access {
+        let Some(path) = self.policy.clone() else { return Access::Open };
+        let policy = self
+            .read(&path)
+            .and_then(|text| serde_json::from_str(&text).map_err(|error| problem(&path, error)));
+        policy.map(Arc::new).map(Access::Policy).unwrap_or_else(|error| {
+            warn!(
+                "a policy is required and is missing or damaged, so no link is accepted: {error}"
+            );
+            Access::Missing
+        })
+    }
+
+    fn read_credentials(
+        &mut self,
+        config: &RouterConfig,
+    ) -> Result<BTreeMap<String, Credentials>, Error> {
+        let profiles =
+            setup::link_profiles(config).filter_map(|name| config.ssl_profiles.get_key_value(name));
+        let profiles: BTreeMap<&String, &SslProfile> = profiles.collect();
+        profiles
+            .into_iter()
+            .map(|(name, profile)| Ok((name.clone(), self.read_profile(name, profile)?)))
+            .collect()
+    }
+
+    fn read_profile(&mut self, name: &str, profile: &SslProfile) -> Result<Credentials, Error> {
+        let mut read = |file: &Option<String>, field: &str| match file {
+            Some(path) => self.read(Path::new(path)),
+            None => Err(Error::Credentials {
+                profile: name.to_owned(),
+                problem: format!("set its {field}"),
+            }),
+        };
+        Ok(Credentials {
+            ca: read(&profile.ca_cert_file, "caCertFile")?,
+            certificate: read(&profile.cert_file, "certFile")?,
+            key: read(&profile.private_key_file, "privateKeyFile")?,
+        })
+    }
+
+    fn read(&mut self, path: &Path) -> Result<String, Error> {
+        self.seen.insert(path.to_owned(), stamp(path));
+        let mut text = String::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_FILE + 1).read_to_string(&mut text))
+            .map_err(|error| problem(path, error))?;
+        if text.len() as u64 > MAX_FILE {
+            return Err(problem(path, format!("it is over the limit of {} MiB", MAX_FILE >> 20)));
+        }
+        Ok(text.trim_start_matches('\u{feff}').to_owned())
+    }
+}
+
+fn stamp(path: &Path) -> Stamp {
+    let file = path.metadata().ok()?;
+    Some((file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
+}
+
+fn problem(path: &Path, problem: impl ToString) -> Error {
+    Error::File { path: path.to_owned(), problem: problem.to_string() }
+}

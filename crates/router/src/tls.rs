@@ -1,0 +1,138 @@
+//! TLS 1.3 for links: mutual, with the protocol's ALPN name, and errors that say what to do.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
+use rustls::{
+    AlertDescription, CertificateError, ClientConfig, CommonState, RootCertStore, ServerConfig,
+};
+use selvedge_link::{ALPN, Certified};
+use selvedge_model::node_plan::Credentials;
+
+/// Long enough for a satellite link that stalls in the middle of a handshake.
+pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
+
+const NO_ALPN: &str = "the peer does not offer the ALPN name selvedge/1; only Selvedge routers can link to this \
+                       one, and skupper-router cannot";
+
+#[derive(Debug)]
+pub(crate) struct Profile {
+    pub credentials: Credentials,
+    pub client: Arc<ClientConfig>,
+    pub server: Arc<ServerConfig>,
+}
+
+impl Profile {
+    pub fn new(credentials: &Credentials) -> Result<Self, String> {
+        let mut roots = RootCertStore::empty();
+        for certificate in certificates(&credentials.ca, "the CA file")? {
+            roots.add(certificate).map_err(|error| format!("the CA file: {error}"))?;
+        }
+        let chain = certificates(&credentials.certificate, "the certificate file")?;
+        // The parser's own message could quote a line of the key.
+        let key = PrivateKeyDer::from_pem_slice(credentials.key.as_bytes())
+            .map_err(|_| "the key file holds no unencrypted PEM private key")?;
+        let (client, server) =
+            configs(Arc::new(roots), chain, key).map_err(|error| match error {
+                rustls::Error::InconsistentKeys(_) => {
+                    "the private key does not match the certificate".to_owned()
+                }
+                other => other.to_string(),
+            })?;
+        Ok(Self {
+            credentials: credentials.clone(),
+            client: Arc::new(client),
+            server: Arc::new(server),
+        })
+    }
+}
+
+/// Who is at the other end of a finished handshake.
+pub(crate) fn certified(connection: &CommonState) -> Result<Certified, String> {
+    if connection.alpn_protocol() != Some(ALPN) {
+        return Err(NO_ALPN.into());
+    }
+    let leaf = connection
+        .peer_certificates()
+        .and_then(<[_]>::first)
+        .ok_or("the peer sent no certificate")?;
+    let identity = selvedge_pki::identify(leaf).map_err(|error| error.to_string())?;
+    Ok(Certified { node: identity.node, key: identity.key })
+}
+
+pub(crate) fn cause(error: &io::Error) -> Option<&rustls::Error> {
+    error.get_ref()?.downcast_ref()
+}
+
+pub(crate) fn explain(error: &io::Error) -> String {
+    use rustls::Error::{AlertReceived, InvalidCertificate, NoApplicationProtocol};
+    let advice = match cause(error) {
+        Some(NoApplicationProtocol | AlertReceived(AlertDescription::NoApplicationProtocol)) => {
+            return NO_ALPN.into();
+        }
+        Some(InvalidCertificate(CertificateError::NotValidYetContext { .. })) => {
+            "check this node's clock"
+        }
+        Some(InvalidCertificate(CertificateError::ExpiredContext { .. })) => {
+            "check this node's clock, and that the peer's certificate is being renewed"
+        }
+        Some(AlertReceived(AlertDescription::CertificateExpired)) => {
+            "check the peer's clock and this node's certificate"
+        }
+        Some(InvalidCertificate(CertificateError::NotValidForNameContext { .. })) => {
+            "dial a name that the certificate has, or change the upstream's host"
+        }
+        Some(
+            InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature)
+            | AlertReceived(AlertDescription::UnknownCA | AlertDescription::DecryptError),
+        ) => "both routers need certificates from the same CA",
+        _ => return error.to_string(),
+    };
+    format!("{error}; {advice}")
+}
+
+fn certificates(pem: &str, file: &str) -> Result<Vec<CertificateDer<'static>>, String> {
+    let parsed = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
+    parsed
+        .ok()
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| format!("{file} holds no whole PEM certificate"))
+}
+
+/// Sessions are never resumed, so each link proves a current key.
+fn configs(
+    roots: Arc<RootCertStore>,
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+) -> Result<(ClientConfig, ServerConfig), rustls::Error> {
+    use aws_lc_rs::cipher_suite::{
+        TLS13_AES_128_GCM_SHA256, TLS13_AES_256_GCM_SHA384, TLS13_CHACHA20_POLY1305_SHA256,
+    };
+    let cipher_suites =
+        vec![TLS13_AES_128_GCM_SHA256, TLS13_AES_256_GCM_SHA384, TLS13_CHACHA20_POLY1305_SHA256];
+    let provider = Arc::new(CryptoProvider { cipher_suites, ..aws_lc_rs::default_provider() });
+
+    let mut client = ClientConfig::builder_with_provider(provider.clone())
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .with_root_certificates(roots.clone())
+        .with_client_auth_cert(chain.clone(), key.clone_key())?;
+    client.alpn_protocols = vec![ALPN.to_vec()];
+    client.resumption = rustls::client::Resumption::disabled();
+
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider.clone()).build();
+    let mut server = ServerConfig::builder_with_provider(provider)
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .with_client_cert_verifier(
+            verifier.map_err(|error| rustls::Error::General(error.to_string()))?,
+        )
+        .with_single_cert(chain, key)?;
+    server.alpn_protocols = vec![ALPN.to_vec()];
+    server.session_storage = Arc::new(NoServerSessionStorage {});
+    server.send_tls13_tickets = 0;
+    Ok((client, server))
+}

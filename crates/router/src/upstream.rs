@@ -1,0 +1,146 @@
+//! Keeps one connector's link up: dial, shake hands, hand over to the plane, and again.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rustls::pki_types::ServerName;
+use selvedge_link::LinkSetup;
+use selvedge_model::router_config::Connector;
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsConnector;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::warn;
+
+use crate::connect::{host_and_port, unbracketed};
+use crate::pipe::lock;
+use crate::plane::{Command, Dialled, NewLink};
+use crate::router::Shared;
+use crate::{proxy, tls};
+
+const FIRST_DELAY: Duration = Duration::from_millis(100);
+/// Short while streams may still be waiting for this link, and longer once the upstream is plainly away.
+const MAX_DELAY: Duration = Duration::from_secs(2);
+const MAX_DELAY_WHEN_AWAY: Duration = Duration::from_secs(15);
+const AWAY_AFTER: Duration = Duration::from_secs(120);
+/// A link that lasted this long starts the back-off afresh.
+const STABLE_AFTER: Duration = Duration::from_secs(1);
+
+/// What makes a connector the same one. Its name does not, as promoting a hub swaps names.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Target {
+    host: String,
+    port: u16,
+    cost: u16,
+    profile: String,
+}
+
+impl From<&Connector> for Target {
+    fn from(connector: &Connector) -> Self {
+        Self {
+            host: unbracketed(&connector.host).to_owned(),
+            port: connector.port,
+            cost: connector.cost.unwrap_or(1),
+            profile: connector.ssl_profile.clone().unwrap_or_default(),
+        }
+    }
+}
+
+/// Dropping it closes its link.
+#[derive(Debug)]
+pub(crate) struct Upstream {
+    pub id: u64,
+    pub lane: u16,
+    last_error: Arc<Mutex<Option<String>>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Upstream {
+    pub fn start(shared: Arc<Shared>, target: Target, lane: u16) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let (id, last_error) =
+            (NEXT_ID.fetch_add(1, Ordering::Relaxed), Arc::<Mutex<_>>::default());
+        let task = tokio::spawn(
+            Redialler { shared, target, id, lane, last_error: last_error.clone() }.run(),
+        );
+        Self { id, lane, last_error, _task: AbortOnDropHandle::new(task) }
+    }
+
+    pub fn last_error(&self) -> Option<String> {
+        lock(&self.last_error).clone()
+    }
+}
+
+struct Redialler {
+    shared: Arc<Shared>,
+    target: Target,
+    id: u64,
+    lane: u16,
+    last_error: Arc<Mutex<Option<String>>>,
+}
+
+impl Redialler {
+    async fn run(self) {
+        let mut applied = self.shared.applied.subscribe();
+        let (mut delay, mut last_up) = (FIRST_DELAY, Instant::now());
+        loop {
+            applied.mark_unchanged();
+            let (error, lasted) = self.link_once().await.unwrap_or_else(|error| (error, None));
+            if lasted.is_some_and(|lasted| lasted >= STABLE_AFTER) {
+                (delay, last_up) = (FIRST_DELAY, Instant::now());
+            }
+            let is_news = lock(&self.last_error).replace(error.clone()).as_ref() != Some(&error);
+            if is_news && lasted.is_none() {
+                warn!(upstream = %host_and_port(&self.target.host, self.target.port), "cannot link: {error}");
+            }
+            if is_news {
+                self.shared.changed.notify_one();
+            }
+            tokio::select! {
+                () = sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)) => {}
+                // A new certificate or policy may be just what was missing.
+                _ = applied.changed() => {}
+            }
+            delay = (delay * 2).min(if last_up.elapsed() < AWAY_AFTER {
+                MAX_DELAY
+            } else {
+                MAX_DELAY_WHEN_AWAY
+            });
+        }
+    }
+
+    /// Returns once the link has ended: why, and how long it was up if it ever was.
+    async fn link_once(&self) -> Result<(String, Option<Duration>), String> {
+        let Target { host, port, cost, profile } = &self.target;
+        let name = ServerName::try_from(host.clone())
+            .map_err(|_| "its host is neither a DNS name nor an IP address")?;
+        let profile = self.shared.profile(profile)?;
+        let socket = proxy::connect_upstream(host, *port).await?;
+        let handshake = timeout(
+            tls::HANDSHAKE_TIMEOUT,
+            TlsConnector::from(profile.client.clone()).connect(name, socket),
+        );
+        let stream = handshake
+            .await
+            .map_err(|_| "the TLS handshake timed out")?
+            .map_err(|error| tls::explain(&error))?;
+        let (socket, connection) = stream.into_inner();
+        let (ended, end) = oneshot::channel();
+        let setup = LinkSetup::Dialled { lane: self.lane, cost: *cost };
+        let link = NewLink::new(
+            socket,
+            connection.into(),
+            setup,
+            Some(Dialled { upstream: self.id, ended }),
+        )?;
+        self.shared.mailbox.send(Command::Link(link));
+        end.await.map_err(|_| "the router is stopping".to_owned())
+    }
+}
+
+impl Drop for Redialler {
+    fn drop(&mut self) {
+        self.shared.mailbox.send(Command::Retire(self.id));
+    }
+}
