@@ -47,6 +47,16 @@ pub fn first_certificate(pem: &str) -> Result<CertificateDer<'static>, Error> {
     CertificateDer::from_pem_slice(pem.as_bytes()).map_err(invalid)
 }
 
+/// The last certificate of a chain, as PEM, if it is its own issuer.
+pub fn root_of_chain(chain_pem: &str) -> Result<Option<String>, Error> {
+    let Some(start) = chain_pem.rfind("-----BEGIN CERTIFICATE-----") else { return Ok(None) };
+    let der = first_certificate(&chain_pem[start..])?;
+    let (_, last) = X509Certificate::from_der(&der).map_err(invalid)?;
+    // Encoded afresh, since a private key may follow it in the same file.
+    let pem = || pem::encode(&pem::Pem::new("CERTIFICATE", der.as_ref()));
+    Ok((last.subject() == last.issuer()).then(pem))
+}
+
 /// Checks that TLS can use this chain with this key.
 pub fn check_pair(chain_pem: &str, key_pem: &str) -> Result<(), Error> {
     CertificateInfo::from_pem(chain_pem)?;

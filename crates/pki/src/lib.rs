@@ -9,6 +9,7 @@ mod validity;
 pub use authority::{Authority, Request};
 pub use inspect::{
     CertificateInfo, PeerIdentity, check_pair, fingerprint, first_certificate, identify,
+    root_of_chain,
 };
 pub use validity::Validity;
 

@@ -3,6 +3,7 @@
 use selvedge_model::fleet::Agent;
 use selvedge_model::ids::NodeId;
 use selvedge_model::policy::Role;
+use selvedge_model::router_config::RouterConfig;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -60,7 +61,12 @@ pub fn system_application(agent: &Agent) -> String {
 impl Planner<'_> {
     /// Absent for `routerMode: none`.
     pub fn router_microservice(&self, agent: &Agent) -> Option<RouterMicroservice> {
-        let config = self.router_config(agent)?;
+        Some(RouterMicroservice::new(agent, &self.router_config(agent)?))
+    }
+}
+
+impl RouterMicroservice {
+    pub fn new(agent: &Agent, config: &RouterConfig) -> Self {
         let env = [
             ("QDROUTERD_CONF", "/tmp/skrouterd.json"),
             ("QDROUTERD_CONF_TYPE", "json"),
@@ -76,12 +82,12 @@ impl Planner<'_> {
             access_mode: "ro".into(),
             mapping_type: "volumeMount".into(),
         };
-        Some(RouterMicroservice {
+        Self {
             name: "router".into(),
             application: system_application(agent),
             iofog_uuid: agent.uuid.clone(),
             catalog_item_id: ROUTER_CATALOG_ID,
-            config: serde_json::to_string(&config).expect("a router config has only text keys"),
+            config: serde_json::to_string(config).expect("a router config has only text keys"),
             schedule: 0,
             is_router: true,
             is_privileged: false,
@@ -92,6 +98,6 @@ impl Planner<'_> {
                 .into(),
             ports: agent.router_ports().map(port).collect(),
             volume_mappings: Profile::all_of(agent).map(|p| volume(p.name_for(agent))).collect(),
-        })
+        }
     }
 }

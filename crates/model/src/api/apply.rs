@@ -71,6 +71,8 @@ pub struct OpenedPort {
 pub struct Concerned {
     pub agents: Vec<NodeId>,
     pub services: Vec<Address>,
+    /// Whether the gateway's ports must be bound too.
+    pub gateway: bool,
 }
 
 /// How far a change has come. It is complete when `waiting` is empty.

@@ -88,6 +88,15 @@ pub struct RouterView {
     pub inter_router_port: u16,
 }
 
+impl AgentSettings {
+    pub fn with_defaults(&self) -> Self {
+        let mut settings = self.clone();
+        settings.status_frequency.get_or_insert(STATUS_FREQUENCY);
+        settings.change_frequency.get_or_insert(CHANGE_FREQUENCY);
+        settings
+    }
+}
+
 impl Fleet {
     /// This reads every agent; for more than one view use [`Fleet::agent_views`].
     pub fn agent_view(&self, agent: &Agent) -> AgentView {
@@ -135,9 +144,6 @@ impl Fleet {
 
     fn agent_view_in(&self, topology: &Topology<'_>, agent: &Agent) -> AgentView {
         let text = |router: &RouterRef| self.canonical(router).as_str().to_owned();
-        let mut settings = agent.settings.clone();
-        settings.status_frequency.get_or_insert(STATUS_FREQUENCY);
-        settings.change_frequency.get_or_insert(CHANGE_FREQUENCY);
         AgentView {
             uuid: agent.uuid.clone(),
             name: agent.name.clone(),
@@ -161,7 +167,7 @@ impl Fleet {
             container_engine: agent.container_engine,
             deployment_type: agent.deployment_type,
             nats_mode: agent.nats_mode,
-            settings,
+            settings: agent.settings.with_defaults(),
             created_at: agent.history.created_at,
             updated_at: agent.history.updated_at,
         }

@@ -1,0 +1,7 @@
+//! What every route needs: the listener, TLS, request bodies and refusals.
+
+pub mod extract;
+pub mod refusal;
+pub mod server;
+pub mod tls;
+pub mod urls;

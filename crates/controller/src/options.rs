@@ -1,0 +1,62 @@
+//! How a controller is set up.
+
+use std::net::{Ipv6Addr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use selvedge_model::api::DEFAULT_PORT;
+
+#[derive(Clone)]
+pub struct Options {
+    pub data_dir: PathBuf,
+    /// `[::]` means every address of both families. Port 0 takes a free port.
+    pub listen: SocketAddr,
+    /// The URL by which nodes reach the controller. Its host goes on the generated certificate.
+    pub public_url: Option<String>,
+    pub tls: Tls,
+    /// The key that seals secrets; `master.key` in the data directory if absent.
+    pub key_file: Option<PathBuf>,
+    /// `admin` if absent.
+    pub admin_username: Option<String>,
+    /// Generated, and written to `admin.yaml`, if absent at the first start.
+    pub admin_password: Option<String>,
+    pub namespace: String,
+    pub bridge_ports: RangeInclusive<u16>,
+    /// Of leaves, which are renewed when half of it has passed.
+    pub certificate_lifetime: Duration,
+    pub access_token_lifetime: Duration,
+    pub refresh_token_lifetime: Duration,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Tls {
+    /// A certificate from the controller's own CA.
+    #[default]
+    Generated,
+    Files {
+        certificate: PathBuf,
+        key: PathBuf,
+        intermediate: Option<PathBuf>,
+    },
+    Off,
+}
+
+impl Options {
+    pub fn new(data_dir: impl Into<PathBuf>) -> Self {
+        Self {
+            data_dir: data_dir.into(),
+            listen: (Ipv6Addr::UNSPECIFIED, DEFAULT_PORT).into(),
+            public_url: None,
+            tls: Tls::Generated,
+            key_file: None,
+            admin_username: None,
+            admin_password: None,
+            namespace: "iofog".into(),
+            bridge_ports: 10024..=65535,
+            certificate_lifetime: Duration::from_secs(365 * 24 * 3600),
+            access_token_lifetime: Duration::from_secs(900),
+            refresh_token_lifetime: Duration::from_secs(3600),
+        }
+    }
+}

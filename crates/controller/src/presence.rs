@@ -1,0 +1,159 @@
+//! What nodes have reported, and which are in touch. None of it is stored or waits for a write.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use selvedge_model::api::AgentClaims;
+use selvedge_model::ids::NodeId;
+use selvedge_model::status::NodeStatus;
+use serde::Deserialize;
+use tokio::sync::Notify;
+
+use crate::auth::agents::UsedTokens;
+use crate::http::refusal::Refusal;
+
+/// How long a node counts as online between one poll and the next.
+const BETWEEN_POLLS: Duration = Duration::from_secs(5);
+/// An agent holds one. The rest are polls that it gave up on without our hearing of it.
+const MAX_POLLS: usize = 16;
+
+#[derive(Default)]
+pub struct Presence(Mutex<HashMap<NodeId, Arc<Contact>>>);
+
+#[derive(Default)]
+pub struct Contact {
+    /// Signalled when the node's plan or key has changed.
+    pub wake: Notify,
+    inner: Mutex<Inner>,
+}
+
+#[derive(Default)]
+struct Inner {
+    tokens: UsedTokens,
+    polls: usize,
+    /// Whether a poll has already been cut short to ask for a report.
+    asked_for_report: bool,
+    last_request: Option<Instant>,
+    seen: Seen,
+}
+
+/// A copy of what is known about a node.
+#[derive(Clone, Default)]
+pub struct Seen {
+    pub online: bool,
+    pub last_active: Option<Timestamp>,
+    pub status: Option<Arc<NodeStatus>>,
+    pub daemon: Option<Arc<DaemonReport>>,
+    pub last_report: Option<Timestamp>,
+}
+
+/// The part of ioFog's status report that the API gives back.
+#[derive(Default, Deserialize, utoipa::ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DaemonReport {
+    pub daemon_status: Option<String>,
+    pub daemon_operating_duration: Option<f64>,
+    pub ip_address: Option<String>,
+    pub ip_address_external: Option<String>,
+    pub version: Option<String>,
+    pub warning_message: Option<String>,
+    pub memory_usage: Option<f64>,
+    pub disk_usage: Option<f64>,
+    pub cpu_usage: Option<f64>,
+    pub memory_violation: Option<bool>,
+    pub disk_violation: Option<bool>,
+    pub cpu_violation: Option<bool>,
+    /// A JSON array, inside a string.
+    pub microservice_status: Option<String>,
+}
+
+impl Presence {
+    pub fn contact(&self, id: &NodeId) -> Arc<Contact> {
+        lock(&self.0).entry(id.clone()).or_default().clone()
+    }
+
+    pub fn seen(&self, id: &NodeId) -> Seen {
+        let Some(contact) = lock(&self.0).get(id).cloned() else { return Seen::default() };
+        let inner = lock(&contact.inner);
+        let recent = inner.last_request.is_some_and(|time| time.elapsed() < BETWEEN_POLLS);
+        Seen { online: inner.polls > 0 || recent, ..inner.seen.clone() }
+    }
+
+    pub fn wake(&self, id: &NodeId) {
+        if let Some(contact) = lock(&self.0).get(id) {
+            contact.wake.notify_waiters();
+        }
+    }
+
+    /// For a node that is gone, or whose key is no longer the one that reported.
+    pub fn forget(&self, id: &NodeId) {
+        if let Some(contact) = lock(&self.0).remove(id) {
+            contact.wake.notify_waiters();
+        }
+    }
+}
+
+impl Contact {
+    /// Spends the token of a request.
+    pub fn admit(&self, claims: &AgentClaims, now: Timestamp) -> Result<(), Refusal> {
+        let mut inner = lock(&self.inner);
+        inner.tokens.spend(claims, now.as_second())?;
+        inner.last_request = Some(Instant::now());
+        inner.seen.last_active = Some(now);
+        Ok(())
+    }
+
+    /// The node is online for as long as the result is held.
+    pub fn begin_poll(&self) -> Result<Poll<'_>, Refusal> {
+        let mut inner = lock(&self.inner);
+        if inner.polls >= MAX_POLLS {
+            return Err(Refusal::busy(format!("this node already holds {MAX_POLLS} polls")));
+        }
+        inner.polls += 1;
+        Ok(Poll(self))
+    }
+
+    pub fn has_reported(&self) -> bool {
+        lock(&self.inner).seen.status.is_some()
+    }
+
+    /// True once only, so that a node which never reports cannot be made to spin.
+    pub fn should_ask_for_report(&self) -> bool {
+        let mut inner = lock(&self.inner);
+        inner.seen.status.is_none() && !std::mem::replace(&mut inner.asked_for_report, true)
+    }
+
+    /// Listeners and backends are kept in order of name, to be searched.
+    pub fn report(&self, mut status: NodeStatus) {
+        if let Some(router) = &mut status.router {
+            router.listeners.sort_by(|a, b| a.name.cmp(&b.name));
+            router.backends.sort_by(|a, b| a.name.cmp(&b.name));
+        }
+        let mut inner = lock(&self.inner);
+        inner.seen.status = Some(Arc::new(status));
+        inner.seen.last_report = Some(Timestamp::now());
+    }
+
+    pub fn report_daemon(&self, report: DaemonReport) {
+        let mut inner = lock(&self.inner);
+        inner.seen.daemon = Some(Arc::new(report));
+        inner.seen.last_report = Some(Timestamp::now());
+    }
+}
+
+pub struct Poll<'a>(&'a Contact);
+
+impl Drop for Poll<'_> {
+    fn drop(&mut self) {
+        let mut inner = lock(&self.0.inner);
+        inner.polls -= 1;
+        inner.last_request = Some(Instant::now());
+    }
+}
+
+/// Every update under these locks leaves the data whole, so a poisoned one is still good.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

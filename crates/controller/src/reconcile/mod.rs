@@ -1,0 +1,41 @@
+//! Brings certificates and plans in line with the declared state, inside the write that changed it.
+
+pub mod certificates;
+pub mod plans;
+mod stamps;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use selvedge_model::ids::NodeId;
+
+use crate::http::refusal::Refusal;
+use crate::state::State;
+
+#[derive(Clone, Copy)]
+pub struct Pass {
+    pub now: Timestamp,
+    pub certificate_lifetime: Duration,
+    /// Run even if nothing that plans rest on was edited.
+    pub refresh: bool,
+}
+
+/// Returns the nodes whose plan changed. A write that touches nothing that plans rest on, such as
+/// an invite or a first join, costs the same in a fleet of any size.
+pub fn run(before: &State, after: &mut State, pass: Pass) -> Result<Vec<NodeId>, Refusal> {
+    let is_needed = pass.refresh
+        || !Arc::ptr_eq(&before.fleet, &after.fleet)
+        || after.leaves.changed().next().is_some()
+        || after.secrets.changed().any(|name| after.cluster_using(name).is_some());
+    if !is_needed {
+        return Ok(Vec::new());
+    }
+    let fleet = after.fleet.clone();
+    for agent in before.fleet.agents().filter(|agent| fleet.agent(&agent.uuid).is_none()) {
+        after.enrolments.remove(agent.uuid.as_str());
+        after.stamps.remove(agent.uuid.as_str());
+    }
+    let issued = certificates::issue(before, after, pass)?;
+    plans::derive(before, after, issued, pass)
+}

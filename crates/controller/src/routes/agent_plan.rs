@@ -1,0 +1,80 @@
+//! The two routes that Selvedge's own agent lives on: the plan poll and the live report.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::DefaultBodyLimit;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use selvedge_model::api::{DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS, PlanQuery};
+use selvedge_model::node_plan::PlanVersion;
+use selvedge_model::status::NodeStatus;
+use tokio::time::{Instant, sleep_until};
+use utoipa_axum::routes;
+
+use super::{Answer, Refusal, Routes};
+use crate::app::Shared;
+use crate::auth::agents::Node;
+use crate::http::extract::{Body, FLEET_BODY_LIMIT, Query};
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(report_live))
+        .layer(DefaultBodyLimit::max(FLEET_BODY_LIMIT))
+        .routes(routes!(poll_plan))
+}
+
+/// The caller's plan, as soon as its version differs from the one given.
+#[utoipa::path(get, path = "/agent/plan", tag = "agent protocol", params(PlanQuery), responses(
+    (status = 200, body = Object, description = "The plan, with the node's certificates and keys"),
+    (status = 204, description = "No change. With `selvedge-report: wanted`, the controller lacks the node's status"),
+))]
+async fn poll_plan(app: Shared, node: Node, Query(query): Query<PlanQuery>) -> Answer<Response> {
+    let _online = node.contact.begin_poll()?;
+    let known = PlanVersion { epoch: query.epoch, revision: query.revision };
+    let wait = query.wait.unwrap_or(DEFAULT_WAIT_SECONDS).min(MAX_WAIT_SECONDS);
+    let deadline = Instant::now() + Duration::from_secs(wait);
+    loop {
+        // Made before the state is read, so that no change can slip between the two.
+        let woken = node.contact.wake.notified();
+        {
+            let state = app.state();
+            node.confirm(&state)?;
+            if state.plan_version(&node.id) != Some(known) {
+                let plan = state.node_plan(&node.id);
+                let plan = plan.ok_or_else(|| Refusal::internal("an agent has no plan"))?;
+                return Ok(Json(plan).into_response());
+            }
+        }
+        if node.contact.should_ask_for_report() {
+            break;
+        }
+        tokio::select! {
+            () = woken => {}
+            () = sleep_until(deadline) => break,
+            () = app.stopping.cancelled() => break,
+        }
+    }
+    let wanted = (!node.contact.has_reported()).then_some([("selvedge-report", "wanted")]);
+    Ok((StatusCode::NO_CONTENT, wanted, ()).into_response())
+}
+
+/// Replaces what the controller knows of the caller's links, listeners and backends.
+#[utoipa::path(put, path = "/agent/live", tag = "agent protocol", request_body = NodeStatus,
+    responses((status = 204)))]
+async fn report_live(
+    app: Shared,
+    node: Node,
+    Body(status): Body<NodeStatus>,
+) -> Answer<StatusCode> {
+    let state = app.state();
+    // Reports are kept in memory, so one node may not send a whole fleet's worth.
+    let limit = state.plans.report_limit(&node.id);
+    if serde_json::to_vec(&status).map_err(Refusal::internal)?.len() > limit {
+        let message =
+            format!("the report is over {limit} bytes, more than this node's plan accounts for");
+        return Err(Refusal::invalid(message).with_status(StatusCode::PAYLOAD_TOO_LARGE));
+    }
+    node.contact.report(status);
+    Ok(StatusCode::NO_CONTENT)
+}

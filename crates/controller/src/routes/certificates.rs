@@ -1,0 +1,210 @@
+//! Reading authorities and certificates. The mix of snake_case and camelCase is ioFog's.
+
+use axum::Json;
+use jiff::Timestamp;
+use selvedge_pki::CertificateInfo;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::{Answer, Refusal, Routes};
+use crate::app::Shared;
+use crate::http::extract::{Name, Query};
+use crate::reconcile::certificates::API_AUTHORITY;
+use crate::state::State;
+
+const SECONDS_PER_DAY: i64 = 24 * 3600;
+const DEFAULT_EXPIRING_DAYS: u32 = 30;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_authorities))
+        .routes(routes!(get_authority))
+        .routes(routes!(list_certificates))
+        .routes(routes!(list_expiring))
+        .routes(routes!(get_certificate))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Authorities {
+    cas: Vec<Expiry>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Expiring {
+    certificates: Vec<Expiry>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Certificates {
+    certificates: Vec<Certificate>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Expiry {
+    name: String,
+    subject: String,
+    hosts: String,
+    is_ca: bool,
+    valid_from: String,
+    valid_to: String,
+    days_remaining: i64,
+    is_expired: bool,
+    ca_name: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Certificate {
+    name: String,
+    subject: String,
+    /// Separated by commas.
+    hosts: String,
+    #[serde(rename = "isCA")]
+    is_ca: bool,
+    valid_from: String,
+    valid_to: String,
+    days_remaining: i64,
+    is_expired: bool,
+    ca_name: Option<String>,
+    serial_number: String,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct CertificateDetail {
+    #[serde(flatten)]
+    summary: Certificate,
+    /// The authority above it, if any.
+    certificate_chain: Vec<Certificate>,
+    data: Pem,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Pem {
+    certificate: String,
+    /// An authority's key never leaves the controller.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    private_key: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct ExpiringQuery {
+    /// 30 if absent.
+    days: Option<u32>,
+}
+
+/// The fabric's authorities.
+#[utoipa::path(get, path = "/certificates/ca", tag = "secrets", responses((status = 200, body = Authorities)))]
+async fn list_authorities(app: Shared) -> Answer<Json<Authorities>> {
+    let cas = authorities(&app.state())
+        .map(|authority| authority.map(Expiry::from))
+        .collect::<Answer<_>>()?;
+    Ok(Json(Authorities { cas }))
+}
+
+/// One authority, without its key.
+#[utoipa::path(get, path = "/certificates/ca/{name}", tag = "secrets", params(("name" = String, Path)),
+    responses((status = 200, body = CertificateDetail)))]
+async fn get_authority(app: Shared, Name(name): Name) -> Answer<Json<CertificateDetail>> {
+    authority_detail(&app.state(), &name, "authority").map(Json)
+}
+
+/// Every node's certificates.
+#[utoipa::path(get, path = "/certificates", tag = "secrets", responses((status = 200, body = Certificates)))]
+async fn list_certificates(app: Shared) -> Answer<Json<Certificates>> {
+    app.read(|_, state| {
+        Ok(Json(Certificates { certificates: leaves(state).collect::<Answer<_>>()? }))
+    })
+    .await
+}
+
+/// The certificates and authorities that end within some days.
+#[utoipa::path(get, path = "/certificates/expiring", tag = "secrets", params(ExpiringQuery),
+    responses((status = 200, body = Expiring)))]
+async fn list_expiring(app: Shared, Query(query): Query<ExpiringQuery>) -> Answer<Json<Expiring>> {
+    let days = i64::from(query.days.unwrap_or(DEFAULT_EXPIRING_DAYS));
+    app.read(move |_, state| {
+        let all = authorities(state).chain(leaves(state)).collect::<Answer<Vec<_>>>()?;
+        let ending = all.into_iter().filter(|one| one.is_expired || one.days_remaining < days);
+        Ok(Json(Expiring { certificates: ending.map(Expiry::from).collect() }))
+    })
+    .await
+}
+
+/// One certificate, with its key.
+#[utoipa::path(get, path = "/certificates/{name}", tag = "secrets", params(("name" = String, Path)),
+    responses((status = 200, body = CertificateDetail)))]
+async fn get_certificate(app: Shared, Name(name): Name) -> Answer<Json<CertificateDetail>> {
+    let state = app.state();
+    let Some(leaf) = state.leaves.get(&name) else {
+        return authority_detail(&state, &name, "certificate").map(Json);
+    };
+    Ok(Json(CertificateDetail {
+        summary: Certificate::read(&name, &leaf.certificate, Some(&leaf.authority))?,
+        certificate_chain: vec![authority_detail(&state, &leaf.authority, "authority")?.summary],
+        data: Pem { certificate: leaf.certificate.clone(), private_key: Some(leaf.key.clone()) },
+    }))
+}
+
+fn authorities(state: &State) -> impl Iterator<Item = Answer<Certificate>> {
+    let of_fabric = state.authorities.iter().filter(|(name, _)| *name != API_AUTHORITY);
+    of_fabric.map(|(name, authority)| Certificate::read(name, &authority.certificate, None))
+}
+
+fn leaves(state: &State) -> impl Iterator<Item = Answer<Certificate>> {
+    state
+        .leaves
+        .iter()
+        .map(|(name, leaf)| Certificate::read(name, &leaf.certificate, Some(&leaf.authority)))
+}
+
+fn authority_detail(state: &State, name: &str, sought: &str) -> Answer<CertificateDetail> {
+    let authority = state.authorities.get(name).ok_or_else(|| Refusal::no_such(sought, name))?;
+    Ok(CertificateDetail {
+        summary: Certificate::read(name, &authority.certificate, None)?,
+        certificate_chain: Vec::new(),
+        data: Pem { certificate: authority.certificate.clone(), private_key: None },
+    })
+}
+
+impl Certificate {
+    /// From the certificate itself, so that the answer cannot disagree with it.
+    fn read(name: &str, pem: &str, authority: Option<&str>) -> Answer<Self> {
+        let info = CertificateInfo::from_pem(pem).map_err(Refusal::internal)?;
+        let time = |seconds| Timestamp::from_second(seconds).map_err(Refusal::internal);
+        let remaining = info.validity.until - Timestamp::now().as_second();
+        Ok(Self {
+            name: name.into(),
+            subject: info.common_name,
+            hosts: info.hosts.join(","),
+            is_ca: info.is_authority,
+            valid_from: time(info.validity.from)?.to_string(),
+            valid_to: time(info.validity.until)?.to_string(),
+            days_remaining: remaining.max(0) / SECONDS_PER_DAY,
+            is_expired: remaining < 0,
+            ca_name: authority.map(String::from),
+            serial_number: info.serial,
+        })
+    }
+}
+
+impl From<Certificate> for Expiry {
+    fn from(certificate: Certificate) -> Self {
+        let Certificate { name, subject, hosts, is_ca, valid_from, valid_to, .. } = certificate;
+        let Certificate { days_remaining, is_expired, ca_name, .. } = certificate;
+        Self {
+            name,
+            subject,
+            hosts,
+            is_ca,
+            valid_from,
+            valid_to,
+            days_remaining,
+            is_expired,
+            ca_name,
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Inviting a node, its joining, and its leaving.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::http::StatusCode;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use jiff::Timestamp;
+use selvedge_model::api::{ProvisionRequest, Provisioned, ProvisioningKey};
+use selvedge_model::fleet::{AgentInput, Arch, Change};
+use selvedge_model::ids::NodeId;
+use selvedge_model::invite::Invite;
+use utoipa_axum::routes;
+
+use super::{Answer, Refusal, Routes, change_fleet, find_agent};
+use crate::app::Shared;
+use crate::auth::agents::{Node, generate_key};
+use crate::auth::{hash, random};
+use crate::http::extract::{Body, Name};
+use crate::reconcile::certificates::retire_keys;
+use crate::state::State;
+use crate::state::records::Invitation;
+
+const INVITE_LIFETIME: Duration = Duration::from_secs(20 * 60);
+
+pub fn user_routes() -> Routes {
+    Routes::new().routes(routes!(invite_agent))
+}
+
+pub fn public_routes() -> Routes {
+    Routes::new().routes(routes!(provision))
+}
+
+pub fn agent_routes() -> Routes {
+    Routes::new().routes(routes!(deprovision)).routes(routes!(confirm_deletion))
+}
+
+/// Makes a key that lets one machine join as this agent within 20 minutes. It replaces any earlier one.
+#[utoipa::path(get, path = "/iofog/{agent}/provisioning-key", tag = "agents",
+    params(("agent" = String, Path, description = "A uuid or a name")),
+    responses((status = 201, body = ProvisioningKey)))]
+async fn invite_agent(
+    app: Shared,
+    Name(agent): Name,
+) -> Answer<(StatusCode, Json<ProvisioningKey>)> {
+    let expires_at = Timestamp::now() + INVITE_LIFETIME;
+    let written = app.write(move |state| {
+        let id = find_agent(state, &agent)?.uuid.clone();
+        let key = format!("{id}.{}", hex::encode(random::<16>()?));
+        let mut enrolment = state.enrolment(&id);
+        enrolment.invitation = Some(Invitation { key_hash: hash(&key), expires_at });
+        state.enrolments.put(id.as_str(), enrolment);
+        Ok(key)
+    });
+    let invite = Invite {
+        url: app.public_url.clone(),
+        ca_fingerprint: app.root.as_ref().map(|root| root.fingerprint.clone()),
+        key: written.await?.value,
+    };
+    let body = ProvisioningKey {
+        expiration_time: expires_at.as_millisecond(),
+        ca_cert: app
+            .root
+            .as_ref()
+            .map(|root| BASE64_STANDARD.encode(&root.pem))
+            .unwrap_or_default(),
+        invite: invite.token(),
+        key: invite.key,
+    };
+    Ok((StatusCode::CREATED, Json(body)))
+}
+
+/// Trades a provisioning key for the agent's own. Joining again retires all of its earlier keys.
+#[utoipa::path(post, path = "/agent/provision", tag = "agent protocol", request_body = ProvisionRequest,
+    responses((status = 200, body = Provisioned)))]
+async fn provision(
+    app: Shared,
+    Body(request): Body<ProvisionRequest>,
+) -> Answer<Json<Provisioned>> {
+    // Asked first without the write lock, so that strangers cannot fill the queue of writes.
+    invited(&app.state(), &request.key)?;
+    let key = generate_key()?;
+    let public_key = key.x.clone();
+    let written = app.write(move |state| {
+        let id = invited(state, &request.key)?;
+        let mut enrolment = state.enrolment(&id);
+        if enrolment.public_key.is_some() {
+            retire_keys(state, &id);
+        }
+        enrolment.invitation = None;
+        enrolment.public_key = Some(public_key);
+        enrolment.joined_at = Some(Timestamp::now());
+        enrolment.detected_arch_id = request.arch_id.filter(|id| *id != Arch::Auto.id());
+        enrolment.acknowledged = Timestamp::UNIX_EPOCH;
+        state.enrolments.put(id.as_str(), enrolment);
+        correct_declaration(state, &id, request)?;
+        Ok(id)
+    });
+    let written = written.await?;
+    tracing::info!(agent = written.after.fleet.name_of(&written.value), "agent joined");
+    Ok(Json(Provisioned {
+        uuid: written.value,
+        private_key: BASE64_STANDARD.encode(serde_json::json!(key).to_string()),
+        namespace: written.after.fleet.environment().namespace.clone(),
+    }))
+}
+
+/// The node gives up its keys. The agent stays declared, ready for a new invite.
+#[utoipa::path(post, path = "/agent/deprovision", tag = "agent protocol", responses((status = 204)))]
+async fn deprovision(app: Shared, node: Node) -> Answer<StatusCode> {
+    app.write(move |state| {
+        node.confirm(state)?;
+        let mut enrolment = state.enrolment(&node.id);
+        enrolment.public_key = None;
+        state.enrolments.put(node.id.as_str(), enrolment);
+        retire_keys(state, &node.id);
+        Ok(())
+    })
+    .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// The same as deprovisioning. Only a user can delete an agent's declaration.
+#[utoipa::path(delete, path = "/agent/delete-node", tag = "agent protocol", responses((status = 204)))]
+async fn confirm_deletion(app: Shared, node: Node) -> Answer<StatusCode> {
+    deprovision(app, node).await
+}
+
+/// A key starts with its agent's uuid.
+fn invited(state: &State, key: &str) -> Answer<NodeId> {
+    let key = key.trim();
+    let id = key.split_once('.').map_or("", |(id, _)| id);
+    let invitation = state.enrolments.get(id).and_then(|node| node.invitation.as_ref());
+    match invitation.filter(|invitation| invitation.key_hash == hash(key)) {
+        Some(invitation) if invitation.expires_at > Timestamp::now() => Ok(id.into()),
+        Some(_) => Err(Refusal::invalid("the invite has expired; run `selvedge invite` again")),
+        None => Err(Refusal::not_found(
+            "the invite is unknown, used, or replaced by a newer one; run `selvedge invite` again",
+        )),
+    }
+}
+
+/// Changes the fleet, and so replans it, only if the node contradicts what was declared.
+fn correct_declaration(state: &mut State, id: &NodeId, request: ProvisionRequest) -> Answer<()> {
+    let agent = find_agent(state, id.as_str())?;
+    let arch = match request.arch_id.map(|id| Arch::from_id(id.into())) {
+        Some(None) => return Err(Refusal::invalid("type: is not an archId from 0 to 4")),
+        arch => arch.flatten(),
+    };
+    let arch =
+        arch.filter(|arch| ![Arch::Auto, agent.arch].contains(arch) && agent.arch != Arch::Auto);
+    let engine = request
+        .engine
+        .filter(|engine| !["", agent.container_engine.as_str()].contains(&engine.as_str()));
+    if arch.is_some() || engine.is_some() {
+        let arch_id = arch.map(|arch| arch.id().into());
+        let input = AgentInput { arch_id, container_engine: engine, ..AgentInput::default() };
+        change_fleet(state, Change::PatchAgent(id.clone(), input))?;
+    }
+    Ok(())
+}

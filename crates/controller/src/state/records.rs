@@ -1,0 +1,205 @@
+//! What the controller stores beside the declared fleet. The JSON of these types is part of the
+//! database's format.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use selvedge_model::ids::{KeyId, NodeId};
+use serde::{Deserialize, Serialize};
+
+use super::table::Stored;
+
+/// A certificate authority, by name.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AuthorityRecord {
+    pub certificate: String,
+    pub key: String,
+    pub created_at: Timestamp,
+}
+
+impl Stored for AuthorityRecord {
+    const KIND: &str = "authority";
+    const SEALED: bool = true;
+}
+
+/// A node's certificate, by the name of its SSL profile.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Leaf {
+    pub node: NodeId,
+    pub authority: String,
+    pub hosts: Vec<String>,
+    pub certificate: String,
+    pub key: String,
+    pub key_id: KeyId,
+    pub serial: String,
+    /// Counts the issues, and is the volume mount's version.
+    pub version: u64,
+    pub created_at: Timestamp,
+    pub issued_at: Timestamp,
+    pub expires_at: Timestamp,
+}
+
+impl Stored for Leaf {
+    const KIND: &str = "certificate";
+    const SEALED: bool = true;
+}
+
+impl Leaf {
+    pub fn renew_at(&self) -> Timestamp {
+        let half_life = self.expires_at.duration_since(self.issued_at) / 2;
+        self.issued_at.checked_add(half_life).unwrap_or(self.expires_at)
+    }
+
+    pub fn is_due(&self, now: Timestamp) -> bool {
+        self.renew_at() <= now
+    }
+}
+
+/// A secret that a user stored, by name.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Secret {
+    pub id: u64,
+    #[serde(rename = "type")]
+    pub kind: SecretType,
+    /// As the API gives it: base64 for `tls`, plain for `Opaque`.
+    pub data: BTreeMap<String, String>,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+}
+
+impl Stored for Secret {
+    const KIND: &str = "secret";
+    const SEALED: bool = true;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub enum SecretType {
+    Opaque,
+    #[serde(rename = "tls")]
+    Tls,
+}
+
+/// How a node proves who it is, by its uuid.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Enrolment {
+    pub invitation: Option<Invitation>,
+    /// The `x` of its Ed25519 JWK. Absent before it joins and after it is deprovisioned.
+    pub public_key: Option<String>,
+    pub joined_at: Option<Timestamp>,
+    /// What the node said that it is, for an agent declared as `auto`.
+    pub detected_arch_id: Option<u8>,
+    /// The time up to which it has cleared its change flags.
+    pub acknowledged: Timestamp,
+}
+
+impl Stored for Enrolment {
+    const KIND: &str = "enrolment";
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Invitation {
+    pub key_hash: String,
+    pub expires_at: Timestamp,
+}
+
+/// When a node's plan, and each of its parts, last changed. By the node's uuid.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stamp {
+    pub plan_hash: String,
+    pub revision: u64,
+    pub parts: BTreeMap<Part, PartStamp>,
+}
+
+impl Stored for Stamp {
+    const KIND: &str = "stamp";
+}
+
+/// What ioFog's change flags tell apart.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Part {
+    AgentConfig,
+    Router,
+    RouterConfig,
+    RouterContainer,
+    Certificates,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PartStamp {
+    pub hash: String,
+    pub changed_at: Timestamp,
+}
+
+impl Stamp {
+    pub fn last_change(&self) -> Timestamp {
+        self.parts.values().map(|part| part.changed_at).max().unwrap_or_default()
+    }
+
+    pub fn changed_after(&self, part: Part, time: Timestamp) -> bool {
+        self.parts.get(&part).is_some_and(|part| part.changed_at > time)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum UserRole {
+    Admin,
+}
+
+/// By user name.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct User {
+    pub role: UserRole,
+    /// Argon2id, as a PHC string.
+    pub password_hash: String,
+}
+
+impl Stored for User {
+    const KIND: &str = "user";
+    const SEALED: bool = true;
+}
+
+/// A lasting credential, by the hash of its text.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Token {
+    pub name: String,
+    pub user: String,
+    pub role: UserRole,
+    pub created_at: Timestamp,
+}
+
+impl Stored for Token {
+    const KIND: &str = "token";
+}
+
+/// A session that was ended early, by its id. It is kept while its tokens could still be shown.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Logout {
+    pub keep_until: Timestamp,
+}
+
+impl Stored for Logout {
+    const KIND: &str = "logout";
+}
+
+/// A secret value that the controller made for itself, by its purpose.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OwnSecret {
+    pub value: String,
+}
+
+impl Stored for OwnSecret {
+    const KIND: &str = "own-secret";
+    const SEALED: bool = true;
+}
