@@ -13,3 +13,4 @@ pub mod policy;
 pub mod router_config;
 pub mod status;
 pub mod tenancy;
+pub mod workload;

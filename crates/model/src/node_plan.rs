@@ -9,6 +9,7 @@ use crate::ids::NodeId;
 use crate::policy::Policy;
 use crate::router_config::RouterConfig;
 use crate::tenancy::GatewayPlan;
+use crate::workload::WorkloadPlan;
 
 /// Ordered by epoch, then revision. A node refuses a plan older than the one it has.
 #[derive(
@@ -43,6 +44,8 @@ pub struct NodePlan {
     /// Present on the nodes that a `TFRCluster` names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gateway: Option<GatewayPlan>,
+    #[serde(default, skip_serializing_if = "WorkloadPlan::is_empty")]
+    pub workloads: WorkloadPlan,
 }
 
 /// The three PEM files of a `tls` secret.

@@ -7,6 +7,7 @@ use crate::ids::{Address, NodeId};
 use crate::node_plan::PlanVersion;
 use crate::policy::Role;
 use crate::tenancy::GatewayStatus;
+use crate::workload::{EngineStatus, WorkloadStatus};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -17,6 +18,10 @@ pub struct NodeStatus {
     pub error: Option<String>,
     pub router: Option<RouterStatus>,
     pub gateway: Option<GatewayStatus>,
+    /// Absent on a node that has no use for a container engine.
+    pub engine: Option<EngineStatus>,
+    /// The router's container too, if it has one.
+    pub workloads: Vec<WorkloadStatus>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -76,6 +76,7 @@ impl<'a> Planner<'a> {
                 .filter_map(|name| secret(&name).map(|found| (name, found)))
                 .collect(),
             gateway: self.gateway_plan(agent, secret),
+            workloads: Default::default(),
         })
     }
 
