@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
-use http::header::{CONTENT_LENGTH, COOKIE, Entry, FORWARDED, HOST, TRANSFER_ENCODING};
+use http::header::{CONTENT_LENGTH, COOKIE, Entry, FORWARDED, HOST, TRAILER, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri, Version};
 use hyper::body::{Body, Incoming};
 use selvedge_model::tenancy::{GatewayPlan, Identifier, Routing};
@@ -135,14 +135,18 @@ impl RequestHeaders {
     /// Removes the reserved headers in every spelling, and repeats of any other `X-TF-*` header.
     fn remove_forgeries(&self, headers: &mut HeaderMap) {
         let is_reserved = |name: &HeaderName| self.reserved.iter().any(|own| are_twins(own, name));
-        let suspects: Vec<_> = (headers.keys())
-            .filter(|name| is_reserved(name) || name.as_str().starts_with(PRODUCT_PREFIX))
-            .cloned()
-            .collect();
+        let is_suspect =
+            |name: &HeaderName| is_reserved(name) || name.as_str().starts_with(PRODUCT_PREFIX);
+        let suspects: Vec<_> = headers.keys().filter(|name| is_suspect(name)).cloned().collect();
         for name in suspects {
             if let Some(first) = headers.remove(&name).filter(|_| !is_reserved(&name)) {
                 headers.insert(name, first);
             }
+        }
+        // Some servers merge trailers into the headers. hyper sends only those that are announced.
+        if tokens(headers, &TRAILER).flat_map(HeaderName::from_bytes).any(|name| is_suspect(&name))
+        {
+            headers.remove(TRAILER);
         }
     }
 }

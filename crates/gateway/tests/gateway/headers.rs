@@ -47,6 +47,20 @@ async fn the_gateways_headers_cannot_be_forged_in_any_spelling_and_others_pass()
 }
 
 #[tokio::test]
+async fn the_gateways_headers_cannot_come_as_trailers() {
+    let rig = Rig::new(json!({}));
+    let backend = rig.backend("tfrobot-http.a").await;
+    for announced in ["Trailer: sum, X-Real-IP", "Trailer: sum", "No: trailer"] {
+        let mut client = rig.client().await;
+        client.ask("POST", "/?namespace=a", &["Transfer-Encoding: chunked", announced]).await;
+        client.send("1\r\nx\r\n0\r\nX-Real-IP: forged\r\n\r\n").await;
+        let mut server = backend.accept().await;
+        server.head().await;
+        server.expect("1\r\nx\r\n0\r\n\r\n").await;
+    }
+}
+
+#[tokio::test]
 async fn only_what_trusted_proxies_appended_is_believed() {
     let rig = Rig::new(json!({}));
     rig.mirror("tfrobot-http.a").await;
