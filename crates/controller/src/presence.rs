@@ -9,7 +9,7 @@ use selvedge_model::api::AgentClaims;
 use selvedge_model::ids::NodeId;
 use selvedge_model::status::NodeStatus;
 use serde::Deserialize;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OwnedMutexGuard};
 
 use crate::auth::agents::UsedTokens;
 use crate::http::refusal::Refusal;
@@ -26,6 +26,7 @@ pub struct Presence(Mutex<HashMap<NodeId, Arc<Contact>>>);
 pub struct Contact {
     /// Signalled when the node's plan or key has changed.
     pub wake: Notify,
+    writing: Arc<tokio::sync::Mutex<()>>,
     inner: Mutex<Inner>,
 }
 
@@ -113,6 +114,11 @@ impl Contact {
         }
         inner.polls += 1;
         Ok(Poll(self))
+    }
+
+    /// One node has one write waiting at most, so that it cannot crowd out the operator's.
+    pub async fn turn_to_write(&self) -> OwnedMutexGuard<()> {
+        self.writing.clone().lock_owned().await
     }
 
     pub fn has_reported(&self) -> bool {

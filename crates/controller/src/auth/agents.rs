@@ -36,6 +36,21 @@ pub struct Node {
 }
 
 impl Node {
+    /// Changes the state on the node's behalf, unless its key is retired before its turn comes.
+    pub async fn write(
+        self,
+        app: &Arc<App>,
+        edit: impl FnOnce(&mut State, &Self) -> Result<(), Refusal> + Send + 'static,
+    ) -> Result<(), Refusal> {
+        let turn = self.contact.turn_to_write().await;
+        let written = app.write(move |state| {
+            let _turn = turn;
+            self.confirm(state)?;
+            edit(state, &self)
+        });
+        written.await.map(drop)
+    }
+
     /// Whether the key that signed the request still stands for the node in `state`.
     pub fn confirm(&self, state: &State) -> Result<(), Refusal> {
         if public_key(state, &self.id)? == self.public_key { Ok(()) } else { Err(wrong_key()) }

@@ -152,9 +152,8 @@ async fn patch_own_config(
     // Settings are the subset of an agent's input that does not shape the fabric.
     let input: AgentInput =
         serde_json::from_value(serde_json::json!(settings)).map_err(Refusal::internal)?;
-    app.write(move |state| {
-        node.confirm(state)?;
-        change_fleet(state, Change::PatchAgent(node.id, input))
+    node.write(&app, move |state, node| {
+        change_fleet(state, Change::PatchAgent(node.id.clone(), input)).map(drop)
     })
     .await?;
     Ok(StatusCode::NO_CONTENT)
@@ -186,9 +185,8 @@ async fn acknowledge_changes(
     node: Node,
     Body(body): Body<Acknowledgement>,
 ) -> Answer<Json<Acknowledged>> {
-    app.write(move |state| {
-        node.confirm(state)?;
-        let (stamp, acknowledged) = progress(state, &node)?;
+    node.write(&app, move |state, node| {
+        let (stamp, acknowledged) = progress(state, node)?;
         let covered = body.last_updated.min(stamp.last_change());
         if covered > acknowledged {
             let mut enrolment = state.enrolment(&node.id);

@@ -67,6 +67,7 @@ impl Report {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct ExportQuery {
+    #[param(inline)]
     kind: Kind,
     /// Every object of the kind if absent.
     name: Option<String>,

@@ -109,8 +109,7 @@ async fn provision(
 /// The node gives up its keys. The agent stays declared, ready for a new invite.
 #[utoipa::path(post, path = "/agent/deprovision", tag = "agent protocol", responses((status = 204)))]
 async fn deprovision(app: Shared, node: Node) -> Answer<StatusCode> {
-    app.write(move |state| {
-        node.confirm(state)?;
+    node.write(&app, move |state, node| {
         let mut enrolment = state.enrolment(&node.id);
         enrolment.public_key = None;
         state.enrolments.put(node.id.as_str(), enrolment);

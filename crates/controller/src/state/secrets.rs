@@ -20,6 +20,7 @@ pub const CERTIFICATE: &str = "tls.crt";
 pub const KEY: &str = "tls.key";
 pub const CA: &str = "ca.crt";
 
+const BOM: char = '\u{feff}';
 const MAX_SECRETS: usize = 10_000;
 const MAX_ENTRIES: usize = 256;
 const MAX_BYTES: usize = 1024 * 1024;
@@ -189,13 +190,13 @@ fn credentials(data: &Data) -> Result<Credentials, Error> {
 
 /// The value may be PEM itself, or its base64 on any number of lines. Empty if absent.
 fn pem(data: &Data, file: &str) -> Result<String, Error> {
-    let value = data.get(file).map_or("", String::as_str);
+    let value = data.get(file).map_or("", |value| value.trim_start_matches(BOM));
     if value.contains("-----BEGIN") {
         return Ok(value.into());
     }
     let bytes = BASE64_STANDARD.decode(value.split_whitespace().collect::<String>());
     let text = bytes.ok().and_then(|bytes| String::from_utf8(bytes).ok());
-    let text = text.map(|text| text.trim_start_matches('\u{feff}').to_owned());
+    let text = text.map(|text| text.trim_start_matches(BOM).to_owned());
     text.ok_or_else(|| {
         Error::invalid(format!("data.{file}"), "is neither PEM nor the base64 of PEM")
     })
