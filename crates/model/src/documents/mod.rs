@@ -150,6 +150,7 @@ impl Documents {
         let mut notes = Vec::new();
         let Parsed { object: reference, is_agent_config, body } =
             kinds::parse(&root, &mut notes).map_err(|remark| refusal(file, remark))?;
+        notes.sort_by_key(|note| note.line);
         for note in notes {
             let was_said = agent::SAID_ONCE.contains(&note.message.as_str())
                 && self.warnings.iter().any(|warning| warning.message == note.message);

@@ -9,10 +9,12 @@ use serde_saphyr::{NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
 
 use crate::fleet::suggestion;
 
-pub const MAX_DOCUMENTS: usize = 200_000;
+const MAX_DOCUMENTS: usize = 200_000;
 const MAX_NODES: usize = 4_000_000;
 const MAX_DEPTH: usize = 32;
 const MAX_ALIASES: usize = 200_000;
+/// Aliases inside anchors multiply, so what anchors may hold is kept small.
+const MAX_ANCHORED_VALUES: usize = 50_000;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -58,6 +60,7 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Remark> {
             max_depth: MAX_DEPTH,
             max_aliases: MAX_ALIASES,
             max_merge_keys: MAX_ALIASES,
+            max_recorded_anchor_events: MAX_ANCHORED_VALUES,
             enforce_alias_anchor_ratio: false,
         },
     };

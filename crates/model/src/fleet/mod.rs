@@ -5,6 +5,7 @@
 
 mod agent;
 mod agent_changes;
+mod agent_fields;
 mod agent_input;
 mod agent_removal;
 mod bridge_ports;
@@ -12,6 +13,7 @@ mod change;
 mod check_links;
 mod check_ports;
 mod check_tenants;
+mod default_router;
 mod error;
 mod policy_tables;
 mod rows;
