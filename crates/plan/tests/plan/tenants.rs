@@ -1,0 +1,66 @@
+use selvedge_model::fleet::Fleet;
+
+use crate::{apply, bridges, plans};
+
+fn two_tenants() -> Fleet {
+    apply(
+        &Fleet::default(),
+        "Agent {name: hub} {host: hub.example}
+         Agent {name: door} {host: door.example}
+         Agent {name: a, tags: ['service.iofog.org/tag: all']} {host: a.example, tenant: acme}
+         Agent {name: g, tags: ['service.iofog.org/tag: all', 'service.iofog.org/tag: time']} {host: g.example, tenant: globex}
+         TFRTenant {name: acme} {}
+         TFRTenant {name: globex} {}
+         Service {name: tfrobot-http} {tenant: acme, type: agent, resource: a, targetPort: 80}
+         Service {name: redis} {tenant: globex, type: agent, resource: g, targetPort: 6379}
+         Service {name: ntp, tags: [time]} {type: external, resource: ntp.example, targetPort: 123}",
+    )
+}
+
+#[test]
+fn listeners_stay_within_the_allowed_namespaces() {
+    let fleet = two_tenants();
+    let own = ["tfrobot-http.acme-listener", "tfrobot-http.acme-connector"];
+    assert_eq!(bridges(&fleet, "a"), own);
+    assert_eq!(
+        bridges(&fleet, "g"),
+        ["ntp-listener", "redis.globex-listener", "redis.globex-connector"]
+    );
+    assert_eq!(bridges(&fleet, "hub"), ["ntp-listener", "ntp-connector"]);
+
+    let opened =
+        apply(&fleet, "TFRTenant {name: globex} {extraAllowedNamespaces: [acme, default]}");
+    assert_eq!(bridges(&opened, "a"), ["redis.globex-listener", own[0], own[1]]);
+    assert_eq!(bridges(&opened, "hub"), ["ntp-listener", "redis.globex-listener", "ntp-connector"]);
+    assert_eq!(bridges(&opened, "g"), bridges(&fleet, "g"));
+}
+
+#[test]
+fn a_tenants_node_learns_nothing_of_another_tenant() {
+    let fleet = two_tenants();
+    let plan = serde_json::to_string(&plans(&fleet)["a"]).unwrap();
+    for foreign in ["globex", "g-uuid", "door", "ntp"] {
+        assert!(!plan.contains(foreign), "{foreign} is in {plan}");
+    }
+    let grown = apply(&fleet, "Agent {name: g2} {host: g2.example, tenant: globex}");
+    assert_eq!(plans(&grown)["a"], plans(&fleet)["a"]);
+}
+
+#[test]
+fn a_gateway_node_may_dial_its_targets_and_no_more() {
+    let fleet = apply(
+        &two_tenants(),
+        "TFRCluster {name: main} {ingress: {agents: [door], tls: {secretName: site}}}",
+    );
+    let plans = plans(&fleet);
+    let (door, gateway) = (&plans["door"], plans["door"].gateway.as_ref().unwrap());
+    assert!(gateway.tenants["acme"].targets.contains("tfrobot-http"));
+    assert!(gateway.tenants["globex"].targets.is_empty());
+    assert_eq!(gateway.credentials.as_ref().unwrap().certificate, "site");
+    assert_eq!(plans["hub"].gateway, None);
+
+    let target = "tfrobot-http.acme".into();
+    let stamp = door.policy.may_dial(&door.node, &target).unwrap();
+    assert_eq!(plans["a"].policy.may_accept(&plans["a"].node, &target, &stamp), Ok(()));
+    assert!(plans["hub"].policy.may_dial(&door.node, &"redis.globex".into()).is_err());
+}
