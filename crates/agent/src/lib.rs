@@ -1,3 +1,94 @@
 //! The Selvedge agent: joins a controller and runs the node's plan.
 //!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
+
+mod backoff;
+mod client;
+mod directory;
+mod envelope;
+pub mod files;
+mod follow;
+mod hosts;
+mod identity;
+mod join;
+mod node;
+mod tls;
+pub mod transport;
+mod unreachable;
+
+use std::net::IpAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use selvedge_model::invite::Invite;
+use tokio_util::sync::CancellationToken;
+
+use crate::client::Client;
+use crate::directory::Directory;
+pub use crate::hosts::THIS_NODE;
+use crate::node::Node;
+
+pub struct Options {
+    pub data_dir: PathBuf,
+    pub join: Option<Invite>,
+    /// The one address that the node's listeners use.
+    pub bind: Option<IpAddr>,
+    /// How long a stream waits for a path to return.
+    pub grace: Duration,
+    /// How long open connections may run on once the agent is told to stop.
+    pub drain: Duration,
+    pub gateway_threads: Option<NonZeroUsize>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Directory(#[from] directory::Error),
+    #[error(
+        "{0} holds no node; run `selvedge invite AGENT` where the controller is, and give its \
+         token to --join"
+    )]
+    NotJoined(PathBuf),
+    #[error("cannot join: {0}")]
+    Join(client::Fault),
+    #[error(
+        "the controller refused the invite: {0}\nAn invite works once, for 20 minutes, and a \
+         newer one replaces it; `selvedge invite AGENT` prints another"
+    )]
+    InviteRefused(String),
+    #[error("the node's key is unusable; join again with a new invite")]
+    BadKey,
+    #[error("cannot set up HTTPS: {0}")]
+    Transport(#[from] transport::SetupError),
+    #[error(
+        "this node has left the fleet, because {0}; to bring it back, give --join a new invite"
+    )]
+    Dismissed(&'static str),
+}
+
+/// Runs the node until `stop` is cancelled or the controller dismisses it.
+pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error> {
+    let directory = Directory::lock(&options.data_dir)?;
+    let joining = join::identity(&directory, options.join.as_ref());
+    let Some(identity) = stop.run_until_cancelled(joining).await.transpose()? else {
+        return Ok(());
+    };
+    let client = Client::new(&identity)?;
+    let mut node = Node::new(&options, &directory, identity.node.clone());
+    node.resume().await;
+
+    match stop.run_until_cancelled(follow::follow(&client, &mut node)).await {
+        None => {
+            tracing::info!("stopping");
+            node.stop(options.drain).await;
+            Ok(())
+        }
+        Some(reason) => {
+            node.stop(Duration::ZERO).await;
+            // The identity stays, so that a controller restored from a backup can take it back.
+            directory.forget_plan()?;
+            Err(Error::Dismissed(reason))
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The requests that an agent makes of its controller.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use selvedge_model::api::{
+    DEFAULT_WAIT_SECONDS, ErrorBody, PREFIX, PlanQuery, ProvisionRequest, Provisioned, code,
+};
+use selvedge_model::node_plan::PlanVersion;
+use selvedge_model::status::NodeStatus;
+
+use crate::Error;
+use crate::identity::{Identity, Signer};
+use crate::transport::{self, SetupError, Trust, Unreachable};
+
+/// A limit on silence, not on the whole request: a large plan may crawl over a slow line.
+const READ_TIMEOUT: Duration = Duration::from_secs(DEFAULT_WAIT_SECONDS + 15);
+const CLOCK_WARNING_SECONDS: i64 = 120;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("cannot reach the controller at {url}: {cause}")]
+    Unreachable { url: String, cause: Unreachable },
+    #[error("the controller refused a request: {}", .body.message)]
+    Refused { status: StatusCode, body: Box<ErrorBody> },
+    #[error("the answer from {0} is not a Selvedge controller's")]
+    Strange(String),
+    #[error("cannot sign a request: {0}")]
+    Signing(#[from] jsonwebtoken::errors::Error),
+}
+
+impl Fault {
+    /// Why the node no longer belongs to the fleet, if that is what the controller said. A 401
+    /// without one of these codes, as from a balancer, must not take a node down.
+    pub fn dismissal(&self) -> Option<&'static str> {
+        let Self::Refused { status: StatusCode::UNAUTHORIZED, body } = self else { return None };
+        match body.code.as_deref()? {
+            code::AGENT_NOT_FOUND => Some("its agent was deleted"),
+            code::KEY_NOT_FOUND => Some("its key was withdrawn"),
+            code::SIGNATURE_INVALID => Some("another machine has joined in its name"),
+            _ => None,
+        }
+    }
+
+    pub fn is_about_the_request(&self) -> bool {
+        matches!(self, Self::Refused { status, .. }
+            if status.is_client_error() && *status != StatusCode::UNAUTHORIZED)
+    }
+}
+
+/// A controller, before the node has an identity.
+pub struct Endpoint {
+    http: reqwest::Client,
+    url: String,
+    /// Seconds from this machine's clock to the controller's, which judges the tokens.
+    clock_offset: AtomicI64,
+}
+
+pub struct Client {
+    endpoint: Endpoint,
+    signer: Signer,
+}
+
+pub enum Poll {
+    /// The plan as it was sent.
+    Changed(Vec<u8>),
+    Unchanged {
+        report_wanted: bool,
+    },
+}
+
+impl Endpoint {
+    pub fn new(url: &str, ca_fingerprint: Option<&str>) -> Result<Self, SetupError> {
+        let trust = ca_fingerprint.map_or(Trust::SystemRoots, Trust::Fingerprint);
+        let http = transport::builder(url, trust)?.read_timeout(READ_TIMEOUT).build()?;
+        Ok(Self { http, url: url.trim_end_matches('/').to_owned(), clock_offset: 0.into() })
+    }
+
+    pub async fn provision(&self, key: &str) -> Result<Provisioned, Fault> {
+        let request = ProvisionRequest { key: key.to_owned(), arch_id: arch_id(), engine: None };
+        let response = self.send(self.request(Method::POST, "provision").json(&request)).await?;
+        serde_json::from_slice(&self.body(response).await?)
+            .map_err(|_| Fault::Strange(self.url.clone()))
+    }
+
+    fn request(&self, method: Method, route: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}{PREFIX}/agent/{route}", self.url))
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Response, Fault> {
+        let response = request.send().await.map_err(|error| self.unreachable(error.into()))?;
+        self.compare_clocks(&response);
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body = transport::refusal(response).await.map_err(|cause| self.unreachable(cause))?;
+        Err(Fault::Refused { status, body: body.into() })
+    }
+
+    fn compare_clocks(&self, response: &Response) {
+        let date = response.headers().get(reqwest::header::DATE);
+        let parser = jiff::fmt::rfc2822::DateTimeParser::new();
+        let Some(theirs) = date.and_then(|date| parser.parse_timestamp(date).ok()) else { return };
+        let offset = theirs.as_second() - jiff::Timestamp::now().as_second();
+        let before = self.clock_offset.swap(offset, Ordering::Relaxed);
+        if offset.abs() > CLOCK_WARNING_SECONDS && before.abs() <= CLOCK_WARNING_SECONDS {
+            let side = if offset > 0 { "behind" } else { "ahead of" };
+            tracing::warn!("this machine's clock is {} s {side} the controller's", offset.abs());
+        }
+    }
+
+    async fn body(&self, response: Response) -> Result<Vec<u8>, Fault> {
+        transport::body(response).await.map_err(|cause| self.unreachable(cause))
+    }
+
+    fn unreachable(&self, cause: Unreachable) -> Fault {
+        Fault::Unreachable { url: self.url.clone(), cause }
+    }
+}
+
+impl Client {
+    pub fn new(identity: &Identity) -> Result<Self, Error> {
+        let endpoint = Endpoint::new(&identity.controller, identity.ca_fingerprint.as_deref())?;
+        Ok(Self { endpoint, signer: identity.signer().ok_or(Error::BadKey)? })
+    }
+
+    /// Waits a while for a plan whose version is not `known`.
+    pub async fn poll(&self, known: PlanVersion) -> Result<Poll, Fault> {
+        let PlanVersion { epoch, revision } = known;
+        let query = PlanQuery { epoch, revision, wait: Some(DEFAULT_WAIT_SECONDS) };
+        let response = self.endpoint.send(self.signed(Method::GET, "plan")?.query(&query)).await?;
+        if response.status() == StatusCode::NO_CONTENT {
+            let report_wanted = response.headers().contains_key("selvedge-report");
+            return Ok(Poll::Unchanged { report_wanted });
+        }
+        self.endpoint.body(response).await.map(Poll::Changed)
+    }
+
+    pub async fn report(&self, status: &NodeStatus) -> Result<(), Fault> {
+        self.endpoint.send(self.signed(Method::PUT, "live")?.json(status)).await.map(drop)
+    }
+
+    pub fn strange_answer(&self) -> Fault {
+        Fault::Strange(self.endpoint.url.clone())
+    }
+
+    fn signed(&self, method: Method, route: &str) -> Result<RequestBuilder, Fault> {
+        let offset = self.endpoint.clock_offset.load(Ordering::Relaxed);
+        let token = self.signer.token(jiff::Timestamp::now().as_second() + offset)?;
+        Ok(self.endpoint.request(method, route).bearer_auth(token))
+    }
+}
+
+/// This machine's architecture, as ioFog numbers them.
+fn arch_id() -> Option<u8> {
+    match std::env::consts::ARCH {
+        "x86_64" => Some(1),
+        "aarch64" => Some(2),
+        "riscv64" => Some(3),
+        "arm" => Some(4),
+        _ => None,
+    }
+}

@@ -1,0 +1,118 @@
+//! The agent's directory: `lock`, `identity`, `plan`, and `certs/` for the node's own clients.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use selvedge_model::node_plan::NodePlan;
+use serde::de::DeserializeOwned;
+
+use crate::envelope::{self, Unreadable};
+use crate::files;
+use crate::identity::Identity;
+
+const IDENTITY: &str = "identity";
+const PLAN: &str = "plan";
+const CERTIFICATES: &str = "certs";
+/// How the names of the credentials meant for a node's own programs begin.
+const CLIENT_PROFILE: &str = "router-local-agent-";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {path}: {cause}")]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("another agent is running from {0}; stop it, or give this one its own --data-dir")]
+    InUse(PathBuf),
+    #[error("cannot use {path}: {cause}; a new invite, given to --join, replaces it")]
+    Identity { path: PathBuf, cause: Unreadable },
+    #[error("cannot use {path}: {cause}; nothing is allowed until the controller sends a plan")]
+    Plan { path: PathBuf, cause: Unreadable },
+}
+
+pub struct Directory {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Directory {
+    pub fn lock(path: &Path) -> Result<Self, Error> {
+        files::create_private_dir(path).map_err(failed("create", path))?;
+        let lock_path = path.join("lock");
+        // Opened for reading if it exists, so that a node still starts on a disk gone read-only.
+        let lock = File::open(&lock_path).or_else(|_| File::create(&lock_path));
+        let lock = lock.map_err(failed("create", &lock_path))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { path: path.to_owned(), _lock: lock }),
+            Err(TryLockError::WouldBlock) => Err(Error::InUse(path.to_owned())),
+            Err(TryLockError::Error(cause)) => Err(failed("lock", &lock_path)(cause)),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn check_writable(&self) -> Result<(), Error> {
+        tempfile::tempfile_in(&self.path).map(drop).map_err(failed("write to", &self.path))
+    }
+
+    pub fn identity(&self) -> Result<Option<Identity>, Error> {
+        self.read(IDENTITY, |path, cause| Error::Identity { path, cause })
+    }
+
+    pub fn keep_identity(&self, identity: &Identity) -> Result<(), Error> {
+        self.write(IDENTITY, serde_json::json!(identity).to_string().as_bytes())
+    }
+
+    pub fn plan(&self) -> Result<Option<NodePlan>, Error> {
+        self.read(PLAN, |path, cause| Error::Plan { path, cause })
+    }
+
+    /// Keeps the plan as it was `sent`, with any fields that only a later release understands.
+    pub fn keep_plan(&self, plan: &NodePlan, sent: &[u8]) -> Result<(), Error> {
+        for (name, credentials) in &plan.credentials {
+            if name.starts_with(CLIENT_PROFILE) && !name.contains('/') {
+                let path = self.path.join(CERTIFICATES).join(name);
+                files::write_credentials(&path, credentials).map_err(failed("write", &path))?;
+            }
+        }
+        self.write(PLAN, sent)
+    }
+
+    pub fn forget_plan(&self) -> Result<(), Error> {
+        let (plan, certificates) = (self.path.join(PLAN), self.path.join(CERTIFICATES));
+        unless_absent(fs::remove_file(&plan)).map_err(failed("remove", &plan))?;
+        unless_absent(fs::remove_dir_all(&certificates))
+            .map_err(failed("remove", &certificates))?;
+        Ok(())
+    }
+
+    fn read<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        unreadable: fn(PathBuf, Unreadable) -> Error,
+    ) -> Result<Option<T>, Error> {
+        let path = self.path.join(name);
+        let file = unless_absent(fs::read(&path)).map_err(failed("read", &path))?;
+        let parse = |file: Vec<u8>| {
+            serde_json::from_slice(envelope::open(&file)?).map_err(|_| Unreadable::Damaged)
+        };
+        file.map(parse).transpose().map_err(|cause| unreadable(path, cause))
+    }
+
+    fn write(&self, name: &str, content: &[u8]) -> Result<(), Error> {
+        let path = self.path.join(name);
+        files::write_private(&path, &envelope::seal(content)).map_err(failed("write", &path))
+    }
+}
+
+fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::Io { action, path: path.to_owned(), cause }
+}
+
+fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

@@ -1,0 +1,123 @@
+//! Staying in touch with the controller: plans come down, and status goes up.
+//!
+//! The three loops share only their latest values, so a slow report never delays a plan.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use selvedge_model::node_plan::PlanVersion;
+use selvedge_model::status::NodeStatus;
+use serde::Deserialize;
+use tokio::sync::{Notify, watch};
+
+use crate::backoff::Backoff;
+use crate::client::{Client, Poll};
+use crate::node::Node;
+
+/// How often counters and round trips are reported, and a plan that failed is tried again.
+const REFRESH: Duration = Duration::from_secs(15);
+/// Changes that follow each other this closely go into one report.
+const COALESCE: Duration = Duration::from_millis(50);
+
+/// All that is read of a plan before it is handed on, so that one which this release cannot
+/// understand is reported, not fetched again and again.
+#[derive(Deserialize)]
+struct Versioned {
+    version: PlanVersion,
+}
+
+/// Returns only when the controller dismisses the node, with the reason.
+pub async fn follow(client: &Client, node: &mut Node<'_>) -> &'static str {
+    let (plans, plan_updates) = watch::channel(Arc::default());
+    let (status, status_updates) = watch::channel(NodeStatus::default());
+    let report_wanted = Notify::new();
+    let known = node.newest_version();
+    tokio::select! {
+        reason = fetch_plans(client, known, plans, &report_wanted) => reason,
+        never = tend(node, plan_updates, status, &report_wanted) => match never {},
+        never = send_reports(client, status_updates) => match never {},
+    }
+}
+
+async fn fetch_plans(
+    client: &Client,
+    mut known: PlanVersion,
+    plans: watch::Sender<Arc<Vec<u8>>>,
+    report_wanted: &Notify,
+) -> &'static str {
+    let mut backoff = Backoff::default();
+    loop {
+        let outcome = client.poll(known).await.and_then(|poll| {
+            match poll {
+                Poll::Changed(sent) => {
+                    let plan = serde_json::from_slice::<Versioned>(&sent);
+                    known = plan.map_err(|_| client.strange_answer())?.version;
+                    plans.send_replace(sent.into());
+                }
+                Poll::Unchanged { report_wanted: true } => report_wanted.notify_one(),
+                Poll::Unchanged { report_wanted: false } => {}
+            }
+            Ok(())
+        });
+        match outcome {
+            Ok(()) => {
+                backoff.succeeded();
+                tokio::time::sleep(COALESCE).await;
+            }
+            Err(fault) => match fault.dismissal() {
+                Some(reason) => return reason,
+                None => {
+                    report_wanted.notify_one();
+                    backoff.failed(fault).await;
+                }
+            },
+        }
+    }
+}
+
+async fn tend(
+    node: &mut Node<'_>,
+    mut plans: watch::Receiver<Arc<Vec<u8>>>,
+    status: watch::Sender<NodeStatus>,
+    report_wanted: &Notify,
+) -> Infallible {
+    let mut refresh = tokio::time::interval(REFRESH);
+    refresh.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        let mut even_if_unchanged = false;
+        tokio::select! {
+            Ok(()) = plans.changed() => {
+                let sent = plans.borrow_and_update().clone();
+                node.receive(sent).await;
+            }
+            () = node.changed() => tokio::time::sleep(COALESCE).await,
+            () = report_wanted.notified() => even_if_unchanged = true,
+            _ = refresh.tick() => node.catch_up().await,
+        }
+        let now = node.status().await;
+        if even_if_unchanged || *status.borrow() != now {
+            status.send_replace(now);
+        }
+    }
+}
+
+async fn send_reports(client: &Client, mut status: watch::Receiver<NodeStatus>) -> Infallible {
+    let mut backoff = Backoff::default();
+    while status.changed().await.is_ok() {
+        let latest = status.borrow_and_update().clone();
+        match client.report(&latest).await {
+            Ok(()) => backoff = Backoff::default(),
+            Err(fault) => {
+                status.mark_changed();
+                // The poll meets the same outages, and is the one that logs them.
+                if fault.is_about_the_request() {
+                    backoff.failed(format!("cannot report status: {fault}")).await;
+                } else {
+                    backoff.pause().await;
+                }
+            }
+        }
+    }
+    std::future::pending().await
+}

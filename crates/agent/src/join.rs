@@ -1,0 +1,60 @@
+//! Trading an invite for an identity.
+
+use reqwest::StatusCode;
+use selvedge_model::invite::Invite;
+
+use crate::Error;
+use crate::backoff::Backoff;
+use crate::client::{Endpoint, Fault};
+use crate::directory::Directory;
+use crate::envelope::sha256;
+use crate::identity::Identity;
+
+/// The directory's identity, or a new one if `invite` is not the one that it came from.
+pub async fn identity(directory: &Directory, invite: Option<&Invite>) -> Result<Identity, Error> {
+    let stored = directory.identity();
+    let Some(invite) = invite else {
+        return stored?.ok_or_else(|| Error::NotJoined(directory.path().to_owned()));
+    };
+    match stored {
+        Ok(Some(identity)) if identity.invite == sha256(invite.key.as_bytes()) => Ok(identity),
+        _ => join(directory, invite).await,
+    }
+}
+
+async fn join(directory: &Directory, invite: &Invite) -> Result<Identity, Error> {
+    // The invite works once, so find out first whether its result can be kept.
+    directory.check_writable()?;
+    let endpoint = Endpoint::new(&invite.url, invite.ca_fingerprint.as_deref())?;
+    let mut backoff = Backoff::default();
+    let provisioned = loop {
+        match endpoint.provision(&invite.key).await {
+            Ok(provisioned) => break provisioned,
+            Err(fault) if may_pass(&fault) => backoff.failed(fault).await,
+            Err(Fault::Refused { body, .. }) => return Err(Error::InviteRefused(body.message)),
+            Err(fault) => return Err(Error::Join(fault)),
+        }
+    };
+    let identity = Identity {
+        node: provisioned.uuid,
+        controller: invite.url.clone(),
+        ca_fingerprint: invite.ca_fingerprint.clone(),
+        private_key: provisioned.private_key,
+        invite: sha256(invite.key.as_bytes()),
+    };
+    // An earlier plan holds retired keys, and its version may be another controller's.
+    directory.forget_plan()?;
+    directory.keep_identity(&identity)?;
+    tracing::info!(node = %identity.node, controller = %identity.controller, "joined");
+    Ok(identity)
+}
+
+fn may_pass(fault: &Fault) -> bool {
+    match fault {
+        Fault::Unreachable { cause, .. } => cause.may_pass(),
+        Fault::Refused { status, .. } => {
+            status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS
+        }
+        Fault::Strange(_) | Fault::Signing(_) => false,
+    }
+}

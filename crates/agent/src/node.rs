@@ -1,0 +1,217 @@
+//! What runs on this node, brought into line with the newest plan.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use selvedge_gateway::Gateway;
+use selvedge_model::ids::NodeId;
+use selvedge_model::node_plan::{NodePlan, PlanVersion};
+use selvedge_model::status::NodeStatus;
+use selvedge_router::{Access, Router, Setup};
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
+
+use crate::directory::Directory;
+use crate::{Options, hosts};
+
+pub struct Node<'a> {
+    options: &'a Options,
+    directory: &'a Directory,
+    id: NodeId,
+    router: Option<Router>,
+    gateway: Option<Gateway>,
+    /// Gateways and routers that a plan has dropped, finishing their connections.
+    leaving: TaskTracker,
+    newest: PlanVersion,
+    applied: Option<PlanVersion>,
+    /// The newest plan, for as long as it is not both on disk and in force.
+    unfinished: Option<Unfinished>,
+    /// Why the last plan to arrive was turned away.
+    refusal: Option<String>,
+    /// Why `unfinished` is.
+    failure: Option<String>,
+}
+
+struct Unfinished {
+    plan: NodePlan,
+    /// What still has to reach the disk.
+    unsaved: Option<Arc<Vec<u8>>>,
+}
+
+impl<'a> Node<'a> {
+    pub fn new(options: &'a Options, directory: &'a Directory, id: NodeId) -> Self {
+        Self {
+            options,
+            directory,
+            id,
+            router: None,
+            gateway: None,
+            leaving: TaskTracker::new(),
+            newest: PlanVersion::default(),
+            applied: None,
+            unfinished: None,
+            refusal: None,
+            failure: None,
+        }
+    }
+
+    /// Runs the plan on disk, if there is a sound one.
+    pub async fn resume(&mut self) {
+        match self.directory.plan() {
+            Ok(Some(plan)) => self.accept(plan, None).await,
+            Ok(None) => tracing::info!("waiting for the first plan"),
+            Err(error) => self.refuse(error.to_string()),
+        }
+    }
+
+    pub async fn receive(&mut self, sent: Arc<Vec<u8>>) {
+        match serde_json::from_slice(&sent) {
+            Ok(plan) => self.accept(plan, Some(sent)).await,
+            // The parser's own message may quote the plan, which holds keys.
+            Err(error) => self.refuse(format!(
+                "this release cannot read the plan (at byte {}); upgrade selvedge on this node",
+                error.column()
+            )),
+        }
+    }
+
+    /// Stores and applies the newest plan. Neither waits for the other to succeed: a full disk
+    /// must not keep access open that has been withdrawn.
+    pub async fn catch_up(&mut self) {
+        let Some(Unfinished { plan, mut unsaved }) = self.unfinished.take() else { return };
+        let mut failures = Vec::new();
+        if let Some(sent) = &unsaved {
+            match self.directory.keep_plan(&plan, sent) {
+                Ok(()) => unsaved = None,
+                Err(error) => failures.push(format!("a restart would lose the plan: {error}")),
+            }
+        }
+        if self.applied != Some(plan.version) {
+            match self.apply(&plan).await {
+                Ok(()) => {
+                    self.applied = Some(plan.version);
+                    let revision = plan.version.revision;
+                    tracing::info!(agent = %plan.name, revision, "plan applied");
+                }
+                Err(failure) => failures.push(failure),
+            }
+        }
+        let failure = (!failures.is_empty()).then(|| failures.join("; "));
+        if let Some(text) = &failure {
+            if failure != self.failure {
+                tracing::error!("{text}");
+            }
+            self.unfinished = Some(Unfinished { plan, unsaved });
+        }
+        self.failure = failure;
+    }
+
+    pub fn newest_version(&self) -> PlanVersion {
+        self.newest
+    }
+
+    pub async fn status(&self) -> NodeStatus {
+        let router = match &self.router {
+            Some(router) => Some(router.status().await),
+            None => None,
+        };
+        NodeStatus {
+            applied: self.applied,
+            error: self.refusal.clone().or_else(|| self.failure.clone()),
+            router,
+            gateway: self.gateway.as_ref().map(Gateway::status),
+            ..NodeStatus::default()
+        }
+    }
+
+    /// Resolves when [`Self::status`] may have changed by itself.
+    pub async fn changed(&self) {
+        match (&self.router, &self.gateway) {
+            (Some(router), Some(gateway)) => tokio::select! {
+                () = router.changed() => {}
+                () = gateway.changed() => {}
+            },
+            (Some(router), None) => router.changed().await,
+            (None, _) => pending().await,
+        }
+    }
+
+    pub async fn stop(self, limit: Duration) {
+        self.leaving.close();
+        let leaving = tokio::time::timeout(limit, self.leaving.wait());
+        // Past the limit, what is left ends with the process.
+        let _ = tokio::join!(drain(self.gateway, self.router, limit), leaving);
+    }
+
+    async fn accept(&mut self, plan: NodePlan, unsaved: Option<Arc<Vec<u8>>>) {
+        if plan.node != self.id {
+            return self.refuse(format!("refused a plan meant for the node {}", plan.node));
+        }
+        if plan.version < self.newest {
+            let show = |v: PlanVersion| format!("epoch {}, revision {}", v.epoch, v.revision);
+            return self.refuse(format!(
+                "refused a plan ({}) older than the one in force ({}); if the controller's \
+                 database was put back from a copy, join this node again with a new invite",
+                show(plan.version),
+                show(self.newest),
+            ));
+        }
+        self.newest = plan.version;
+        self.refusal = None;
+        self.unfinished = Some(Unfinished { plan, unsaved });
+        self.catch_up().await;
+    }
+
+    fn refuse(&mut self, reason: String) {
+        tracing::error!("{reason}");
+        self.refusal = Some(reason);
+    }
+
+    async fn apply(&mut self, plan: &NodePlan) -> Result<(), String> {
+        let Some(mut config) = plan.router.clone() else {
+            self.leaving.spawn(drain(self.gateway.take(), self.router.take(), Duration::ZERO));
+            return Ok(());
+        };
+        hosts::localise(&mut config, self.options.bind);
+        let setup = Setup {
+            config,
+            credentials: plan.credentials.clone(),
+            access: Access::Policy(Arc::new(plan.policy.clone())),
+        };
+        let failed = |error| format!("the router cannot run the plan: {error}");
+        let dialer = if let Some(router) = &self.router {
+            router.apply(setup).await.map_err(failed)?;
+            router.dialer()
+        } else {
+            let options = selvedge_router::Options { grace: self.options.grace };
+            self.router.insert(Router::start(options, setup).await.map_err(failed)?).dialer()
+        };
+
+        match (&plan.gateway, &self.gateway) {
+            (Some(plan), Some(gateway)) => gateway.apply(plan),
+            (Some(plan), None) => {
+                let (bind, threads) = (self.options.bind, self.options.gateway_threads);
+                let options = selvedge_gateway::Options { bind, threads, ..Default::default() };
+                let gateway = Gateway::start(options, dialer, plan);
+                self.gateway = Some(gateway.map_err(|e| format!("cannot start the gateway: {e}"))?);
+            }
+            (None, Some(_)) => {
+                self.leaving.spawn(drain(self.gateway.take(), None, self.options.drain));
+            }
+            (None, None) => {}
+        }
+        Ok(())
+    }
+}
+
+/// The gateway goes first, since its requests still need the router. The two share `limit`.
+async fn drain(gateway: Option<Gateway>, router: Option<Router>, limit: Duration) {
+    let start = Instant::now();
+    if let Some(gateway) = gateway {
+        gateway.drain(limit).await;
+    }
+    if let Some(router) = router {
+        router.drain(limit.saturating_sub(start.elapsed())).await;
+    }
+}

@@ -1,0 +1,74 @@
+//! HTTP clients for a controller. They obey `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
+
+use std::time::Duration;
+
+use reqwest::{Certificate, ClientBuilder, Response};
+use selvedge_model::api::ErrorBody;
+
+pub use crate::unreachable::Unreachable;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// The plan of a hub with 10,000 nodes and as many Services is under 10 MiB.
+const MAX_BODY_BYTES: usize = 128 << 20;
+
+/// What a controller's certificate must lead up to.
+#[derive(Clone, Copy)]
+pub enum Trust<'a> {
+    /// The certificate with this SHA-256, which the controller sends in its chain.
+    Fingerprint(&'a str),
+    /// A certificate in PEM.
+    Authority(&'a str),
+    SystemRoots,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error(transparent)]
+    Tls(#[from] rustls::Error),
+    #[error("{}", Unreachable::root_cause(.0))]
+    Http(#[from] reqwest::Error),
+}
+
+pub fn builder(url: &str, trust: Trust<'_>) -> Result<ClientBuilder, SetupError> {
+    let builder = ClientBuilder::new()
+        .user_agent(concat!("selvedge/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http1_only();
+    Ok(match trust {
+        // A machine with no roots installed can still reach a controller that needs none.
+        _ if url.starts_with("http:") => builder.tls_certs_only([]),
+        Trust::Fingerprint(sha256) => {
+            builder.tls_backend_preconfigured(crate::tls::pinned(sha256)?)
+        }
+        Trust::Authority(pem) => {
+            builder.tls_certs_only(Certificate::from_pem_bundle(pem.as_bytes())?)
+        }
+        Trust::SystemRoots => builder,
+    })
+}
+
+pub async fn body(mut response: Response) -> Result<Vec<u8>, Unreachable> {
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > MAX_BODY_BYTES {
+            let limit = MAX_BODY_BYTES >> 20;
+            return Err(Unreachable::Network(format!("its answer is larger than {limit} MiB")));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+/// The reason in a response that is not a success. A proxy's or balancer's page gives only a status.
+pub async fn refusal(response: Response) -> Result<ErrorBody, Unreachable> {
+    let status = response.status();
+    if status == reqwest::StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+        return Err(Unreachable::ProxyPassword);
+    }
+    let mut refusal: ErrorBody = serde_json::from_slice(&body(response).await?).unwrap_or_default();
+    if refusal.message.is_empty() {
+        refusal.message = format!("the server answered {status}");
+    }
+    Ok(refusal)
+}
