@@ -1,3 +1,135 @@
-//! Connects services across sites that cannot reach each other, and gives each tenant one front door.
+//! The `selvedge` program.
+//!
+//! This crate offers no Rust API to outsiders.
 
-fn main() {}
+mod client;
+mod output;
+mod places;
+mod process;
+mod serve;
+mod up;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tokio::runtime;
+
+/// Connects services across sites that cannot reach each other, and gives each tenant one front
+/// door.
+#[derive(Parser)]
+#[command(
+    name = "selvedge",
+    version,
+    after_help = "Start with: selvedge up -f examples/hello.yaml"
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a whole fabric on this machine
+    Up(up::Arguments),
+    /// Run the controller, which keeps what is declared and plans each node
+    Controller(Box<serve::controller::Arguments>),
+    /// Run a node: join once, then follow the controller's plans
+    Agent(serve::agent::Arguments),
+    /// Run a router alone, on a skrouterd.json
+    Router(serve::router::Arguments),
+    /// Create or update the objects in YAML files, all together or not at all
+    #[command(visible_alias = "deploy")]
+    Apply(client::apply::Apply),
+    /// List objects, or show one
+    Get(client::get::Arguments),
+    /// Show one object and its live state
+    Describe(client::describe::Arguments),
+    /// Delete an object, or those in YAML files
+    Delete(client::apply::Delete),
+    /// Print a token with which one machine can join as an agent
+    Invite(client::nodes::Invite),
+    /// Make a system agent's router the default router
+    Promote(client::nodes::Promote),
+    /// Write an agent's router config and certificates into a directory
+    ExportRouter(client::export::Arguments),
+    /// Store or replace a TLS certificate and key, for the gateway
+    Secret(client::secret::Arguments),
+    /// Use a controller on another machine
+    Login(client::login::Arguments),
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(Arguments::parse().command) else { return ExitCode::SUCCESS };
+    // A reader such as `head` has seen enough.
+    let reader_left = error.downcast_ref().map(std::io::Error::kind) == Some(ErrorKind::BrokenPipe);
+    if !reader_left {
+        let _ = writeln!(std::io::stderr(), "error: {}", output::printable(&format!("{error:#}")));
+    }
+    ExitCode::FAILURE
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    // This fails only if a provider is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    // A node's data path has threads of its own, and idle workers here would only cost memory.
+    let mut builder = match command {
+        Command::Up(_) | Command::Controller(_) => runtime::Builder::new_multi_thread(),
+        _ => runtime::Builder::new_current_thread(),
+    };
+    let runtime = builder.enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Up(arguments) => arguments.run().await,
+            Command::Controller(arguments) => arguments.run().await,
+            Command::Agent(arguments) => arguments.run().await,
+            Command::Router(arguments) => arguments.run().await,
+            Command::Apply(arguments) => arguments.run().await,
+            Command::Get(arguments) => arguments.run().await,
+            Command::Describe(arguments) => arguments.run().await,
+            Command::Delete(arguments) => arguments.run().await,
+            Command::Invite(arguments) => arguments.run().await,
+            Command::Promote(arguments) => arguments.run().await,
+            Command::ExportRouter(arguments) => arguments.run().await,
+            Command::Secret(arguments) => arguments.run().await,
+            Command::Login(arguments) => arguments.run().await,
+        }
+    });
+    // A name lookup that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_server_flag_has_an_environment_variable() {
+        let program = Arguments::command();
+        program.clone().debug_assert();
+        for server in ["up", "controller", "agent", "router"] {
+            for flag in program.find_subcommand(server).unwrap().get_arguments() {
+                assert!(flag.get_env().is_some() || flag.is_hide_set(), "{server} {flag}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_manual_names_every_command_flag_and_variable() {
+        let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/cli.md");
+        let manual = std::fs::read_to_string(manual).unwrap();
+        for command in Arguments::command().get_subcommands() {
+            let flags = command.get_arguments().filter(|flag| !flag.is_hide_set());
+            let words = flags.flat_map(|flag| {
+                let variable = flag.get_env().map(|name| name.to_string_lossy().into_owned());
+                [flag.get_long().map(|long| format!("--{long}")), variable]
+            });
+            for word in words.flatten().chain([format!("`{}", command.get_name())]) {
+                assert!(manual.contains(&word), "docs/cli.md lacks {word}");
+            }
+        }
+    }
+}

@@ -1,3 +1,12 @@
 //! The whole product, as separate processes on real sockets.
 
+mod commands;
+mod control_plane;
+mod exported;
+mod joining;
+mod main_job;
+mod sites;
+mod standby;
+mod up;
+
 const BIN: &str = env!("CARGO_BIN_EXE_selvedge");

@@ -1,0 +1,109 @@
+//! The controller's REST API, as an admin uses it.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use reqwest::{Method, RequestBuilder, StatusCode, Url};
+use selvedge_agent::transport::{self, Trust, Unreachable};
+use selvedge_model::api::{ClientConfig, PREFIX};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::config;
+
+const READ_TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(Clone)]
+pub struct Api {
+    http: reqwest::Client,
+    url: String,
+    base: Url,
+    token: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub status: StatusCode,
+    pub message: String,
+}
+
+impl Api {
+    pub fn from_environment() -> anyhow::Result<Self> {
+        let path = config::find().with_context(|| {
+            format!(
+                "no controller is known; start one with `selvedge up`, run `selvedge login URL`, \
+                 or set {} to a controller's {}",
+                config::VARIABLE,
+                config::ADMIN_FILE,
+            )
+        })?;
+        Self::new(&config::read(&path)?)
+    }
+
+    pub fn new(config: &ClientConfig) -> anyhow::Result<Self> {
+        let url = config.url.trim_end_matches('/');
+        let base = Url::parse(&format!("{url}{PREFIX}"))
+            .ok()
+            .filter(|base| matches!(base.scheme(), "https" | "http"))
+            .with_context(|| format!("{url} is not a URL like https://controller.example:51121"))?;
+        let trust = config.ca.as_deref().map_or(Trust::SystemRoots, Trust::Authority);
+        let mut http = transport::builder(url, trust)?.read_timeout(READ_TIMEOUT);
+        // A proxy's loopback is not this machine's.
+        if base.host_str().and_then(loopback_address).is_some() {
+            http = http.no_proxy();
+        }
+        let http = http.build().map_err(transport::SetupError::from)?;
+        Ok(Self { http, url: url.to_owned(), base, token: config.token.clone() })
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> anyhow::Result<T> {
+        self.parse(&self.send(self.request(Method::GET, path)?).await?)
+    }
+
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        body: &impl Serialize,
+    ) -> anyhow::Result<T> {
+        self.parse(&self.send(self.request(Method::POST, path)?.json(body)).await?)
+    }
+
+    /// Each of `path` is one segment, whatever characters it holds.
+    pub fn request(&self, method: Method, path: &[&str]) -> anyhow::Result<RequestBuilder> {
+        // A URL cannot hold these as segments, and the request would go to another route.
+        if let Some(name) = path.iter().find(|name| matches!(**name, "" | "." | "..")) {
+            anyhow::bail!("{name:?} is not a name");
+        }
+        let mut url = self.base.clone();
+        url.path_segments_mut().map_err(|()| anyhow!("{} has no path", self.url))?.extend(path);
+        Ok(self.http.request(method, url).bearer_auth(&self.token))
+    }
+
+    pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Vec<u8>> {
+        let unreachable = || format!("cannot reach the controller at {}", self.url);
+        let response = request.send().await.map_err(Unreachable::from).with_context(unreachable)?;
+        let status = response.status();
+        if status.is_success() {
+            return transport::body(response).await.with_context(unreachable);
+        }
+        let mut message = transport::refusal(response).await.with_context(unreachable)?.message;
+        if status == StatusCode::UNAUTHORIZED && !self.token.is_empty() {
+            message += &format!("\nTo get a new token: selvedge login {}", self.url);
+        }
+        Err(Refusal { status, message }.into())
+    }
+
+    fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> anyhow::Result<T> {
+        // The parser's own message may quote a key.
+        serde_json::from_slice(body).map_err(|_| {
+            anyhow!("cannot read the answer from {}; is it a controller of this release?", self.url)
+        })
+    }
+}
+
+/// The address that `host` stands for, if it can only be this machine.
+pub fn loopback_address(host: &str) -> Option<std::net::IpAddr> {
+    let host = if host == "localhost" { "127.0.0.1" } else { host.trim_matches(['[', ']']) };
+    host.parse().ok().filter(std::net::IpAddr::is_loopback)
+}

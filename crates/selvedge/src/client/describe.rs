@@ -1,0 +1,149 @@
+//! `selvedge describe`
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::api::Api;
+use super::get;
+use super::kind::Kind;
+use super::views::{Agent, Service};
+use crate::output::{endpoint, indented, say, table, word};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(ignore_case = true)]
+    kind: Kind,
+    /// For a tenant's Service, NAME.TENANT
+    name: String,
+}
+
+impl Arguments {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let (api, name) = (Api::from_environment()?, self.name.as_str());
+        let path = self.kind.path(Some(name));
+        match self.kind {
+            Kind::Agent => agent(&api.get(&path).await?, &api.agents().await?),
+            Kind::Service => service(&api.get(&path).await?),
+            Kind::Tenant => tenant(&api, name).await,
+            Kind::Cluster => cluster(&api, name).await,
+            Kind::Secret => secret(&api.get(&path).await?),
+        }
+    }
+}
+
+fn agent(agent: &Agent, fleet: &[Agent]) -> anyhow::Result<()> {
+    let names: BTreeMap<_, _> = fleet.iter().map(|a| (a.uuid.as_str(), a.name.as_str())).collect();
+    let name_of = |id: &str| names.get(id).map_or(id, |name| name).to_owned();
+    let upstreams: Vec<_> = agent.upstream_routers.iter().flatten().map(|id| name_of(id)).collect();
+    let live = &agent.live;
+    let applied = live.applied_revision.map_or("none".into(), |revision| revision.to_string());
+    fields([
+        ("Name", agent.name.clone()),
+        ("UUID", agent.uuid.clone()),
+        ("Role", agent.role()),
+        ("Host", agent.host.clone().unwrap_or_default()),
+        ("Tenant", agent.tenant.clone().unwrap_or_default()),
+        ("Tags", agent.tags.join(", ")),
+        ("Upstreams", upstreams.join(", ")),
+        ("State", agent.state().into()),
+        ("Revision", format!("{} desired, {applied} applied", live.desired_revision)),
+        ("Error", live.error.clone().unwrap_or_default()),
+    ])?;
+    let title = |text| if live.online { text } else { format!("{text}, as last reported") };
+
+    let links = live.links.iter().map(|link| {
+        let peer = link.peer.as_ref().map(|id| id.as_str()).or(link.connector.as_deref());
+        let round_trip = link.round_trip_micros.map(|us| format!("{:.1} ms", us as f64 / 1000.0));
+        [
+            peer.map(name_of).unwrap_or_default(),
+            if link.connector.is_some() { "out" } else { "in" }.into(),
+            word(link.state),
+            round_trip.unwrap_or_default(),
+            link.streams.to_string(),
+            link.error.clone().unwrap_or_default(),
+        ]
+    });
+    let header = ["PEER", "DIALLED", "STATE", "ROUND-TRIP", "STREAMS", "ERROR"];
+    section(&title("Links".into()), table(header, links))?;
+
+    let listeners = live.listeners.iter().map(|listener| {
+        let state = match (listener.bound, listener.address.is_some() && !listener.routed) {
+            (false, _) => "failed",
+            (true, true) => "unrouted",
+            (true, false) => "ready",
+        };
+        [
+            listener.name.replace(&format!("{}-", agent.uuid), ""),
+            endpoint(&listener.host, listener.port),
+            state.into(),
+            listener.error.clone().unwrap_or_default(),
+        ]
+    });
+    section(&title("Listeners".into()), table(["NAME", "ADDRESS", "STATE", "ERROR"], listeners))?;
+
+    let backends = live.backends.iter().map(|backend| {
+        let error = backend.error.clone().unwrap_or_default();
+        [backend.address.to_string(), endpoint(&backend.host, backend.port), error]
+    });
+    section(&title("Backends".into()), table(["SERVICE", "TARGET", "ERROR"], backends))
+}
+
+fn service(service: &Service) -> anyhow::Result<()> {
+    fields([
+        ("Name", service.address.clone()),
+        ("Type", service.r#type.clone()),
+        ("Tenant", service.tenant.clone().unwrap_or_default()),
+        ("Tags", service.tags.join(", ")),
+        ("Bridge port", service.bridge_port.to_string()),
+        ("State", service.state()),
+    ])?;
+    let header = ["NODE", "ADDRESS", "STATE", "ERROR"];
+    let backends = service.live.backends.iter().map(|end| {
+        let error = end.error.clone().unwrap_or_default();
+        [end.agent.clone(), endpoint(&end.host, end.port), word(end.state), error]
+    });
+    section("Backends", table(header, backends))?;
+    let listeners = service.live.listeners.iter().map(|end| {
+        let error = end.error.clone().unwrap_or_default();
+        [end.agent.clone(), endpoint(&end.host, end.port), word(end.state), error]
+    });
+    section("Listeners", table(header, listeners))
+}
+
+async fn tenant(api: &Api, name: &str) -> anyhow::Result<()> {
+    say(get::yaml(api, Kind::Tenant, Some(name)).await?.trim_end())?;
+    let (mut agents, mut services) = (api.agents().await?, api.services().await?);
+    agents.retain(|agent| agent.tenant.as_deref() == Some(name));
+    services.retain(|service| service.tenant.as_deref() == Some(name));
+    section("Nodes", get::agents(&agents))?;
+    section("Services", get::services(&services))
+}
+
+async fn cluster(api: &Api, name: &str) -> anyhow::Result<()> {
+    say(get::yaml(api, Kind::Cluster, Some(name)).await?.trim_end())?;
+    let cluster: super::views::Cluster = api.get(&Kind::Cluster.path(Some(name))).await?;
+    let mut agents = api.agents().await?;
+    agents.retain(|agent| cluster.spec.runs_on(&agent.name, agent.is_system));
+    section("Nodes", get::agents(&agents))
+}
+
+/// The values stay off the screen; `get -o json` has them.
+fn secret(secret: &Value) -> anyhow::Result<()> {
+    let text = |key: &str| secret[key].as_str().unwrap_or_default().to_owned();
+    let keys = secret["data"].as_object().into_iter().flat_map(|data| data.keys().cloned());
+    let keys = keys.collect::<Vec<_>>().join(", ");
+    fields([("Name", text("name")), ("Type", text("type")), ("Keys", keys)])
+}
+
+fn fields<const N: usize>(fields: [(&str, String); N]) -> anyhow::Result<()> {
+    for (name, value) in fields.iter().filter(|(_, value)| !value.is_empty()) {
+        say(format!("{:13}{}", format!("{name}:"), value.replace('\n', " ")))?;
+    }
+    Ok(())
+}
+
+fn section(title: &str, table: String) -> anyhow::Result<()> {
+    let has_rows = table.lines().nth(1).is_some();
+    Ok(say(format!("\n{title}:\n{}", indented(if has_rows { &table } else { "none" })))?)
+}

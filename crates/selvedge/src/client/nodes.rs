@@ -1,0 +1,58 @@
+//! `selvedge invite` and `selvedge promote`
+
+use selvedge_model::api::{ApplyResponse, ProvisioningKey};
+
+use super::api::{Api, loopback_address};
+use super::apply::{self, Wait};
+use super::views::Agent;
+use crate::output::{note, say};
+
+#[derive(clap::Args)]
+pub struct Invite {
+    /// A declared agent's name or uuid
+    agent: String,
+}
+
+#[derive(clap::Args)]
+pub struct Promote {
+    /// A standby, or another system agent
+    agent: String,
+    #[command(flatten)]
+    wait: Wait,
+}
+
+impl Invite {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let api = Api::from_environment()?;
+        let agent: Agent = api.get(&["iofog", &self.agent]).await?;
+        let token = api.invite(&agent.uuid).await?;
+        say(&token)?;
+
+        let url = reqwest::Url::parse(&token.parse::<selvedge_model::invite::Invite>()?.url)?;
+        let is_local = |host: Option<&str>| host.and_then(loopback_address).is_some();
+        if is_local(url.host_str()) && agent.host.is_some() && !is_local(agent.host.as_deref()) {
+            note(format!(
+                "warning: the token names {url}, which only the controller's machine can reach; \
+                 for other machines, start the controller with --public-url"
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Promote {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let api = Api::from_environment()?;
+        let path = ["iofog", &self.agent, "promote"];
+        let response: ApplyResponse = api.post(&path, &serde_json::json!({})).await?;
+        apply::show(&response, false)?;
+        say(format!("{} is the default router", self.agent))?;
+        self.wait.if_asked(&api, &response.concerned).await
+    }
+}
+
+impl Api {
+    pub async fn invite(&self, agent: &str) -> anyhow::Result<String> {
+        Ok(self.get::<ProvisioningKey>(&["iofog", agent, "provisioning-key"]).await?.invite)
+    }
+}

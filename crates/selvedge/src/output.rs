@@ -1,0 +1,70 @@
+//! Results go to stdout, and everything else to stderr.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::net::Ipv6Addr;
+
+use comfy_table::{Table, presets};
+
+/// A line of the result. Unlike `println!`, it does not panic when the reader has gone.
+pub fn say(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", printable(&text.to_string()))
+}
+
+/// A document for other programs to read, byte for byte.
+pub fn document(text: &str) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", text.strip_suffix('\n').unwrap_or(text))
+}
+
+/// Progress or a warning, which is not worth failing for.
+pub fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
+}
+
+/// Nodes write some of what is shown, and must not be able to steer an operator's terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+}
+
+/// Aligned columns without borders, one line for each row. An empty cell shows a dash.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let cell = |text: String| if text.is_empty() { "-".into() } else { text.replace('\n', " ") };
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(cell)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
+    table.trim_fmt()
+}
+
+pub fn indented(text: &str) -> String {
+    text.lines().map(|line| format!("  {line}")).collect::<Vec<_>>().join("\n")
+}
+
+pub fn endpoint(host: &str, port: u16) -> String {
+    match host.parse::<Ipv6Addr>() {
+        Ok(_) => format!("[{host}]:{port}"),
+        Err(_) => format!("{}:{port}", if host.is_empty() { "*" } else { host }),
+    }
+}
+
+/// The word by which the REST API knows a variant.
+pub fn word(variant: impl serde::Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cell_can_neither_add_a_row_nor_send_an_escape() {
+        let rows = [["a".into(), "x\nb\x1b[2J".into()], ["long".into(), String::new()]];
+        let shown = printable(&table(["NAME", "ERROR"], rows));
+        assert_eq!(shown, "NAME   ERROR\na      x b\u{fffd}[2J\nlong   -");
+    }
+}

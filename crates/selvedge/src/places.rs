@@ -1,0 +1,31 @@
+//! Where things are kept when no flag says.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+
+pub fn controller_dir(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
+    given.map_or_else(|| data_dir("controller"), Ok)
+}
+
+pub fn agent_dir(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
+    given.map_or_else(|| data_dir("agent"), Ok)
+}
+
+pub fn login_file() -> Option<PathBuf> {
+    base("XDG_CONFIG_HOME", ".config").map(|base| base.join("login.yaml"))
+}
+
+pub fn from_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn data_dir(name: &str) -> anyhow::Result<PathBuf> {
+    let base = base("XDG_DATA_HOME", ".local/share");
+    Ok(base.context("there is no home directory; give --data-dir")?.join(name))
+}
+
+fn base(variable: &str, under_home: &str) -> Option<PathBuf> {
+    let base = from_variable(variable).or_else(|| Some(std::env::home_dir()?.join(under_home)));
+    base.map(|base| base.join("selvedge"))
+}

@@ -1,0 +1,71 @@
+//! `selvedge agent`
+
+use std::net::IpAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::ensure;
+
+use super::{Drain, Grace};
+use crate::{places, process};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A token from `selvedge invite`. The same token may be given at every start
+    // It is parsed later, because clap would quote a damaged token in its error.
+    #[arg(long, env = "SELVEDGE_JOIN", value_name = "TOKEN", hide_env_values = true)]
+    join: Option<String>,
+    /// Where the node keeps its identity and last plan [default: ~/.local/share/selvedge/agent]
+    #[arg(long, env = "SELVEDGE_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Listen on this address only. An edge's bridge ports are otherwise on loopback
+    #[arg(long, env = "SELVEDGE_BIND", value_name = "IP")]
+    bind: Option<IpAddr>,
+    #[command(flatten)]
+    tuning: Tuning,
+    /// How `selvedge up` makes sure that its agents never outlive it.
+    #[arg(long, hide = true)]
+    stop_when_input_ends: bool,
+}
+
+/// The flags that `selvedge up` passes on to its agents.
+#[derive(clap::Args)]
+pub struct Tuning {
+    #[command(flatten)]
+    pub grace: Grace,
+    #[command(flatten)]
+    pub drain: Drain,
+    /// Threads for the gateway, on a node that runs it [default: one for each core]
+    #[arg(long, env = "SELVEDGE_GATEWAY_THREADS", value_name = "N")]
+    pub gateway_threads: Option<NonZeroUsize>,
+}
+
+impl Arguments {
+    pub async fn run(self) -> anyhow::Result<()> {
+        // What `--join "$(selvedge invite x)"` gives when the invite failed.
+        let is_blank = self.join.as_ref().is_some_and(|token| token.trim().is_empty());
+        ensure!(!is_blank, "the token for --join is empty; `selvedge invite AGENT` prints one");
+        let options = selvedge_agent::Options {
+            join: self.join.map(|token| token.parse()).transpose()?,
+            data_dir: places::agent_dir(self.data_dir)?,
+            bind: self.bind,
+            grace: self.tuning.grace.period(),
+            drain: self.tuning.drain.limit(),
+            gateway_threads: self.tuning.gateway_threads,
+        };
+        let stop = process::become_server("info")?;
+        if self.stop_when_input_ends {
+            process::stop_when_input_ends(stop.clone());
+        }
+        Ok(selvedge_agent::run(options, stop).await?)
+    }
+}
+
+impl Tuning {
+    pub fn to_flags(&self) -> Vec<String> {
+        let threads = self.gateway_threads.map(|count| format!("--gateway-threads={count}"));
+        let grace = format!("--grace-seconds={}", self.grace.grace_seconds);
+        let drain = format!("--drain-seconds={}", self.drain.drain_seconds);
+        [grace, drain].into_iter().chain(threads).collect()
+    }
+}

@@ -1,0 +1,112 @@
+//! `selvedge controller`
+
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{BoolishValueParser, RangedU64ValueParser};
+use selvedge_controller::{Controller, Options, Tls};
+
+use super::{DAY_SECONDS, Drain};
+use crate::{places, process};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Where the database, its key and admin.yaml are [default: ~/.local/share/selvedge/controller]
+    #[arg(long, env = "SELVEDGE_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// The API's address [default: every address, port 51121]
+    #[arg(long, env = "SELVEDGE_LISTEN", value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+    /// The URL at which nodes reach the controller; it goes into invites and the certificate
+    #[arg(long, env = "CONTROLLER_PUBLIC_URL", value_name = "URL")]
+    public_url: Option<String>,
+    /// Serve HTTP without TLS, behind a proxy that adds it
+    #[arg(long, env = "SELVEDGE_PLAIN_HTTP", value_parser = BoolishValueParser::new())]
+    plain_http: bool,
+    /// The API's certificate, in PEM [default: one that the controller makes]
+    #[arg(long, env = "TLS_PATH_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, env = "TLS_PATH_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The rest of that certificate's chain
+    #[arg(long, env = "TLS_PATH_INTERMEDIATE_CERT", value_name = "FILE", requires = "tls_cert")]
+    tls_intermediate: Option<PathBuf>,
+    /// The key that encrypts secrets in the database [default: DIR/master.key]
+    #[arg(long, env = "SELVEDGE_KEY_FILE", value_name = "FILE")]
+    key_file: Option<PathBuf>,
+    /// The first admin's name [default: admin]
+    #[arg(long, env = "OIDC_BOOTSTRAP_ADMIN_USERNAME", value_name = "NAME")]
+    admin_username: Option<String>,
+    /// The first admin's password; prefer the variable [default: generated, in admin.yaml]
+    #[arg(
+        long,
+        env = "OIDC_BOOTSTRAP_ADMIN_PASSWORD",
+        value_name = "TEXT",
+        hide_env_values = true
+    )]
+    admin_password: Option<String>,
+    /// The namespace in router configs [default: iofog]
+    #[arg(long, env = "CONTROLLER_NAMESPACE", value_name = "NAME")]
+    namespace: Option<String>,
+    /// The ports from which Services get their bridge port [default: 10024-65535]
+    #[arg(long, env = "BRIDGE_PORTS_RANGE", value_name = "LOW-HIGH", value_parser = port_range)]
+    bridge_ports: Option<RangeInclusive<u16>>,
+    /// How long nodes' certificates last; they are renewed at half life [default: 365 days]
+    #[arg(long, env = "SELVEDGE_CERTIFICATE_SECONDS", value_name = "N", value_parser = lifetime())]
+    certificate_seconds: Option<u64>,
+    /// How long a login's access token lasts [default: 900]
+    #[arg(long, env = "AUTH_ACCESS_TOKEN_TTL_SECONDS", value_name = "N", value_parser = lifetime())]
+    access_token_seconds: Option<u64>,
+    /// How long a login's refresh token lasts [default: 3600]
+    #[arg(long, env = "AUTH_REFRESH_TOKEN_TTL_SECONDS", value_name = "N", value_parser = lifetime())]
+    refresh_token_seconds: Option<u64>,
+    #[command(flatten)]
+    drain: Drain,
+}
+
+impl Arguments {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let defaults = Options::new(places::controller_dir(self.data_dir)?);
+        let tls = match (self.tls_cert.zip(self.tls_key), self.plain_http) {
+            (Some(_), true) => anyhow::bail!("--plain-http contradicts --tls-cert; give only one"),
+            (Some((certificate, key)), false) => {
+                Tls::Files { certificate, key, intermediate: self.tls_intermediate }
+            }
+            (None, true) => Tls::Off,
+            (None, false) => Tls::Generated,
+        };
+        let or = |seconds: Option<u64>, default| seconds.map_or(default, Duration::from_secs);
+        let options = Options {
+            listen: self.listen.unwrap_or(defaults.listen),
+            public_url: self.public_url,
+            tls,
+            key_file: self.key_file,
+            admin_username: self.admin_username,
+            admin_password: self.admin_password,
+            namespace: self.namespace.unwrap_or(defaults.namespace),
+            bridge_ports: self.bridge_ports.unwrap_or(defaults.bridge_ports),
+            certificate_lifetime: or(self.certificate_seconds, defaults.certificate_lifetime),
+            access_token_lifetime: or(self.access_token_seconds, defaults.access_token_lifetime),
+            refresh_token_lifetime: or(self.refresh_token_seconds, defaults.refresh_token_lifetime),
+            ..defaults
+        };
+        let stop = process::become_server("info")?;
+        Controller::start(options).await?.serve(stop, self.drain.limit()).await;
+        Ok(())
+    }
+}
+
+fn lifetime() -> RangedU64ValueParser {
+    clap::value_parser!(u64).range(1..=3650 * DAY_SECONDS)
+}
+
+fn port_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
+    let port = |text: &str| text.trim().parse().ok().filter(|&port: &u16| port > 0);
+    text.split_once('-')
+        .and_then(|(low, high)| Some(port(low)?..=port(high)?))
+        .filter(|range| !range.is_empty())
+        .ok_or("give two ports, the lower first, as in 10024-19999")
+}

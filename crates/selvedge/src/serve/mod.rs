@@ -1,0 +1,37 @@
+//! The commands that run until they are stopped.
+
+pub mod agent;
+pub mod controller;
+pub mod router;
+
+use std::time::Duration;
+
+const DAY_SECONDS: u64 = 86_400;
+
+#[derive(clap::Args)]
+pub struct Drain {
+    /// How long open connections may run on after SIGTERM
+    #[arg(long, env = "SELVEDGE_DRAIN_SECONDS", value_name = "N", default_value_t = 10,
+        value_parser = clap::value_parser!(u64).range(..=DAY_SECONDS))]
+    pub drain_seconds: u64,
+}
+
+#[derive(clap::Args)]
+pub struct Grace {
+    /// How long a connection that has lost its path waits for another before it is reset
+    #[arg(long, env = "SELVEDGE_GRACE_SECONDS", value_name = "N", default_value_t = 30,
+        value_parser = clap::value_parser!(u64).range(..=DAY_SECONDS))]
+    pub grace_seconds: u64,
+}
+
+impl Drain {
+    pub fn limit(&self) -> Duration {
+        Duration::from_secs(self.drain_seconds)
+    }
+}
+
+impl Grace {
+    pub fn period(&self) -> Duration {
+        Duration::from_secs(self.grace_seconds)
+    }
+}

@@ -1,0 +1,34 @@
+//! `selvedge router`
+
+use std::path::PathBuf;
+
+use super::{Drain, Grace};
+use crate::process;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The config, as an object or as pairs. Changes to it and to its certificates apply at once
+    #[arg(
+        long,
+        env = "QDROUTERD_CONF",
+        value_name = "FILE",
+        default_value = "/tmp/skrouterd.json"
+    )]
+    config: PathBuf,
+    /// Who may link, serve and dial. Without it, any certificate from the CA may do anything
+    #[arg(long, env = "SELVEDGE_POLICY", value_name = "FILE")]
+    policy: Option<PathBuf>,
+    #[command(flatten)]
+    grace: Grace,
+    #[command(flatten)]
+    drain: Drain,
+}
+
+impl Arguments {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let stop = process::become_server("info")?;
+        let options = selvedge_router::Options { grace: self.grace.period() };
+        let drain = self.drain.limit();
+        Ok(selvedge_router::run_files(self.config, self.policy, options, stop, drain).await?)
+    }
+}
