@@ -65,16 +65,22 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Remark> {
         },
     };
     let documents: Vec<Spanned<Raw>> = serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| Remark {
-            line: error.location().map(|location| location.line()),
-            path: String::new(),
-            message: format!(
-                "invalid YAML: {}",
-                error.render_with_formatter(&UserMessageFormatter)
-            ),
-        })?;
+        .map_err(|error| syntax_error(&error, text))?;
     let nodes = documents.into_iter().map(|raw| Node::new(raw, text));
     Ok(nodes.filter(|node| !node.is_null()).collect())
+}
+
+fn syntax_error(error: &serde_saphyr::Error, text: &str) -> Remark {
+    let line = error.location().map(|location| location.line());
+    let mut message =
+        format!("invalid YAML: {}", error.render_with_formatter(&UserMessageFormatter));
+    // Text copied from a web page often has these, and nobody can see them.
+    let mut lines_so_far = (1..=line.unwrap_or(0)).zip(text.lines());
+    if let Some((number, _)) = lines_so_far.find(|(_, text)| text.contains('\u{a0}')) {
+        message +=
+            &format!("; line {number} has a no-break space, which YAML does not count as a space");
+    }
+    Remark { line, path: String::new(), message }
 }
 
 impl Node {

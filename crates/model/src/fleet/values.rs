@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use super::{Error, quoted};
 use crate::ids::{DEFAULT_NAMESPACE, TenantName};
+use crate::tenancy::{MAX_LABEL_LENGTH, is_dns_label};
 
-const MAX_LABEL_BYTES: usize = 63;
 const MAX_HOST_BYTES: usize = 253;
 const MAX_TEXT_BYTES: usize = 4096;
 const MAX_LIST_ITEMS: usize = 1024;
@@ -52,13 +52,11 @@ pub fn required<T>(field: &str, value: Option<T>) -> Result<T, Error> {
 }
 
 pub fn label(field: &str, name: &str) -> Result<(), Error> {
-    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    let fits = (1..=MAX_LABEL_BYTES).contains(&name.len());
-    if fits && name.bytes().all(allowed) && !name.starts_with('-') && !name.ends_with('-') {
+    if is_dns_label(name) {
         return Ok(());
     }
     let message = format!(
-        "{} is not a DNS label; use 1 to {MAX_LABEL_BYTES} lower-case letters, digits and \
+        "{} is not a DNS label; use 1 to {MAX_LABEL_LENGTH} lower-case letters, digits and \
          hyphens, with no hyphen at either end",
         quoted(name)
     );
@@ -84,7 +82,7 @@ pub fn host(field: &str, text: &str) -> Result<String, Error> {
     }
     let name = text.strip_suffix('.').unwrap_or(text);
     let is_label = |part: &str| {
-        (1..=MAX_LABEL_BYTES).contains(&part.len())
+        (1..=MAX_LABEL_LENGTH).contains(&part.len())
             && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
             && !part.starts_with('-')
             && !part.ends_with('-')

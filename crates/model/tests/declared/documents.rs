@@ -153,6 +153,8 @@ fn errors_name_file_line_and_field() {
         let error = Controller::default().apply(&edited(from, to)).unwrap_err().to_string();
         assert!(error.starts_with(start), "expected {start:?}, got {error:?}");
     }
+    let pasted = edited("type: agent", "type:\u{a0}agent");
+    assert_invalid(Controller::default().apply(&pasted), "line 8 has a no-break space");
     assert_invalid(Controller::default().apply("# nothing\n"), "f.yaml: there is no document");
 }
 
