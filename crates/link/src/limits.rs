@@ -28,6 +28,8 @@ pub const MAX_INTERIOR_LINK_STREAMS: usize = 262_144;
 pub const MAX_STREAMS: usize = 262_144;
 /// Openers whose stale opens a router can recognise; the oldest is forgotten first.
 pub const MAX_OPENERS: usize = 65_536;
+/// Streams, reset before their openers acknowledged anything, that a router remembers singly.
+pub const MAX_FORGOTTEN: usize = 4096;
 
 /// What each direction of a new stream may send before it hears anything.
 pub const OPENING_WINDOW: usize = 16 * KIB;
@@ -51,6 +53,8 @@ pub const ROUTER_RETAINED: usize = 256 * MIB;
 /// Received bytes that are acknowledged without waiting for the timer.
 pub const ACK_BYTES: u64 = 16 * KIB as u64;
 
+/// With this many control bytes waiting, a stream that is reset sends no last data ahead of it.
+pub const LAST_WORDS_BACKLOG: usize = 128 * KIB;
 /// A link with this many control bytes waiting takes no new streams.
 pub const CONTROL_BACKLOG: usize = 4 * MIB;
 /// A link with this many control bytes waiting is closed: its peer asks and does not read.

@@ -57,6 +57,10 @@ impl Liveness {
         self.busy_beat = (self.max_age.min(max_age) / 3).clamp(TICK, IDLE_BEAT);
     }
 
+    pub fn born(&self) -> Instant {
+        self.born
+    }
+
     pub fn is_suspect(&self) -> bool {
         self.suspect
     }

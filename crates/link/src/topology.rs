@@ -69,6 +69,10 @@ impl Topology {
         }
     }
 
+    pub fn entries(&self) -> usize {
+        self.entries
+    }
+
     pub fn page(&self, key: &PageKey) -> Option<&Page> {
         self.pages.get(key)
     }
@@ -128,9 +132,9 @@ impl Topology {
         }
         if key.0 == self.me.node {
             // A page from before our restart: outbid it, which needs no clock and no disk.
-            let ours =
-                Page { sequence: page.sequence.saturating_add(1), ..self.own_page(page.number) };
-            self.store(ours);
+            // One that cannot be outbid is let be, or the two would go back and forth for ever.
+            let Some(sequence) = page.sequence.checked_add(1) else { return Ok(News::Known) };
+            self.store(Page { sequence, ..self.own_page(page.number) });
             return Ok(News::Older);
         }
         if self.entries + weight(&page) > MAX_TOPOLOGY_ENTRIES {

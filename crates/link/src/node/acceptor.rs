@@ -1,6 +1,6 @@
 //! The end that dials the backend, and what it remembers so that nothing is dialled twice.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Instant;
 
 use selvedge_model::policy::Stamp;
@@ -9,7 +9,7 @@ use super::end::{End, Side};
 use super::link::Leg;
 use super::{Event, Node, StreamKey};
 use crate::Reason;
-use crate::limits::{MAX_OPENERS, MAX_STREAMS};
+use crate::limits::{MAX_FORGOTTEN, MAX_OPENERS, MAX_STREAMS};
 use crate::wire::{Frame, Instance, Intent, Open};
 
 pub(super) type StreamId = (Instance, u64);
@@ -28,6 +28,10 @@ pub(super) struct Arrivals {
     pub streams: BTreeMap<StreamId, usize>,
     marks: BTreeMap<Instance, Marks>,
     oldest_first: VecDeque<Instance>,
+    /// Streams that reached a backend and are gone, whose openers may not know that they did.
+    /// The latest are named singly, so that one reset does not doom its opener's other streams.
+    forgotten: BTreeSet<StreamId>,
+    forgotten_in_order: VecDeque<StreamId>,
 }
 
 /// Two counters per opener stand in for a record of each past stream, and need no timer.
@@ -36,12 +40,33 @@ struct Marks {
     /// The opener was told that this stream never came, and may have sent it elsewhere. So no open
     /// up to here is dialled, however late it turns up.
     disowned: u64,
-    /// This stream reached a backend and is gone, and its opener may not know that it did. So no
-    /// stream up to here is said never to have come.
+    /// The highest forgotten stream that is no longer named singly. No stream up to here is said
+    /// never to have come.
     forgotten: u64,
 }
 
 impl Arrivals {
+    fn forget(&mut self, id: &StreamId) {
+        if self.forgotten.insert(id.clone()) {
+            self.forgotten_in_order.push_back(id.clone());
+        }
+        if self.forgotten.len() > MAX_FORGOTTEN
+            && let Some(oldest) = self.forgotten_in_order.pop_front()
+        {
+            self.forgotten.remove(&oldest);
+            let marks = self.marks_mut(&oldest.0);
+            marks.forgotten = marks.forgotten.max(oldest.1);
+        }
+    }
+
+    /// Answers a resume of a stream that is not here, and bars its open from now on.
+    fn disown(&mut self, id: &StreamId) -> Reason {
+        let named = self.forgotten.contains(id);
+        let marks = self.marks_mut(&id.0);
+        marks.disowned = marks.disowned.max(id.1);
+        if named || id.1 <= marks.forgotten { Reason::Forgotten } else { Reason::NeverOpened }
+    }
+
     fn marks_mut(&mut self, opener: &Instance) -> &mut Marks {
         if !self.marks.contains_key(opener) {
             self.oldest_first.push_back(opener.clone());
@@ -107,15 +132,7 @@ impl Node {
                 }
                 self.reattach(key, leg, received, now);
             }
-            (Intent::Resume { .. }, None) => {
-                let marks = self.arrivals.marks_mut(&id.0);
-                marks.disowned = marks.disowned.max(id.1);
-                return Err(if id.1 > marks.forgotten {
-                    Reason::NeverOpened
-                } else {
-                    Reason::Forgotten
-                });
-            }
+            (Intent::Resume { .. }, None) => return Err(self.arrivals.disown(&id)),
             (_, Some(_)) => return Err(Reason::Reset),
             (_, None) => {
                 if self.arrivals.marks.get(&id.0).is_some_and(|marks| id.1 <= marks.disowned) {
@@ -140,12 +157,11 @@ impl Node {
     pub(super) fn note_forgotten(&mut self, key: usize) {
         let end = &self.ends[key];
         // An opener that has acknowledged anything knows that it was accepted.
-        if let Side::Acceptor(Acceptor { id: (opener, counter), .. }) = &end.side
+        if let Side::Acceptor(acceptor) = &end.side
             && end.accepted
             && !end.outbound.was_acknowledged()
         {
-            let marks = self.arrivals.marks_mut(opener);
-            marks.forgotten = marks.forgotten.max(*counter);
+            self.arrivals.forget(&acceptor.id);
         }
     }
 

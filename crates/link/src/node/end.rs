@@ -117,8 +117,10 @@ impl Node {
         self.send_more(key.0);
     }
 
+    /// Gives nothing of a stream that was never accepted, as its opener may take it elsewhere.
     pub fn readable(&self, key: StreamKey) -> impl Iterator<Item = &[u8]> {
-        self.ends[key.0].inbound.queue.slices(0)
+        let end = &self.ends[key.0];
+        end.inbound.queue.slices(0).take_while(|_| end.accepted)
     }
 
     /// The socket took the first `count` readable bytes.
@@ -133,8 +135,8 @@ impl Node {
 
     /// Whether the other end's input has ended and all of it has been consumed.
     pub fn is_exhausted(&self, key: StreamKey) -> bool {
-        let inbound = &self.ends[key.0].inbound;
-        inbound.finished && inbound.queue.is_empty()
+        let end = &self.ends[key.0];
+        end.accepted && end.inbound.finished && end.inbound.queue.is_empty()
     }
 
     /// The driver is done with the stream. Unless both directions have ended, that resets it.

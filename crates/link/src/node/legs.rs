@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use super::Node;
 use super::link::{Channel, Leg, Partner};
-use crate::limits::{CONTROL_BACKLOG, OPENING_WINDOW};
+use crate::limits::{LAST_WORDS_BACKLOG, OPENING_WINDOW};
 use crate::wire::Frame;
 use crate::{LinkError, Reason};
 
@@ -118,7 +118,7 @@ impl Node {
 
     /// This side is done with `leg`: tell the far side.
     pub(super) fn close_leg(&mut self, leg: Leg, reason: Reason, now: Instant) {
-        if reason == Reason::Reset && self.links[leg.link].control.len() < CONTROL_BACKLOG {
+        if reason == Reason::Reset && self.links[leg.link].control.len() < LAST_WORDS_BACKLOG {
             let mut control = std::mem::take(&mut self.links[leg.link].control);
             for _ in 0..TURNS_BEFORE_RESET {
                 self.send_turn(leg, now, &mut control);

@@ -177,11 +177,17 @@ impl Node {
             return Err(LinkError::OwnId);
         }
         let lane = if dialled { link.lane } else { hello.lane };
-        for other in self.links_by_peer.get(&peer.node).cloned().unwrap_or_default() {
-            let old = &self.links[other];
-            if old.peer.as_ref() != Some(&peer) || (old.dialled, old.lane) == (dialled, lane) {
-                self.close_link(LinkKey(other), LinkError::Replaced, now);
-            }
+        let mut rivals = self.links_by_peer.get(&peer.node).cloned().unwrap_or_default();
+        rivals.retain(|other| {
+            let other = &self.links[*other];
+            other.peer.as_ref() != Some(&peer) || (other.dialled, other.lane) == (dialled, lane)
+        });
+        // A hello that the network held up may come from a run that has since been replaced.
+        if rivals.iter().any(|other| self.links[*other].liveness.born() > link.liveness.born()) {
+            return Err(LinkError::Replaced);
+        }
+        for other in rivals {
+            self.close_link(LinkKey(other), LinkError::Replaced, now);
         }
         let siblings = self.links_by_peer.entry(peer.node.clone()).or_default();
         if siblings.len() >= MAX_LINKS_PER_PEER {

@@ -85,6 +85,12 @@ pub struct Census {
     pub retained: usize,
     /// The most that any one link has drawn from its budget.
     pub largest_budget: usize,
+    /// The most control bytes that wait on any one link.
+    pub largest_backlog: usize,
+    /// Pages plus their entries, in an interior's copy of the link state.
+    pub link_state: usize,
+    /// Addresses that this node follows, and that its edges offer or follow.
+    pub addresses: usize,
 }
 
 /// A stream to this node's own connector crosses a pair of links that the node feeds itself.
@@ -203,6 +209,10 @@ impl Node {
     pub fn census(&self) -> Census {
         let channels = || self.links.iter().flat_map(|(_, link)| link.channels.values());
         let ends = || self.ends.iter().map(|(_, end)| end);
+        let links = || self.links.iter().map(|(_, link)| link);
+        let retained = ends().map(|end| end.outbound.retained()).sum();
+        let stranded = ends().filter(|end| end.leg.is_none()).map(|end| end.inbound.queue.len());
+        debug_assert_eq!((self.retained, self.stranded), (retained, stranded.sum()));
         Census {
             ends: self.ends.len(),
             transits: channels().filter(|channel| channel.transit.is_some()).count(),
@@ -211,8 +221,11 @@ impl Node {
                 .map(|channel| channel.queue.len())
                 .chain(ends().map(|end| end.inbound.queue.len()))
                 .sum(),
-            retained: ends().map(|end| end.outbound.retained()).sum(),
-            largest_budget: self.links.iter().map(|(_, link)| link.spent).max().unwrap_or(0),
+            retained,
+            largest_budget: links().map(|link| link.spent).max().unwrap_or(0),
+            largest_backlog: links().map(|link| link.control.len()).max().unwrap_or(0),
+            link_state: self.routing.link_state(),
+            addresses: self.routing.addresses(),
         }
     }
 

@@ -9,7 +9,7 @@ use selvedge_model::policy::{Role, Stamp};
 use super::Node;
 use super::end::Side;
 use super::link::{Channel, Leg, Partner};
-use crate::limits::MAX_HOPS;
+use crate::limits::{MAX_HOPS, SUSPECT_COST};
 use crate::wire::{Frame, Instance, Intent, Open};
 use crate::{LinkError, Reason};
 
@@ -141,10 +141,15 @@ impl Node {
         let unvisited = |link: &super::Link| {
             link.peer.as_ref().is_some_and(|peer| !open.path.contains(&peer.node))
         };
-        let link = self
-            .best_path(&open.address, &open.server.node, unvisited)
-            .ok_or(Reason::NoRoute)?
-            .link;
+        let mut paths = self.paths(&open.address);
+        paths.retain(|path| path.server.node == open.server.node);
+        // If the only sound way leads back, the last hop has yet to hear of it. A stream sent down
+        // a suspect link now would stay there until the link died.
+        if paths.first().is_some_and(|best| best.cost < SUSPECT_COST) {
+            paths.retain(|path| path.cost < SUSPECT_COST);
+        }
+        let mut links = paths.iter().map(|path| path.link);
+        let link = links.find(|link| unvisited(&self.links[*link])).ok_or(Reason::NoRoute)?;
         if !self.links[link].has_room() {
             return Err(Reason::Busy);
         }

@@ -204,8 +204,9 @@ impl Node {
             return;
         }
         let mut outdated = std::mem::take(&mut self.routing.outdated_offers);
+        // An edge keeps its own pages true as well, for it may be made an interior.
+        self.publish(&outdated);
         if self.is_interior() {
-            self.publish(&outdated);
             let mut changes = self.routing.topology.take_changes();
             if !changes.flood.is_empty() {
                 for key in self.links_to_interiors() {

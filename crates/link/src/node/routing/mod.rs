@@ -68,6 +68,14 @@ impl Routing {
         }
     }
 
+    pub fn link_state(&self) -> usize {
+        self.topology.entries()
+    }
+
+    pub fn addresses(&self) -> usize {
+        self.dialled.len() + self.offered.len() + self.followed.len()
+    }
+
     /// The nearest servers take new streams in turn.
     pub fn nearest_in_turn(&mut self, address: &Address, mut paths: Vec<Path>) -> Option<Path> {
         let least = paths.first()?.cost;
