@@ -9,7 +9,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use selvedge_model::node_plan::PlanVersion;
 use sqlx::any::AnyPoolOptions;
 use sqlx::migrate::{MigrateError, Migrator};
-use sqlx::{AnyPool, Executor};
+use sqlx::{AnyPool, AssertSqlSafe, Executor};
 
 use crate::key::Key;
 use crate::{Error, Record, Write};
@@ -22,9 +22,8 @@ static MIGRATIONS: Migrator = sqlx::migrate!("migrations/sqlite");
 const SQLITE_SETTINGS: &str =
     "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON";
 
-const UPSERT: &str = "INSERT INTO records (kind, name, key_id, body, revision) \
-    VALUES ($1, $2, $3, $4, $5) ON CONFLICT (kind, name) DO UPDATE \
-    SET key_id = excluded.key_id, body = excluded.body, revision = excluded.revision";
+/// A statement is a round trip, so each carries many rows.
+const ROWS_PER_STATEMENT: usize = 200;
 
 pub struct Store {
     pub(crate) pool: AnyPool,
@@ -86,7 +85,7 @@ impl Store {
     }
 
     /// Stores all of `writes` or none, durably, as the revision after `base`. Fails with
-    /// [`Error::Stale`] if the database is no longer at `base`.
+    /// [`Error::Stale`] if the database is no longer at `base`. No record may be named twice.
     pub async fn commit(&self, base: PlanVersion, writes: &[Write]) -> Result<(), Error> {
         let revision = (base.revision + 1).cast_signed();
         let mut transaction = self.pool.begin().await?;
@@ -101,22 +100,42 @@ impl Store {
         if moved.rows_affected() != 1 {
             return Err(Error::Stale);
         }
-        let upsert = |record: &Record, key_id: Option<&str>, body: Vec<u8>| {
-            let query = sqlx::query(UPSERT).bind(&record.kind).bind(&record.name);
-            query.bind(key_id.map(str::to_owned)).bind(body).bind(revision)
-        };
+        let (mut puts, mut deletes) = (Vec::new(), Vec::new());
         for write in writes {
-            let query = match write {
-                Write::Put(record) => upsert(record, None, record.json.clone().into_bytes()),
-                Write::PutSealed(record) => {
-                    upsert(record, Some(&self.key.id), self.key.seal(record)?)
-                }
-                Write::Delete { kind, name } => {
-                    sqlx::query("DELETE FROM records WHERE kind = $1 AND name = $2")
-                        .bind(kind)
-                        .bind(name)
-                }
-            };
+            match write {
+                Write::Put(record) => puts.push((record, false)),
+                Write::PutSealed(record) => puts.push((record, true)),
+                Write::Delete { kind, name } => deletes.push((kind, name)),
+            }
+        }
+        for rows in deletes.chunks(ROWS_PER_STATEMENT) {
+            let values = placeholders(rows.len(), 2);
+            let sql = format!(
+                "DELETE FROM records WHERE (kind, name) IN (SELECT * FROM (VALUES {values}) AS gone)"
+            );
+            let query = sqlx::query(AssertSqlSafe(sql));
+            let query =
+                rows.iter().fold(query, |query, (kind, name)| query.bind(*kind).bind(*name));
+            query.execute(&mut *transaction).await?;
+        }
+        for rows in puts.chunks(ROWS_PER_STATEMENT) {
+            let mut query = sqlx::query(AssertSqlSafe(format!(
+                "INSERT INTO records (kind, name, key_id, body, revision) VALUES {} \
+                 ON CONFLICT (kind, name) DO UPDATE \
+                 SET key_id = excluded.key_id, body = excluded.body, revision = excluded.revision",
+                placeholders(rows.len(), 5)
+            )));
+            for &(record, is_sealed) in rows {
+                let body =
+                    if is_sealed { self.key.seal(record)? } else { record.json.clone().into() };
+                let key_id = is_sealed.then(|| self.key.id.clone());
+                query = query
+                    .bind(&record.kind)
+                    .bind(&record.name)
+                    .bind(key_id)
+                    .bind(body)
+                    .bind(revision);
+            }
             query.execute(&mut *transaction).await?;
         }
         Ok(transaction.commit().await?)
@@ -125,6 +144,13 @@ impl Store {
     pub async fn close(&self) {
         self.pool.close().await;
     }
+}
+
+/// `($1, $2), ($3, $4)` for two rows of two columns.
+fn placeholders(rows: usize, columns: usize) -> String {
+    let numbers: Vec<_> = (1..=rows * columns).map(|number| format!("${number}")).collect();
+    let rows: Vec<_> = numbers.chunks(columns).map(|row| format!("({})", row.join(", "))).collect();
+    rows.join(", ")
 }
 
 async fn connect(database: &Path) -> Result<AnyPool, Error> {

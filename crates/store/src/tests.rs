@@ -106,3 +106,21 @@ async fn a_newer_format_is_refused() {
     store.close().await;
     assert!(matches!(open(&directory).await, Err(Error::NewerFormat { found: 999, .. })));
 }
+
+#[tokio::test]
+async fn a_write_may_span_many_statements() {
+    let directory = directory();
+    let store = open(&directory).await.unwrap();
+    let records: Vec<_> = (1000..1450).map(|n| record(&n.to_string(), &n.to_string())).collect();
+    store
+        .commit(EMPTY, &records.iter().cloned().map(Write::PutSealed).collect::<Vec<_>>())
+        .await
+        .unwrap();
+
+    let (gone, kept) = records.split_at(410);
+    let delete = |Record { kind, name, .. }| Write::Delete { kind, name };
+    let mut writes: Vec<_> = gone.iter().cloned().map(delete).collect();
+    writes.push(delete(Record { kind: "other".into(), ..kept[0].clone() }));
+    store.commit(PlanVersion { revision: 1, ..EMPTY }, &writes).await.unwrap();
+    assert!(store.load().await.unwrap().1 == kept);
+}
