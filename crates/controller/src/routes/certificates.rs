@@ -112,11 +112,13 @@ async fn get_authority(app: Shared, Name(name): Name) -> Answer<Json<Certificate
     authority_detail(&app.state(), &name, "authority").map(Json)
 }
 
-/// Every node's certificates.
+/// The fabric's authorities, then every node's certificates.
 #[utoipa::path(get, path = "/certificates", tag = "secrets", responses((status = 200, body = Certificates)))]
 async fn list_certificates(app: Shared) -> Answer<Json<Certificates>> {
     app.read(|_, state| {
-        Ok(Json(Certificates { certificates: leaves(state).collect::<Answer<_>>()? }))
+        Ok(Json(Certificates {
+            certificates: authorities(state).chain(leaves(state)).collect::<Answer<_>>()?,
+        }))
     })
     .await
 }

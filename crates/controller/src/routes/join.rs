@@ -159,3 +159,21 @@ fn correct_declaration(state: &mut State, id: &NodeId, request: ProvisionRequest
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::records::Enrolment;
+
+    #[test]
+    fn an_invite_ends_at_its_time() {
+        let mut state = State::default();
+        let mut try_with = |expires_at| {
+            let invitation = Some(Invitation { key_hash: hash("node.key"), expires_at });
+            state.enrolments.put("node", Enrolment { invitation, ..Enrolment::default() });
+            invited(&state, "node.key").map_err(|refusal| refusal.to_string())
+        };
+        assert_eq!(try_with(Timestamp::now() + INVITE_LIFETIME), Ok("node".into()));
+        assert!(try_with(Timestamp::now()).unwrap_err().contains("expired"));
+    }
+}

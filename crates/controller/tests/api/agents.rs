@@ -165,7 +165,7 @@ async fn certificates_are_listed_and_no_route_gives_an_authoritys_key() {
         assert_eq!(data.as_object().unwrap().keys().collect::<Vec<_>>(), ["ca.crt", "tls.crt"]);
     }
 
-    assert_eq!(api.get("/certificates").await["certificates"].as_array().unwrap().len(), 9);
+    assert_eq!(api.get("/certificates").await["certificates"].as_array().unwrap().len(), 2 + 9);
     let uuid = &api.get("/iofog/a").await["uuid"];
     let site = api.get("/certificates/router-site-server-a").await;
     has(

@@ -70,7 +70,7 @@ async fn an_export_applies_again_and_deletes_what_it_names() {
         each(&api.call("POST", "/delete", everything.clone()).await.is(200)["changes"], "action"),
         ["deleted"; 4]
     );
-    assert_eq!(api.get("/certificates").await["certificates"], json!([]));
+    assert_eq!(api.get("/volumeMounts").await, json!([]));
     assert_eq!(
         api.call("POST", "/delete", everything).await.is(200)["warnings"].as_array().unwrap().len(),
         4
