@@ -96,7 +96,7 @@ impl Network {
 
 impl Host {
     /// Gives the site the public address `10.SITE.0.{last}` in place of the one that it had.
-    pub fn renumber(&self, last: u8) -> Result<()> {
+    pub fn renumber(&self, last: u8) -> Result<IpAddr> {
         let (site, border) = (self.site, self.nat.as_ref().unwrap_or(&self.namespace));
         border.run("ip address flush dev wan")?;
         border.run(&format!("ip address add 10.{site}.0.{last}/24 dev wan"))?;
@@ -104,7 +104,8 @@ impl Host {
         // Fixed neighbours, because ARP gives up on a long line.
         border.run(&format!("ip neighbour replace 10.{site}.0.1 lladdr {CORE_MAC} dev wan"))?;
         let neighbour = format!("10.{site}.0.{last} lladdr {SITE_MAC} dev site{site}");
-        self.core.run(&format!("ip neighbour replace {neighbour}")).map(drop)
+        self.core.run(&format!("ip neighbour replace {neighbour}"))?;
+        Ok(Ipv4Addr::new(10, site, 0, last).into())
     }
 
     /// Makes the site's NAT forget TCP flows that are idle for so long, and drop their packets.

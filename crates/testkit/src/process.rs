@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -47,6 +47,11 @@ impl Process {
     pub fn type_line(&self, line: &str) -> Result<()> {
         let mut child = lock(&self.child);
         Ok(writeln!(child.stdin.as_mut().context("the process has no input")?, "{line}")?)
+    }
+
+    /// The stdin itself, which ends when it is dropped.
+    pub fn take_input(&self) -> Result<ChildStdin> {
+        lock(&self.child).stdin.take().context("the process has no input")
     }
 
     fn start(name: &str, command: &mut Command) -> Result<Self> {

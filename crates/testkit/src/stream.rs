@@ -97,6 +97,8 @@ struct Progress {
 impl Flow {
     const BURST: u64 = 4096;
     const INTERVAL: Duration = Duration::from_millis(2);
+    /// Keeps a backlog from building up during a pause, which a slow machine would take long to clear.
+    const MAX_IN_FLIGHT: u64 = 256 * 1024;
 
     /// Returns once bytes have made the round trip.
     pub fn start(echo: SocketAddr) -> Result<Self> {
@@ -144,8 +146,11 @@ impl Flow {
     fn send(stream: &TcpStream, seed: u64, progress: &Progress) -> Result<()> {
         let mut pattern = Pattern::new(seed);
         while !progress.stop.load(Ordering::SeqCst) {
-            pattern.send(stream, Self::BURST)?;
-            progress.sent.fetch_add(Self::BURST, Ordering::SeqCst);
+            let limit = progress.received.load(Ordering::SeqCst) + Self::MAX_IN_FLIGHT;
+            if progress.sent.load(Ordering::SeqCst) < limit {
+                pattern.send(stream, Self::BURST)?;
+                progress.sent.fetch_add(Self::BURST, Ordering::SeqCst);
+            }
             std::thread::sleep(Self::INTERVAL);
         }
         Ok(stream.shutdown(Shutdown::Write)?)
@@ -163,6 +168,7 @@ impl Flow {
 
 impl Drop for Flow {
     fn drop(&mut self) {
+        self.progress.stop.store(true, Ordering::SeqCst);
         let _ = self.stream.shutdown(Shutdown::Both);
     }
 }

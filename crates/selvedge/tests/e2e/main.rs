@@ -5,6 +5,8 @@ mod control_plane;
 mod exported;
 mod joining;
 mod main_job;
+mod networks;
+mod router;
 mod sites;
 mod standby;
 mod up;

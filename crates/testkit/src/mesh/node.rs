@@ -140,7 +140,7 @@ impl Node {
     }
 
     pub fn write_config(&self) -> Result<()> {
-        replace_file(&self.config_path(), serde_json::to_vec_pretty(&self.config)?)
+        replace_file(&self.config_path(), serde_json::to_vec_pretty(&self.config.to_pairs())?)
     }
 
     /// The latest process, whether or not it still runs.

@@ -1,0 +1,7 @@
+//! Hostile networks, built from namespaces of the tests' own. All of these need root.
+
+mod clocks;
+mod crowd;
+mod links;
+mod managed;
+mod proxy;

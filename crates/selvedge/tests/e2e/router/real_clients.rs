@@ -1,0 +1,135 @@
+//! OpenSSH and PostgreSQL carry on when their hub is lost.
+
+use std::fs::{File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+
+use selvedge_testkit::mesh::TwoHubs;
+use selvedge_testkit::process::run;
+use selvedge_testkit::{Loopback, Pattern, Process, Result, Signal, free_address, wait_until};
+use tempfile::TempDir;
+
+use crate::BIN;
+
+/// Runs `step` with each hub killed, and then with each frozen. Whichever hub a connection starts
+/// on, it is on the failing one from the second step on.
+fn with_each_hub_failing(
+    fabric: &mut TwoHubs,
+    mut step: impl FnMut(usize) -> Result<()>,
+) -> Result<()> {
+    for (index, hub) in TwoHubs::HUBS.into_iter().enumerate() {
+        fabric.mesh[hub].process().kill()?;
+        step(index + 1)?;
+        fabric.revive(hub)?;
+    }
+    for (index, hub) in TwoHubs::HUBS.into_iter().enumerate() {
+        fabric.mesh[hub].process().signal(Signal::STOP)?;
+        step(index + 3)?;
+        fabric.mesh[hub].process().signal(Signal::CONT)?;
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root, openssh-server and openssh-client"]
+fn an_ssh_transfer_survives() -> Result<()> {
+    const PART: u64 = 8 * 1024 * 1024;
+    let (dir, address) = (TempDir::new()?, free_address(Loopback::random().ip(1))?);
+    let file = |name: &str| dir.path().join(name).display().to_string();
+    for key in ["host", "user"] {
+        run(Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", &file(key)]))?;
+    }
+    let config = format!(
+        "ListenAddress {address}\nHostKey {}\nAuthorizedKeysFile {}\nPidFile none\nStrictModes no\n\
+         AuthenticationMethods publickey\nUsePAM yes\n",
+        file("host"),
+        file("user.pub"),
+    );
+    std::fs::write(file("sshd_config"), config)?;
+    std::fs::write(
+        file("known"),
+        format!("backend {}", std::fs::read_to_string(file("host.pub"))?),
+    )?;
+    std::fs::create_dir_all("/run/sshd")?;
+    let sshd = Process::spawn(
+        "sshd",
+        Command::new("/usr/sbin/sshd").args(["-De", "-f", &file("sshd_config")]),
+    )?;
+    sshd.wait_for_line(&["Server listening"])?;
+    let mut fabric = TwoHubs::start(BIN, address)?;
+
+    let mut command = Command::new("ssh");
+    command.args(["-F", "none", "-i", &file("user"), "-p", &fabric.front.port().to_string()]);
+    command.args(["-oBatchMode=yes", "-oIdentitiesOnly=yes", "-oHostKeyAlias=backend"]);
+    command.arg(format!("-oUserKnownHostsFile={}", file("known")));
+    command.arg(fabric.front.ip().to_string()).arg(format!("cat > '{}'", file("copy")));
+    let ssh = Process::spawn_with_input("ssh", &mut command)?;
+    let (mut input, mut pattern) = (ssh.take_input()?, Pattern::new(9));
+    let mut send_part = |step: usize| {
+        pattern.send(&mut input, PART)?;
+        // Half of it, so that the rest is on its way when the next hub fails.
+        let goal = PART * step as u64 + PART / 2;
+        wait_until("the copy to grow", || {
+            std::fs::metadata(file("copy")).is_ok_and(|copy| copy.len() >= goal)
+        })
+    };
+    send_part(0)?;
+    with_each_hub_failing(&mut fabric, send_part)?;
+    drop(input);
+    ssh.finish()?;
+    assert_eq!(Pattern::new(9).check_to_end(File::open(file("copy"))?, |_| {})?, 5 * PART);
+    Ok(())
+}
+
+/// PostgreSQL refuses to run as root.
+fn as_postgres(program: &str, dir: &Path) -> Result<Command> {
+    let programs = run(Command::new("pg_config").arg("--bindir"))?;
+    let mut command = Command::new("setpriv");
+    command.args(["--reuid=postgres", "--regid=postgres", "--clear-groups"]);
+    command.arg(Path::new(programs.trim()).join(program)).args(["-D", "data"]).current_dir(dir);
+    Ok(command)
+}
+
+#[test]
+#[ignore = "needs root and postgresql"]
+fn a_psql_transaction_survives() -> Result<()> {
+    let (dir, address) = (TempDir::new()?, free_address(Loopback::random().ip(1))?);
+    std::fs::set_permissions(&dir, Permissions::from_mode(0o777))?;
+    run(as_postgres("initdb", dir.path())?.args(["--no-sync", "--auth=trust"]))?;
+    let mut command = as_postgres("postgres", dir.path())?;
+    command.args([
+        "-F",
+        "-k",
+        "",
+        "-h",
+        &address.ip().to_string(),
+        "-p",
+        &address.port().to_string(),
+    ]);
+    let server = Process::spawn("postgres", &mut command)?.stopped_by(Signal::QUIT);
+    server.wait_for_line(&["ready to accept connections"])?;
+    let mut fabric = TwoHubs::start(BIN, address)?;
+
+    let url = format!("postgres://postgres@{}/postgres", fabric.front);
+    let client = || {
+        let mut command = Command::new("psql");
+        command.args(["--no-psqlrc", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1", &url]);
+        command
+    };
+    let psql = Process::spawn_with_input("psql", &mut client())?;
+    psql.type_line("CREATE TABLE entries (step int); BEGIN;")?;
+    psql.wait_for_line(&["BEGIN"])?;
+    with_each_hub_failing(&mut fabric, |step| {
+        psql.type_line(&format!("INSERT INTO entries VALUES ({step});"))?;
+        psql.wait_for_nth_line(step, &["INSERT 0 1"]).map(drop)
+    })?;
+
+    let committed =
+        || run(client().args(["-c", "SELECT array_agg(step ORDER BY step) FROM entries"]));
+    assert_eq!(committed()?.trim(), "", "the transaction must still be open");
+    psql.type_line("COMMIT;\n\\q")?;
+    psql.finish()?;
+    assert_eq!(committed()?.trim(), "{1,2,3,4}");
+    Ok(())
+}
