@@ -68,8 +68,12 @@ impl Delete {
             return send_files("delete", &self.files, self.dry_run, &self.wait).await;
         };
         let api = Api::from_environment()?;
-        api.send(api.request(Method::DELETE, &kind.path(Some(&name)))?).await?;
-        Ok(say(format!("{}/{name} deleted", kind.name()))?)
+        let answer = api.send(api.request(Method::DELETE, &kind.path(Some(&name)))?).await?;
+        // An agent takes its Services with it, and then the answer lists them.
+        match serde_json::from_slice::<ApplyResponse>(&answer) {
+            Ok(response) if !response.changes.is_empty() => show(&response, false),
+            _ => Ok(say(format!("{}/{name} deleted", kind.name()))?),
+        }
     }
 }
 

@@ -117,6 +117,8 @@ fn every_kind_can_be_listed_described_exported_applied_again_and_deleted() -> Re
     }
     fleet.cli(&["delete", "tenant", "tenant-b"])?.refused(&["site-b"])?;
     fleet.cli(&["delete", "service", "../iofog/site-b"])?.refused(&[])?;
+    let with_agent = fleet.cli(&["delete", "agent", "site-a"])?.ok()?.stdout;
+    assert!(with_agent.contains("Service/tfrobot-http.tenant-a deleted"), "{with_agent}");
     fleet.cli(&["delete", "service", "tf-robot-robot-1.tenant-b"])?.ok()?;
     for (kind, name) in objects {
         fleet.cli(&["delete", kind, name])?.ok()?;
