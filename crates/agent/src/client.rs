@@ -142,6 +142,16 @@ impl Client {
         self.endpoint.send(self.signed(Method::PUT, "live")?.json(status)).await.map(drop)
     }
 
+    /// The part of ioFog's status report that its tools show.
+    pub async fn report_daemon(&self, uptime: Duration) -> Result<(), Fault> {
+        let report = serde_json::json!({
+            "daemonStatus": "RUNNING",
+            "daemonOperatingDuration": uptime.as_secs() * 1000,
+            "version": env!("CARGO_PKG_VERSION"),
+        });
+        self.endpoint.send(self.signed(Method::PUT, "status")?.json(&report)).await.map(drop)
+    }
+
     pub fn strange_answer(&self) -> Fault {
         Fault::Strange(self.endpoint.url.clone())
     }

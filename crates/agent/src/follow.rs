@@ -10,6 +10,7 @@ use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::status::NodeStatus;
 use serde::Deserialize;
 use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
 
 use crate::backoff::Backoff;
 use crate::client::{Client, Poll};
@@ -17,6 +18,8 @@ use crate::node::Node;
 
 /// How often counters and round trips are reported, and a plan that failed is tried again.
 const REFRESH: Duration = Duration::from_secs(15);
+/// How often the version and uptime go along with a report.
+const DAEMON_REPORT: Duration = Duration::from_secs(60);
 /// Changes that follow each other this closely go into one report.
 const COALESCE: Duration = Duration::from_millis(50);
 
@@ -104,11 +107,20 @@ async fn tend(
 
 async fn send_reports(client: &Client, mut status: watch::Receiver<NodeStatus>) -> Infallible {
     let mut backoff = Backoff::default();
+    let start = Instant::now();
+    let mut daemon_due = start;
     while status.changed().await.is_ok() {
         let latest = status.borrow_and_update().clone();
-        match client.report(&latest).await {
+        let mut outcome = client.report(&latest).await;
+        if outcome.is_ok() && Instant::now() >= daemon_due {
+            outcome = client.report_daemon(start.elapsed()).await;
+            daemon_due = Instant::now() + DAEMON_REPORT;
+        }
+        match outcome {
             Ok(()) => backoff = Backoff::default(),
             Err(fault) => {
+                // The controller may have restarted, and it keeps no reports.
+                daemon_due = start;
                 status.mark_changed();
                 // The poll meets the same outages, and is the one that logs them.
                 if fault.is_about_the_request() {

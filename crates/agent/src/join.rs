@@ -18,7 +18,11 @@ pub async fn identity(directory: &Directory, invite: Option<&Invite>) -> Result<
     };
     match stored {
         Ok(Some(identity)) if identity.invite == sha256(invite.key.as_bytes()) => Ok(identity),
-        _ => join(directory, invite).await,
+        Ok(_) => join(directory, invite).await,
+        Err(error) => {
+            tracing::warn!("{error}");
+            join(directory, invite).await
+        }
     }
 }
 

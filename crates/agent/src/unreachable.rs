@@ -64,6 +64,10 @@ impl From<reqwest::Error> for Unreachable {
                 _ => {}
             }
         }
+        let ended = |cause: &io::Error| cause.kind() == io::ErrorKind::UnexpectedEof;
+        if causes(&error).filter_map(|cause| cause.downcast_ref()).any(ended) {
+            return Self::Network("the connection was closed".into());
+        }
         // hyper-util does not export the type of its tunnel errors.
         let mut texts = causes(&error).map(ToString::to_string);
         let tunnel = texts.find(|text| text.starts_with("tunnel error"));

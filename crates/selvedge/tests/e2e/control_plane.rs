@@ -24,14 +24,14 @@ fn bridge_ports(fleet: &Fleet) -> Result<BTreeMap<String, u64>> {
 fn fifty_services_made_at_once_keep_unique_ports_through_a_controller_crash() -> Result<()> {
     let ThreeSites { mut fleet, backend, front } = ThreeSites::start()?;
     let flow = Flow::start(front)?;
+    let create = |n: u32| {
+        let yaml = fleet.service_yaml(&format!("s{n}"), "plant", backend.address());
+        fleet.cli_with_input(&["apply", "-f", "-"], &yaml)?.ok().map(drop)
+    };
     std::thread::scope(|scope| {
-        let create = |n| {
-            let yaml = fleet.service_yaml(&format!("s{n}"), "plant", backend.address());
-            let fleet = &fleet;
-            scope.spawn(move || fleet.cli_with_input(&["apply", "-f", "-"], &yaml)?.ok())
-        };
-        let threads: Vec<_> = (0..50).map(create).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().unwrap().map(drop))
+        let writer = |first| scope.spawn(move || (first..50).step_by(10).try_for_each(create));
+        let writers: Vec<_> = (0..10).map(writer).collect();
+        writers.into_iter().try_for_each(|writer| writer.join().unwrap())
     })?;
     let ports = bridge_ports(&fleet)?;
     assert_eq!(ports.values().collect::<BTreeSet<_>>().len(), 51);

@@ -8,7 +8,7 @@ use selvedge_testkit::fleet::Output;
 use selvedge_testkit::{Fleet, Process, Result};
 
 use crate::BIN;
-use crate::sites::{ThreeSites, wait_for_echo};
+use crate::sites::{ThreeSites, wait_for_description, wait_for_echo, wait_until_closed};
 
 fn with_hub() -> Result<Fleet> {
     let fleet = Fleet::start(BIN)?;
@@ -97,7 +97,7 @@ fn a_node_without_a_router_gets_client_credentials_and_can_be_given_a_router() -
 
     let front = fleet.front("lab", "echo")?;
     for _ in 0..2 {
-        crate::sites::wait_until_closed(front)?;
+        wait_until_closed(front)?;
         fleet.apply(&with_mode("edge"))?;
         wait_for_echo(front)?;
         fleet.apply(&with_mode("none"))?;
@@ -111,4 +111,24 @@ fn a_controller_on_plain_http_can_be_joined() -> Result<()> {
     fleet.apply(&fleet.hub_yaml("hub"))?;
     assert!(fleet.invite("hub")?.parse::<Invite>()?.url.starts_with("http://"));
     fleet.join("hub")
+}
+
+#[test]
+fn a_plan_that_cannot_be_stored_is_still_applied_and_is_stored_later() -> Result<()> {
+    let ThreeSites { mut fleet, backend: _backend, front } = ThreeSites::start()?;
+    // No file can replace a directory, even for root.
+    let path = fleet.dir("office").join("plan");
+    fs::remove_file(&path)?;
+    fs::create_dir(&path)?;
+    fleet.cli_with_input(&["apply", "-f", "-"], &fleet.edge_yaml("office", &[]))?.ok()?;
+    wait_until_closed(front)?;
+    wait_for_description(&fleet, "agent", "office", &["Error", "cannot write"])?;
+
+    fs::remove_dir(&path)?;
+    wait_for_description(&fleet, "agent", "office", &["State", "ready"])?;
+    fleet.kill_controller()?;
+    fleet.start_agent("office")?;
+    fleet.process("office").wait_for_line(&["plan applied"])?;
+    assert!(std::net::TcpStream::connect(front).is_err());
+    Ok(())
 }

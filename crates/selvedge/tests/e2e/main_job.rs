@@ -22,6 +22,10 @@ fn a_client_on_one_edge_reaches_a_backend_on_another_through_the_hub() -> Result
     let hub = table.lines().find(|line| line.starts_with("hub")).unwrap();
     assert!(hub.contains("ready") && hub.contains("2/2"), "{table}");
 
+    selvedge_testkit::wait_until("the agent's version", || {
+        fleet.get("agent", "hub").is_ok_and(|hub| hub["version"] == env!("CARGO_PKG_VERSION"))
+    })?;
+
     assert!(flow.finish()? > 0);
     NODES.iter().chain(&["controller"]).try_for_each(|name| fleet.stop(name))
 }
