@@ -33,7 +33,7 @@ pub const MAX_FORGOTTEN: usize = 4096;
 
 /// What each direction of a new stream may send before it hears anything.
 pub const OPENING_WINDOW: usize = 16 * KIB;
-/// Enough for full speed on a LAN. Growth up to here has a reserve that larger windows cannot take.
+/// Enough for most of a LAN's speed. Growth up to here has a reserve that larger windows cannot take.
 pub const MODEST_WINDOW: usize = 128 * KIB;
 pub const MAX_WINDOW: usize = 24 * MIB;
 /// What all of a link's windows together may hold beyond their opening size.

@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use crate::limits::{LARGE_WINDOW_BUDGET, LINK_BUDGET, MAX_WINDOW, MODEST_WINDOW, OPENING_WINDOW};
 
-/// On a LAN, scheduling and not the wire decides how soon credit returns.
-const MIN_ROUND_TRIP: Duration = Duration::from_micros(300);
-/// Modest windows cover this much time, to ride out jitter that the lowest round trip hides.
-const MODEST_COVER: Duration = Duration::from_millis(30);
+/// On a LAN, scheduling and not the wire decides how soon credit returns. So a window covers this
+/// much time whatever the round trip, up to a size past which batches gain nothing.
+const JITTER_COVER: Duration = Duration::from_millis(30);
+const MAX_FOR_JITTER: usize = 1024 * 1024;
 /// Windows aim at this many round trips of data. Above one, a stream that its window holds back
 /// keeps growing; credit is returned in quarters, which takes some of the margin.
 const ROUND_TRIPS_COVERED: u32 = 3;
@@ -86,8 +86,8 @@ impl Window {
         let elapsed = now.saturating_duration_since(self.sample_start).as_secs_f64().max(1e-6);
         let bytes_in =
             |time: Duration| (self.sample_bytes as f64 * time.as_secs_f64() / elapsed) as usize;
-        let for_distance = bytes_in(round_trip.max(MIN_ROUND_TRIP) * ROUND_TRIPS_COVERED);
-        let for_jitter = bytes_in(MODEST_COVER).min(MODEST_WINDOW);
+        let for_distance = bytes_in(round_trip * ROUND_TRIPS_COVERED);
+        let for_jitter = bytes_in(JITTER_COVER).min(MAX_FOR_JITTER);
         for_distance
             .max(for_jitter)
             .clamp(self.goal / 2, self.goal * 4)

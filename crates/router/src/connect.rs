@@ -14,6 +14,8 @@ use tokio::time::{sleep, timeout};
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long one address has the field to itself before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
+/// Left alone, the kernel would hold megabytes for each reader that has stalled.
+const BRIDGED_UNSENT: u32 = 256 * 1024;
 
 /// A look-up cannot be cancelled, so a dead resolver would otherwise collect threads.
 static LOOKUPS: Semaphore = Semaphore::const_new(32);
@@ -66,6 +68,7 @@ pub(crate) fn prepare_bridged(socket: SockRef<'_>) -> io::Result<()> {
         .with_time(Duration::from_secs(60))
         .with_interval(Duration::from_secs(10));
     socket.set_tcp_keepalive(&probes.with_retries(6))?;
+    socket.set_tcp_notsent_lowat(BRIDGED_UNSENT)?;
     socket.set_linger(Some(Duration::ZERO))
 }
 
