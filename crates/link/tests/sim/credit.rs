@@ -89,3 +89,14 @@ fn resuming_again_and_again_gives_a_stalled_reader_no_more_to_hold() {
     assert_eq!(world.tap.resumes(), 4);
     assert_eq!(world.routers[sites.opener].most_held, OPENING_WINDOW);
 }
+
+#[test]
+fn the_last_words_of_many_aborted_uploads_do_not_jam_a_slow_link() {
+    let (mut world, sites) = sites_over(1, SLOW, Script::BRIEF);
+    for _ in 0..100 {
+        world.connect(sites.opener, WEB, Script { abort_after: Some(millis(100)), ..ENDLESS });
+    }
+    world.run(millis(200));
+    let client = world.connect(sites.opener, WEB, Script::BRIEF);
+    assert_eq!(world.outcome(client, seconds(6)), Outcome::Clean);
+}

@@ -103,3 +103,25 @@ fn idle_links_cost_one_exchange_each_beat() {
     assert!(world.routers[sites.opener].wakings - wakings < 100 * 4);
     assert_eq!(world.routers[sites.hubs[0]].links_made, 2);
 }
+
+#[test]
+fn a_hub_sends_no_stream_down_a_suspect_link_while_it_knows_of_a_sound_way() {
+    let mut world = World::new(0);
+    let (first, second) = (world.interior("first"), world.interior("second"));
+    let server = world.edge("server");
+    let between = world.link(first, second);
+    let silent = world.link(server, second);
+    world.link_over(server, first, Line { cost: 9, ..Line::LAN });
+    world.serve(server, WEB, Script::steady(10));
+    world.run(seconds(1));
+    world.connect(second, WEB, Script::steady(10));
+    world.block(silent, BOTH_WAYS);
+    // The first hub does not hear in time that the second has come to doubt its link.
+    world.run(millis(2500));
+    world.block(between, [false, true]);
+    world.run(seconds(1));
+    let client = world.connect(first, WEB, Script::BRIEF);
+    world.run(millis(200));
+    world.block(between, NEITHER_WAY);
+    world.run_until(millis(500), |world| world.parties[client].received > 0);
+}

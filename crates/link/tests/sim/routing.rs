@@ -204,3 +204,24 @@ fn unused_routes_and_the_pages_of_a_lost_interior_are_dropped() {
     // Two pages, each with one entry.
     assert_eq!(world.routers[0].census().link_state, with_its_pages - 4);
 }
+
+#[test]
+fn an_interior_that_returns_is_made_known_again_to_those_that_dropped_its_pages() {
+    let mut world = World::new(0);
+    // Their sweeps fall half a period apart, so one still has pages that the other has dropped.
+    let far = world.interior("far");
+    world.run(EXPIRY_SWEEP / 2);
+    let (near, server) = (world.interior("near"), world.interior("server"));
+    world.link(far, near);
+    let cable = world.link(server, near);
+    world.serve(server, WEB, Script::BRIEF);
+    world.run(seconds(1));
+    world.reset(cable);
+    world.run(millis(1));
+    world.block(cable, BOTH_WAYS);
+    world.run(EXPIRY_SWEEP * 7 / 4);
+    assert!(world.routers[far].census().link_state < world.routers[near].census().link_state);
+    world.block(cable, NEITHER_WAY);
+    world.run(seconds(2));
+    assert_eq!(trail(&mut world, far), [far, near, server]);
+}
