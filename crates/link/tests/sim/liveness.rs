@@ -122,6 +122,7 @@ fn a_hub_sends_no_stream_down_a_suspect_link_while_it_knows_of_a_sound_way() {
     world.run(seconds(1));
     let client = world.connect(first, WEB, Script::BRIEF);
     world.run(millis(200));
+    assert_eq!(world.tap.last_trail(), [first, second]);
     world.block(between, NEITHER_WAY);
     world.run_until(millis(500), |world| world.parties[client].received > 0);
 }
