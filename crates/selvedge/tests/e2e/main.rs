@@ -3,6 +3,7 @@
 mod commands;
 mod control_plane;
 mod exported;
+mod gateway;
 mod joining;
 mod main_job;
 mod networks;
