@@ -3,6 +3,7 @@
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
 mod fabric;
+mod gateway;
 mod nginx;
 mod table;
 mod tools;
@@ -51,6 +52,12 @@ enum Scenario {
     Memory,
     /// The pause in a stream when its hub is killed or frozen
     Failover,
+    /// wrk through the gateway, nginx and HAProxy, routing by cookie
+    Gateway,
+    /// The gateway with 10,000 tenants and with 2
+    Tenants,
+    /// The gateway's resident memory with 5,000 idle WebSockets
+    Websockets,
     /// One bulk stream over a 200 ms round trip (needs root)
     LongLink,
     /// What an idle link sends in a day (needs root)
@@ -78,6 +85,9 @@ impl Scenario {
             Self::Latency => fabric::speed::latency(settings),
             Self::Memory => fabric::memory::run(settings),
             Self::Failover => fabric::failover::run(settings),
+            Self::Gateway => gateway::beside_peers(settings),
+            Self::Tenants => gateway::many_tenants(settings),
+            Self::Websockets => gateway::websockets(settings),
             Self::LongLink => fabric::wide_area::long_link(settings),
             Self::IdleLink => fabric::wide_area::idle_link(settings),
         };

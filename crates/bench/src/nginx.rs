@@ -29,7 +29,7 @@ impl Nginx {
             .join(" ");
         let config = format!(
             "daemon off; pid nginx.pid; error_log stderr; worker_processes {workers};
-             events {{ worker_connections 8192; }}
+             events {{ worker_connections 16384; }}
              http {{ access_log off; keepalive_requests 1000000000; {temporary} {http} }}"
         );
         std::fs::write(dir.path().join("nginx.conf"), config)?;

@@ -10,15 +10,21 @@ use serde_json::Value;
 
 /// Requests a second, from one thread. Any answer but a success fails the run.
 pub fn wrk(url: &str, connections: u32, headers: &[&str], seconds: u64) -> Result<f64> {
+    let options: Vec<_> = headers.iter().flat_map(|header| ["-H", header]).collect();
+    number_after("Requests/sec:", &wrk_report(url, connections, &options, seconds)?)
+}
+
+/// All that such a run prints.
+pub fn wrk_report(url: &str, connections: u32, options: &[&str], seconds: u64) -> Result<String> {
     let mut command = Command::new("wrk");
     command.args(["-t1", &format!("-c{connections}"), &format!("-d{seconds}s")]);
-    command.args(headers.iter().flat_map(|header| ["-H", header])).arg(url);
+    command.args(options).arg(url);
     let output = run_for(seconds, "wrk", &mut command)?;
     ensure!(!output.contains("Non-2xx"), "some requests were refused:\n{output}");
     if let Some(errors) = output.lines().find(|line| line.contains("Socket errors")) {
         eprintln!("wrk, at {url}: {}", errors.trim());
     }
-    number_after("Requests/sec:", &output)
+    Ok(output)
 }
 
 /// Serves one test. A fresh server for each test is never still busy with the last one.
@@ -90,7 +96,7 @@ fn run_for(seconds: u64, name: &str, command: &mut Command) -> Result<String> {
     process.finish()
 }
 
-fn number_after(label: &str, output: &str) -> Result<f64> {
+pub fn number_after(label: &str, output: &str) -> Result<f64> {
     let word = output.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
     Ok(word.with_context(|| format!("no {label:?} in:\n{output}"))?.parse()?)
 }
