@@ -98,12 +98,14 @@ pub fn expect_reset(mut stream: &TcpStream) -> Result<()> {
 /// Succeeds only if a new connection is accepted and then reset without a byte.
 pub fn expect_reset_on_connect(address: SocketAddr) -> Result<()> {
     // The reset can arrive before `connect` has returned.
-    let attempt = connect(address).and_then(|mut stream| Ok(stream.read(&mut [0])?));
+    let attempt = connect(address).and_then(|mut stream| Ok(stream.read_exact(&mut [0])?));
     match attempt {
-        Ok(0) => bail!("expected a reset from {address}, but the stream ended cleanly"),
-        Ok(_) => bail!("expected a reset from {address}, but a backend answered"),
+        Ok(()) => bail!("expected a reset from {address}, but a backend answered"),
         Err(error) => match error.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
             Some(ErrorKind::ConnectionReset) => Ok(()),
+            Some(ErrorKind::UnexpectedEof) => {
+                bail!("expected a reset from {address}, not a clean end")
+            }
             _ => Err(error.context(format!("expected a reset from {address}"))),
         },
     }

@@ -1,6 +1,6 @@
 //! Streams whose every byte is checked, so that loss, repetition and reordering all show.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
@@ -61,11 +61,12 @@ impl Pattern {
         let (first, mut buffer) = (self.offset, vec![0; CHUNK]);
         loop {
             let offset = self.offset;
-            let count =
-                reader.read(&mut buffer).with_context(|| format!("cannot read byte {offset}"))?;
-            if count == 0 {
-                return Ok(offset - first);
-            }
+            let count = match reader.read(&mut buffer) {
+                Ok(0) => return Ok(offset - first),
+                // A child's exit interrupts reads that have a timeout.
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                read => read.with_context(|| format!("cannot read byte {offset}"))?,
+            };
             ensure!(buffer[..count] == *self.advance(count), "wrong bytes at or after {offset}");
             progress(count);
         }
