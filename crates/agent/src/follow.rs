@@ -94,7 +94,10 @@ async fn tend(
                 let sent = plans.borrow_and_update().clone();
                 node.receive(sent).await;
             }
-            () = node.changed() => tokio::time::sleep(COALESCE).await,
+            () = node.changed() => {
+                node.follow_workloads().await;
+                tokio::time::sleep(COALESCE).await;
+            }
             () = report_wanted.notified() => even_if_unchanged = true,
             _ = refresh.tick() => node.catch_up().await,
         }

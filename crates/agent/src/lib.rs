@@ -12,9 +12,11 @@ mod hosts;
 mod identity;
 mod join;
 mod node;
+mod placement;
 mod tls;
 pub mod transport;
 mod unreachable;
+mod workloads;
 
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
@@ -85,7 +87,7 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
             Ok(())
         }
         Some(reason) => {
-            node.stop(Duration::ZERO).await;
+            node.leave().await;
             // The identity stays, so that a controller restored from a backup can take it back.
             directory.forget_plan()?;
             Err(Error::Dismissed(reason))

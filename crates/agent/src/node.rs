@@ -7,13 +7,19 @@ use std::time::Duration;
 use selvedge_gateway::Gateway;
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::{NodePlan, PlanVersion};
+use selvedge_model::router_config::RouterConfig;
 use selvedge_model::status::NodeStatus;
 use selvedge_router::{Access, Router, Setup};
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
+use crate::Options;
 use crate::directory::Directory;
-use crate::{Options, hosts};
+use crate::placement::{Placement, place};
+use crate::workloads::{Influence, Workloads, attach};
+
+/// How long a dismissed node tries to remove its containers.
+const REMOVAL_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Node<'a> {
     options: &'a Options,
@@ -21,6 +27,9 @@ pub struct Node<'a> {
     id: NodeId,
     router: Option<Router>,
     gateway: Option<Gateway>,
+    workloads: Workloads,
+    /// On a node with containers, the plan is applied again whenever their influence changes.
+    with_containers: Option<(Arc<NodePlan>, Influence)>,
     /// Gateways and routers that a plan has dropped, finishing their connections.
     leaving: TaskTracker,
     newest: PlanVersion,
@@ -34,7 +43,7 @@ pub struct Node<'a> {
 }
 
 struct Unfinished {
-    plan: NodePlan,
+    plan: Arc<NodePlan>,
     /// What still has to reach the disk.
     unsaved: Option<Arc<Vec<u8>>>,
 }
@@ -44,6 +53,8 @@ impl<'a> Node<'a> {
         Self {
             options,
             directory,
+            workloads: Workloads::new(id.clone(), directory.path(), options.bind),
+            with_containers: None,
             id,
             router: None,
             gateway: None,
@@ -107,26 +118,62 @@ impl<'a> Node<'a> {
         self.failure = failure;
     }
 
+    /// Brings the router into line with containers that have started, moved or stopped.
+    pub async fn follow_workloads(&mut self) {
+        let Some((plan, influence)) = &self.with_containers else { return };
+        if *influence == self.workloads.view().influence(&plan.workloads) {
+            return;
+        }
+        let plan = plan.clone();
+        if self.apply(&plan).await.is_err() {
+            self.applied = None;
+            self.unfinished.get_or_insert(Unfinished { plan, unsaved: None });
+            self.catch_up().await;
+        }
+    }
+
     pub fn newest_version(&self) -> PlanVersion {
         self.newest
     }
 
     pub async fn status(&self) -> NodeStatus {
-        let router = match &self.router {
+        let view = self.workloads.view().clone();
+        let mut router = match &self.router {
             Some(router) => Some(router.status().await),
-            None => None,
+            None => view.router,
         };
+        if let (Some(status), Some((plan, _))) = (&mut router, &self.with_containers)
+            && let Some(planned) = &plan.router
+        {
+            attach::name_backends(status, planned, &plan.workloads, &view.network);
+        }
         NodeStatus {
             applied: self.applied,
             error: self.refusal.clone().or_else(|| self.failure.clone()),
             router,
             gateway: self.gateway.as_ref().map(Gateway::status),
-            ..NodeStatus::default()
+            engine: view.engine,
+            workloads: view.statuses,
         }
     }
 
     /// Resolves when [`Self::status`] may have changed by itself.
     pub async fn changed(&self) {
+        tokio::select! {
+            () = self.data_path_changed() => {}
+            () = self.workloads.changed() => {}
+        }
+    }
+
+    /// Stops at once, and takes the node's containers with it.
+    pub async fn leave(mut self) {
+        drain(self.gateway.take(), self.router.take(), Duration::ZERO).await;
+        if tokio::time::timeout(REMOVAL_LIMIT, self.workloads.remove_all()).await.is_err() {
+            tracing::warn!("containers labelled dev.selvedge.node={} may be left", self.id);
+        }
+    }
+
+    async fn data_path_changed(&self) {
         match (&self.router, &self.gateway) {
             (Some(router), Some(gateway)) => tokio::select! {
                 () = router.changed() => {}
@@ -137,6 +184,7 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// Containers run on.
     pub async fn stop(self, limit: Duration) {
         self.leaving.close();
         let leaving = tokio::time::timeout(limit, self.leaving.wait());
@@ -159,7 +207,7 @@ impl<'a> Node<'a> {
         }
         self.newest = plan.version;
         self.refusal = None;
-        self.unfinished = Some(Unfinished { plan, unsaved });
+        self.unfinished = Some(Unfinished { plan: plan.into(), unsaved });
         self.catch_up().await;
     }
 
@@ -168,12 +216,25 @@ impl<'a> Node<'a> {
         self.refusal = Some(reason);
     }
 
-    async fn apply(&mut self, plan: &NodePlan) -> Result<(), String> {
-        let Some(mut config) = plan.router.clone() else {
+    async fn apply(&mut self, plan: &Arc<NodePlan>) -> Result<(), String> {
+        let view = self.workloads.view().clone();
+        let Placement { inside, container } =
+            place(plan, &view, self.options.bind, self.router.is_some());
+        self.with_containers =
+            (!plan.workloads.is_empty()).then(|| (plan.clone(), view.influence(&plan.workloads)));
+        let containers = self.workloads.apply(plan, container.as_ref());
+        self.run_inside(plan, inside).await.and(containers)
+    }
+
+    async fn run_inside(
+        &mut self,
+        plan: &NodePlan,
+        config: Option<RouterConfig>,
+    ) -> Result<(), String> {
+        let Some(config) = config else {
             self.leaving.spawn(drain(self.gateway.take(), self.router.take(), Duration::ZERO));
             return Ok(());
         };
-        hosts::localise(&mut config, self.options.bind);
         let setup = Setup {
             config,
             credentials: plan.credentials.clone(),

@@ -25,6 +25,8 @@ pub fn agent(state: &State, id: &NodeId, seen: &Seen) -> AgentLive {
         listeners: router.listeners,
         backends: router.backends,
         streams: router.streams,
+        engine: status.engine,
+        workloads: status.workloads,
     }
 }
 

@@ -13,22 +13,24 @@ use selvedge_model::node_plan::Credentials;
 use selvedge_model::router_config::{RouterConfig, SslProfile};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
-use crate::Router;
 use crate::setup::{self, Error, Options, Setup};
+use crate::{Router, status_file};
 
 /// Polling sees an overwrite, a rename and a swapped symlink alike, on any file system.
 const POLL: Duration = Duration::from_millis(500);
 /// Files must hold still for this long, so that a set of them is not read half replaced.
 const SETTLE: Duration = Duration::from_millis(100);
-const MAX_FILE: u64 = 64 * 1024 * 1024;
+pub(crate) const MAX_FILE: u64 = 64 * 1024 * 1024;
 
 /// Runs until `stop`, then drains for at most `drain`. With `policy`, no link is accepted while
-/// that file is missing or damaged.
+/// that file is missing or damaged. With `status`, that file follows the router's status.
 pub async fn run_files(
     config: PathBuf,
     policy: Option<PathBuf>,
+    status: Option<PathBuf>,
     options: Options,
     stop: CancellationToken,
     drain: Duration,
@@ -40,7 +42,17 @@ pub async fn run_files(
         access: files.read_access(),
     };
     setup.credentials = files.read_credentials(&setup.config)?;
+    let _claim = match &status {
+        Some(path) => Some(status_file::claim(path).await.map_err(|error| problem(path, error))?),
+        None => None,
+    };
     let router = Router::start(options, setup.clone()).await?;
+    let _reporting = status.map(|path| {
+        let router = router.clone();
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            status_file::keep_current(&path, &router).await
+        }))
+    });
     while stop.run_until_cancelled(files.changed()).await.is_some() {
         // Each part that cannot be read stays as it was, so none can hold up a new policy.
         files.seen.clear();
@@ -60,7 +72,7 @@ pub async fn run_files(
 }
 
 /// Device, inode, size and change time; `None` for a file that is not there.
-type Stamp = Option<(u64, u64, u64, i64, i64)>;
+pub(crate) type Stamp = Option<(u64, u64, u64, i64, i64)>;
 
 struct Files {
     config: PathBuf,
@@ -147,7 +159,7 @@ impl Files {
     }
 }
 
-fn stamp(path: &Path) -> Stamp {
+pub(crate) fn stamp(path: &Path) -> Stamp {
     let file = path.metadata().ok()?;
     Some((file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
 }

@@ -17,6 +17,7 @@ mod plane;
 mod proxy;
 mod router;
 mod setup;
+mod status_file;
 mod tls;
 mod upstream;
 
@@ -25,3 +26,4 @@ pub use files::run_files;
 pub use router::Router;
 pub use selvedge_link::Access;
 pub use setup::{Error, Options, Setup};
+pub use status_file::StatusReader;

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::status::{BackendStatus, LinkStatus, ListenerStatus};
+use crate::workload::{EngineStatus, WorkloadStatus};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -18,6 +19,9 @@ pub struct AgentLive {
     pub listeners: Vec<ListenerStatus>,
     pub backends: Vec<BackendStatus>,
     pub streams: u64,
+    /// Absent on a node without containers.
+    pub engine: Option<EngineStatus>,
+    pub workloads: Vec<WorkloadStatus>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
 use mio::Interest;
@@ -33,6 +34,8 @@ pub(crate) struct Port {
     host: String,
     port: u16,
     socket_address: Result<SocketAddr, String>,
+    /// From a host of the form `IPV4%INDEX`: the only interface whose connections are taken.
+    interface: Option<NonZeroU32>,
     purpose: Purpose,
 }
 
@@ -67,8 +70,12 @@ pub(crate) async fn ports(config: &RouterConfig) -> Vec<Port> {
 impl Port {
     async fn new(name: &str, host: &str, port: u16, purpose: Purpose) -> Self {
         let host = if host.is_empty() { "0.0.0.0" } else { host };
-        let found =
-            resolve(host, port).await.map_err(|error| format!("its host did not resolve: {error}"));
+        let scoped = host.split_once('%').filter(|(ip, _)| ip.parse::<Ipv4Addr>().is_ok());
+        let scoped = scoped.and_then(|(ip, index)| Some((ip, Some(index.parse().ok()?))));
+        let (bare_host, interface) = scoped.unwrap_or((host, None));
+        let found = resolve(bare_host, port)
+            .await
+            .map_err(|error| format!("its host did not resolve: {error}"));
         let preferred = |found: Vec<SocketAddr>| {
             found
                 .into_iter()
@@ -80,15 +87,17 @@ impl Port {
             host: host.to_owned(),
             port,
             socket_address: found.and_then(preferred),
+            interface,
             purpose,
         }
     }
 
     /// Two ports with the same key can use the same socket.
-    fn key(&self) -> (Option<SocketAddr>, Option<String>, bool) {
+    fn key(&self) -> (Option<SocketAddr>, Option<NonZeroU32>, Option<String>, bool) {
         let name = (self.port == 0).then(|| self.name.clone());
         (
             self.socket_address.as_ref().ok().copied(),
+            self.interface,
             name,
             matches!(self.purpose, Purpose::Bridge(_)),
         )
@@ -103,6 +112,9 @@ impl Port {
             socket.set_tcp_nodelay(true)?;
             if matches!(self.purpose, Purpose::Bridge(_)) {
                 prepare_bridged(SockRef::from(&socket))?;
+            }
+            if self.interface.is_some() {
+                socket.bind_device_by_index_v4(self.interface)?;
             }
             socket.bind(&address.into())?;
             socket.listen(BACKLOG)

@@ -18,6 +18,9 @@ pub struct Arguments {
     /// Who may link, serve and dial. Without it, any certificate from the CA may do anything
     #[arg(long, env = "SELVEDGE_POLICY", value_name = "FILE")]
     policy: Option<PathBuf>,
+    /// Keep the state of links, listeners and backends in this file, as JSON
+    #[arg(long, env = "SELVEDGE_STATUS", value_name = "FILE")]
+    status: Option<PathBuf>,
     #[command(flatten)]
     grace: Grace,
     #[command(flatten)]
@@ -29,6 +32,7 @@ impl Arguments {
         let stop = process::become_server("info")?;
         let options = selvedge_router::Options { grace: self.grace.period() };
         let drain = self.drain.limit();
-        Ok(selvedge_router::run_files(self.config, self.policy, options, stop, drain).await?)
+        Ok(selvedge_router::run_files(self.config, self.policy, self.status, options, stop, drain)
+            .await?)
     }
 }

@@ -1,0 +1,189 @@
+//! The node's containers, kept in line with its plan through the Docker API.
+//!
+//! `decide`, `container`, `names` and `attach` are pure. `supervisor` drives them on a task of its
+//! own, so an engine that hangs delays no plan. That task starts with the node's first container.
+
+pub mod attach;
+mod container;
+mod decide;
+mod disk;
+mod engine;
+mod firewall;
+mod names;
+mod reconciler;
+mod router_container;
+mod supervisor;
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::Path;
+use std::sync::Arc;
+
+use selvedge_model::ids::NodeId;
+use selvedge_model::node_plan::NodePlan;
+use selvedge_model::policy::Role;
+use selvedge_model::router_config::RouterConfig;
+use selvedge_model::status::RouterStatus;
+use selvedge_model::workload::{EngineStatus, WorkloadPlan, WorkloadState, WorkloadStatus};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use disk::Disk;
+
+/// Dropping it leaves the containers running, for the next agent to adopt.
+pub struct Workloads {
+    node: NodeId,
+    bind: Option<IpAddr>,
+    disk: Disk,
+    desired: watch::Sender<Arc<Desired>>,
+    view: watch::Sender<View>,
+    changes: tokio::sync::Mutex<watch::Receiver<View>>,
+    task: Option<AbortOnDropHandle<()>>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+struct Desired {
+    node_name: String,
+    has_router: bool,
+    /// Where workloads' ports are published. Empty means on every address.
+    publish_on: Vec<IpAddr>,
+    bind: Option<IpAddr>,
+    /// With credentials turned into files.
+    plan: WorkloadPlan,
+}
+
+/// What was last seen.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct View {
+    pub engine: Option<EngineStatus>,
+    pub statuses: Vec<WorkloadStatus>,
+    pub network: Network,
+    /// Present for as long as a router lives in its container, whether or not the engine answers.
+    pub router: Option<RouterStatus>,
+}
+
+/// The part of a [`View`] on which the router's place and config depend.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Influence {
+    network: Network,
+    router_is_alive: bool,
+    router_is_held_up: bool,
+}
+
+/// The node's bridge network, as far as its router needs to know.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Network {
+    pub bridge: Option<Bridge>,
+    /// Of the running containers, by workload.
+    pub addresses: BTreeMap<String, Ipv4Addr>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bridge {
+    pub gateway: Ipv4Addr,
+    /// The interface's index.
+    pub interface: u32,
+}
+
+impl Workloads {
+    pub fn new(node: NodeId, data_dir: &Path, bind: Option<IpAddr>) -> Self {
+        let (view, changes) = watch::channel(View::default());
+        Self {
+            node,
+            bind,
+            disk: Disk::new(data_dir),
+            desired: watch::Sender::default(),
+            view,
+            changes: changes.into(),
+            task: None,
+        }
+    }
+
+    /// Starts to put `plan` in force. With `for_container`, the router's container is to run on
+    /// that config, which is on disk, with the policy, when this returns.
+    pub fn apply(
+        &mut self,
+        plan: &NodePlan,
+        for_container: Option<&RouterConfig>,
+    ) -> Result<(), String> {
+        let mut workloads = plan.workloads.clone();
+        for workload in workloads.workloads.iter_mut().chain(&mut workloads.router) {
+            router_container::resolve_credentials(workload, plan);
+        }
+        workloads.router = workloads.router.zip(for_container).map(|(workload, config)| {
+            router_container::complete(workload, config, plan, &self.disk)
+        });
+        let written = workloads.router.as_ref().map_or(Ok(()), |router| {
+            self.disk.create_status_directory()?;
+            self.disk.write_volumes(router)
+        });
+
+        // An interior's connectors dial its workloads at 127.0.0.1.
+        let is_interior = plan.router.as_ref().is_some_and(|c| c.metadata.mode == Role::Interior);
+        let bind = self.bind.filter(|ip| !ip.is_unspecified());
+        let loopback = bind.filter(|_| is_interior).map(|_| IpAddr::V4(Ipv4Addr::LOCALHOST));
+        let mut publish_on: Vec<_> = bind.into_iter().chain(loopback).collect();
+        publish_on.dedup();
+        self.want(Desired {
+            node_name: plan.name.clone(),
+            has_router: plan.router.is_some(),
+            publish_on,
+            bind,
+            plan: workloads,
+        });
+        written
+            .map_err(|error| format!("cannot write the files of the router's container: {error}"))
+    }
+
+    pub fn view(&self) -> watch::Ref<'_, View> {
+        self.view.borrow()
+    }
+
+    /// Resolves when the view has changed. For one waiter.
+    pub async fn changed(&self) {
+        // The sender is a field of this same value, so the channel cannot close.
+        let _ = self.changes.lock().await.changed().await;
+    }
+
+    /// Removes every container of this node, and its network, for as long as that takes.
+    pub async fn remove_all(&mut self) {
+        self.want(Desired::default());
+        while self.disk.exists() {
+            self.changed().await;
+        }
+    }
+
+    fn want(&mut self, desired: Desired) {
+        if self.task.is_none() {
+            if desired.plan.is_empty() && !self.disk.exists() {
+                return;
+            }
+            let (node, disk) = (self.node.clone(), self.disk.clone());
+            let task = supervisor::run(node, disk, self.desired.subscribe(), self.view.clone());
+            self.task = Some(AbortOnDropHandle::new(tokio::spawn(task)));
+        }
+        if **self.desired.borrow() != desired {
+            self.desired.send_replace(desired.into());
+        }
+    }
+}
+
+impl View {
+    pub fn influence(&self, plan: &WorkloadPlan) -> Influence {
+        Influence {
+            network: self.network.clone(),
+            router_is_alive: self.router.is_some(),
+            router_is_held_up: plan.router.as_ref().is_some_and(|r| self.is_held_up(&r.id)),
+        }
+    }
+
+    /// Whether the workload is held up by more than the few seconds that a start takes.
+    pub fn is_held_up(&self, id: &str) -> bool {
+        self.statuses.iter().filter(|status| status.id == id).any(|status| match status.state {
+            WorkloadState::Running => false,
+            // Looking for an image that the node has already counts as pulling, at 0 percent.
+            WorkloadState::Pulling if status.percentage > Some(0) => true,
+            _ => status.error.is_some(),
+        })
+    }
+}
