@@ -11,5 +11,6 @@ mod router;
 mod sites;
 mod standby;
 mod up;
+mod workloads;
 
 const BIN: &str = env!("CARGO_BIN_EXE_selvedge");

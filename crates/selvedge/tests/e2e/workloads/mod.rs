@@ -1,0 +1,8 @@
+//! Workloads on a real container engine: the one that `DOCKER_HOST` names, or the usual Docker.
+
+mod engine;
+mod faults;
+mod interposer;
+mod lifecycle;
+mod pair;
+mod plant;

@@ -1,0 +1,126 @@
+//! The worked pair: `orders/checkout` on one edge, reached from a container on another.
+
+use selvedge_testkit::net::connect_echo;
+use selvedge_testkit::{Backend, Context, Result, connect, ensure, retry};
+use serde_json::{Value, json};
+
+use super::engine::{CONTAINERS, Engine, NETWORKS, docker, inspect, labelled};
+use super::plant::{Plant, ROUTER, assert_refused, document, wait_for_page};
+
+/// Returns the client's container too.
+fn worked_pair(container_engine: &str) -> Result<(Plant, String)> {
+    let mut plant = Plant::start(container_engine)?;
+    for node in ["plant", "office"] {
+        plant.add_node(node, json!({"containerEngine": container_engine}))?;
+    }
+    let microservices = [
+        plant.web_server("checkout", "plant", "paid"),
+        plant.web_server("stock", "plant", "plenty"),
+        plant.microservice("client", "office", "true", json!({})),
+    ];
+    plant.deploy(&microservices, &["checkout", "stock"])?;
+    assert_eq!(plant.fleet.bridge_port("checkout")?, 10024);
+    let client = plant.container("client")?;
+    let checkout = plant.container("checkout")?;
+    plant.container("stock")?;
+    wait_for_page(&client, &format!("{ROUTER}:10024"), "paid")?;
+
+    wait_for_page(&client, "checkout.default.svc.cluster.local:8080", "paid")?;
+    wait_for_page(&client, "stock.default.svc.cluster.local:8080", "plenty")?;
+    assert_refused(&client, "stock.default.svc.cluster.local:8081");
+    wait_for_page(&checkout, "orders.stock:8080", "plenty")?;
+    Ok((plant, client))
+}
+
+#[test]
+#[ignore = "needs root, Docker, nftables and busybox-static"]
+fn with_the_router_inside_the_agent() -> Result<()> {
+    let (plant, client) = worked_pair("edgelet")?;
+    let office = plant.uuid("office")?;
+    assert_eq!(labelled(CONTAINERS, &office)?, [client.as_str()]);
+
+    // The hub's port is for all. An edge's is for its own bridge, even to those who route to it.
+    let gateway = Engine::gateway(&labelled(NETWORKS, &office)?.concat())?;
+    let (neighbour, stranger) = (&plant.engine.lan, plant.container("stock")?);
+    wait_for_page(neighbour, &format!("{}:10024", plant.hub), "paid")?;
+    wait_for_page(&client, &format!("{gateway}:10024"), "paid")?;
+    assert_refused(neighbour, &format!("{gateway}:10024"));
+    assert_refused(&stranger, &format!("{gateway}:10024"));
+    connect(plant.fleet.front("office", "checkout")?)?;
+
+    // A new Service gets its name under the running container, and leaves its port to the node.
+    let on_node = Backend::named(gateway, "HTTP/1.0 200 OK\r\nContent-Length: 4\r\n\r\nnode")?;
+    let port = on_node.address().port();
+    plant.interposer.additions.lock().unwrap().target_ports.insert("late".into(), port);
+    plant.fleet.apply(&plant.fleet.service_yaml("late", "office", on_node.address()))?;
+    wait_for_page(&client, &format!("late.default.svc.cluster.local:{port}"), "node")?;
+    wait_for_page(&client, &format!("edgelet.default.svc.bridge.local:{port}"), "node")?;
+    assert_eq!(plant.container("client")?, client);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root, Docker, nftables and busybox-static"]
+fn with_the_router_in_a_container() -> Result<()> {
+    let (plant, client) = worked_pair("docker")?;
+    let (hub, edge) = (router_of(&plant, "hub")?, router_of(&plant, "office")?);
+    assert_eq!(inspect(&hub, "{{.HostConfig.NetworkMode}}")?, "host");
+    assert_ne!(inspect(&edge, "{{.HostConfig.NetworkMode}}")?, "host");
+    for node in ["hub", "plant", "office"] {
+        let inside = plant.fleet.process(node).lines_with(&["link up"]);
+        assert!(inside.is_empty(), "{node} routed by itself: {inside:?}");
+    }
+
+    let details: Value = serde_json::from_str(&inspect(&edge, "{{json .}}")?)?;
+    let env = details["Config"]["Env"].to_string();
+    for variable in [
+        "QDROUTERD_CONF=/tmp/skrouterd.json",
+        "SSL_PROFILE_PATH=/etc/skupper-router-certs",
+        &format!("SKUPPER_SITE_ID={}", plant.uuid("office")?),
+    ] {
+        assert!(env.contains(variable), "{env}");
+    }
+    assert!(details["HostConfig"]["CapAdd"].to_string().contains("NET_RAW"));
+    let mounts = details["Mounts"].as_array().context("it has no mounts")?;
+    for target in [
+        "/etc/skupper-router-certs/router-site-server-office",
+        "/etc/skupper-router-certs/router-local-server-office",
+        "/var/run/secrets/edgelet.iofog.org/serviceaccount",
+    ] {
+        assert!(mounts.iter().any(|m| m["Destination"] == target && m["RW"] == false), "{target}");
+    }
+    let published = |router: &str| docker(&["port", router]);
+    assert_eq!(published(&edge)?, format!("5671/tcp -> {}:5671", plant.fleet.ip("office")));
+
+    // A new Service needs no new container; a new listener port does.
+    let backend = Backend::echo(plant.fleet.ip("backend"))?;
+    plant.fleet.apply(&plant.fleet.service_yaml("echo", "hub", backend.address()))?;
+    connect_echo((plant.hub, plant.fleet.bridge_port("echo")?).into())?;
+    assert_eq!(router_of(&plant, "office")?, edge);
+    plant.fleet.apply(&document("Agent", "office", &[], json!({"messagingPort": 5771})))?;
+    retry("the router to be rebuilt", || {
+        ensure!(published(&router_of(&plant, "office")?)?.starts_with("5771/tcp"));
+        Ok(())
+    })?;
+    wait_for_page(&client, &format!("{ROUTER}:10024"), "paid")?;
+
+    // A router outlives its agent, so only the policy in the hub's container can end this link.
+    plant.fleet.kill("office")?;
+    wait_for_page(&client, &format!("{ROUTER}:10024"), "paid")?;
+    let office = plant.uuid("office")?;
+    plant.deploy(&[plant.web_server("checkout", "plant", "paid")], &["checkout"])?;
+    plant.fleet.cli(&["delete", "agent", "office"])?.ok()?;
+    retry("the hub to drop the deleted node", || {
+        let links = plant.fleet.get("agent", "hub")?["live"]["links"].take();
+        ensure!(links.as_array().is_some_and(|links| links.len() == 1), "{links}");
+        ensure!(!links.to_string().contains(&office), "{links}");
+        Ok(())
+    })
+}
+
+fn router_of(plant: &Plant, node: &str) -> Result<String> {
+    let name = format!("label=dev.selvedge.microservice=system-{node}/router");
+    let routers = labelled(&["ps", "--quiet", "--filter", &name], &plant.uuid(node)?)?;
+    ensure!(routers.len() == 1, "{node} has the routers {routers:?}");
+    Ok(routers.concat())
+}
