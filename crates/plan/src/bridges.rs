@@ -61,7 +61,7 @@ impl Planner<'_> {
             listeners.extend(self.bridge_listener(agent, service, &address));
             listeners.extend(self.exposed_listeners(agent, service, &address));
             if self.policy.may_serve(&agent.uuid, &address).is_ok() {
-                connectors.push(connector(agent, service, address));
+                connectors.push(connector(self.fleet, agent, service, address));
             }
         }
         Bridges {
@@ -122,20 +122,21 @@ impl Planner<'_> {
     }
 }
 
-fn connector(agent: &Agent, service: &Service, address: Address) -> TcpConnector {
+fn connector(fleet: &Fleet, agent: &Agent, service: &Service, address: Address) -> TcpConnector {
     let port = service.target_port;
+    let own_node = if agent.role() == Some(Role::Interior) { LOOPBACK } else { NODE_HOST };
     let (host, process_id) = match &service.backend {
-        Backend::Agent { node, target_host } => {
-            let own = if agent.role() == Some(Role::Interior) { LOOPBACK } else { NODE_HOST };
-            (target_host.as_deref().unwrap_or(own), format!("{node}-local-{port}"))
+        Backend::Agent { node, target_host } => (
+            target_host.as_deref().unwrap_or(own_node).into(),
+            Some(format!("{node}-local-{port}")),
+        ),
+        Backend::External { host } => (host.clone(), Some(format!("{host}-external-{port}"))),
+        Backend::Microservice { key, .. } => {
+            let microservice = fleet.microservice(key);
+            let bridged = microservice.filter(|_| !fleet.dials_own_node(service));
+            let host = bridged.map_or_else(|| own_node.into(), |found| found.bridge_name());
+            (host, microservice.map(|found| found.uuid.clone()))
         }
-        Backend::External { host } => (host.as_str(), format!("{host}-external-{port}")),
     };
-    TcpConnector {
-        name: format!("{address}-connector"),
-        host: host.into(),
-        port,
-        address,
-        process_id: Some(process_id),
-    }
+    TcpConnector { name: format!("{address}-connector"), host, port, address, process_id }
 }

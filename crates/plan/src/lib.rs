@@ -9,10 +9,11 @@ mod microservice;
 mod node_policy;
 mod open_ports;
 mod router;
+mod workloads;
 
 use std::collections::BTreeMap;
 
-use selvedge_model::fleet::{Agent, Cluster, CurrentKeys, Fleet, Topology};
+use selvedge_model::fleet::{Agent, Cluster, CurrentKeys, Fleet, Microservice, Topology};
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::{Credentials, NodePlan, PlanVersion};
 use selvedge_model::policy::Policy;
@@ -21,11 +22,9 @@ use selvedge_model::tenancy::GatewayPlan;
 pub use certificates::{
     AUTHORITY_MONTHS, Authority, CERTIFICATE_DIRECTORY, CertificateWanted, Profile, certificates,
 };
-pub use microservice::{
-    EnvironmentVariable, PortMapping, ROUTER_CATALOG_ID, RouterMicroservice, VolumeMapping,
-    system_application,
-};
+pub use microservice::{RouterMicroservice, router_uuid, system_application};
 pub use router::NODE_HOST;
+pub use workloads::{Files, Surroundings};
 
 use bridges::ServiceIndex;
 
@@ -36,14 +35,20 @@ pub struct Planner<'a> {
     policy: Policy,
     services: ServiceIndex<'a>,
     gateways: BTreeMap<&'a NodeId, &'a Cluster>,
+    microservices: BTreeMap<&'a NodeId, Vec<&'a Microservice>>,
 }
 
 impl<'a> Planner<'a> {
     pub fn new(fleet: &'a Fleet, keys: &CurrentKeys) -> Self {
         let policy = fleet.policy(keys);
         let gateways = fleet.gateways().into_iter().map(|(agent, cluster)| (&agent.uuid, cluster));
+        let mut microservices = BTreeMap::<_, Vec<_>>::new();
+        for microservice in fleet.microservices() {
+            microservices.entry(&microservice.node).or_default().push(microservice);
+        }
         Self {
             fleet,
+            microservices,
             topology: fleet.topology(),
             services: ServiceIndex::new(fleet, &policy),
             gateways: gateways.collect(),
@@ -57,7 +62,7 @@ impl<'a> Planner<'a> {
     }
 
     /// `secret` looks up a `tls` secret by name: the node's [`certificates`], and the gateway's.
-    /// One that it lacks is left out of the plan.
+    /// One that it lacks is left out of the plan. [`Self::workloads`] gives the rest.
     pub fn node_plan(
         &self,
         id: &NodeId,

@@ -21,7 +21,7 @@ impl Planner<'_> {
         self.fleet.agents().flat_map(opened).collect()
     }
 
-    /// Link, gateway and bridge ports, in order of agent.
+    /// Link, gateway, bridge and published ports, in order of agent.
     pub fn open_ports(&self) -> Vec<OpenedPort> {
         self.fleet.agents().flat_map(|agent| self.open_ports_of(agent)).collect()
     }
@@ -52,6 +52,12 @@ impl Planner<'_> {
         for listener in self.bridges(agent).tcp_listeners.into_values() {
             let bound = listener.host.as_deref().or(unless_named);
             open(bound, listener.port, format!("Service {}", listener.address));
+        }
+        for microservice in self.microservices_on(agent) {
+            for port in &microservice.container.ports {
+                let (key, protocol) = (microservice.key(), port.protocol.as_str());
+                open(None, port.external, format!("Microservice {key} ({protocol})"));
+            }
         }
         ports
     }

@@ -27,7 +27,8 @@ pub fn run(before: &State, after: &mut State, pass: Pass) -> Result<Vec<NodeId>,
     let is_needed = pass.refresh
         || !Arc::ptr_eq(&before.fleet, &after.fleet)
         || after.leaves.changed().next().is_some()
-        || after.secrets.changed().any(|name| after.cluster_using(name).is_some());
+        || after.secrets.changed().any(|name| after.user_of_secret(name).is_some())
+        || after.enrolments.changed().any(|id| needs_other_images(before, after, id));
     if !is_needed {
         return Ok(Vec::new());
     }
@@ -38,4 +39,9 @@ pub fn run(before: &State, after: &mut State, pass: Pass) -> Result<Vec<NodeId>,
     }
     let issued = certificates::issue(before, after, pass)?;
     plans::derive(before, after, issued, pass)
+}
+
+/// A node's images depend on the architecture that it reports when it joins.
+fn needs_other_images(before: &State, after: &State, id: &str) -> bool {
+    before.detected_arch(id) != after.detected_arch(id) && after.plans.runs_containers(id)
 }

@@ -9,14 +9,14 @@ use selvedge_model::fleet::{Agent, Fleet};
 use selvedge_model::ids::{Address, NodeId};
 use selvedge_model::node_plan::{NodePlan, PlanVersion};
 use selvedge_model::policy::Role;
-use selvedge_plan::Planner;
+use selvedge_plan::{Planner, Surroundings};
 
 use super::certificates::Issued;
 use super::{Pass, stamps};
 use crate::http::refusal::Refusal;
 use crate::state::State;
 
-/// What a node's report may weigh: a base, and more for each link, listener and backend.
+/// What a node's report may weigh: a base, and more for each link, listener, backend and container.
 const REPORT_BYTES: usize = 64 * 1024;
 const REPORT_BYTES_PER_ITEM: usize = 2 * 1024;
 
@@ -34,6 +34,7 @@ struct Planned {
     certificates: Vec<String>,
     upstreams: Vec<NodeId>,
     report_items: usize,
+    runs_containers: bool,
 }
 
 #[derive(Default)]
@@ -62,6 +63,10 @@ impl Plans {
     /// The agents that the node dials.
     pub fn upstreams(&self, id: &NodeId) -> &[NodeId] {
         self.nodes.get(id).map_or(&[], |node| &node.upstreams)
+    }
+
+    pub fn runs_containers(&self, id: &str) -> bool {
+        self.nodes.get(id).is_some_and(|node| node.runs_containers)
     }
 
     pub fn report_limit(&self, id: &NodeId) -> usize {
@@ -108,6 +113,7 @@ pub fn derive(
     let fleet: Arc<Fleet> = state.fleet.clone();
     let planner = Planner::new(&fleet, &issued.keys);
     let gateway_secrets = state.gateway_credentials()?;
+    state.check_secret_uses()?;
     let topology = fleet.topology();
     let renew_at = state.leaves.iter().map(|(_, leaf)| leaf.renew_at()).min();
     let mut plans = Plans { renew_at, ..Plans::default() };
@@ -118,7 +124,13 @@ pub fn derive(
         let id = &agent.uuid;
         let plan = planner
             .node_plan(id, PlanVersion::default(), |name| gateway_secrets.get(name).cloned());
-        let plan = plan.ok_or_else(|| Refusal::internal(format!("{} has no plan", agent.name)))?;
+        let mut plan =
+            plan.ok_or_else(|| Refusal::internal(format!("{} has no plan", agent.name)))?;
+        let surroundings = Surroundings {
+            detected_arch: state.detected_arch(id.as_str()),
+            secret: &|name| state.secret_files(name),
+        };
+        plan.workloads = planner.workloads(agent, plan.router.as_ref(), surroundings);
         let json = serde_json::to_vec(&plan).map_err(Refusal::internal)?.into_boxed_slice();
         let certificates = issued.names.remove(id).unwrap_or_default();
         let serials: String = certificates
@@ -149,8 +161,12 @@ pub fn derive(
             upstreams.iter().filter_map(|router| Some(fleet.router_agent(router)?.uuid.clone()));
         let upstreams: Vec<_> = upstreams.collect();
         let links = if agent.role() == Some(Role::Interior) { fleet_size } else { upstreams.len() };
-        let report_items = plans.index(agent, &plan) + links;
-        plans.nodes.insert(id.clone(), Planned { json, certificates, upstreams, report_items });
+        let report_items = plans.index(agent, &plan) + links + plan.workloads.workloads.len();
+        let runs_containers = !plan.workloads.is_empty();
+        plans.nodes.insert(
+            id.clone(),
+            Planned { json, certificates, upstreams, report_items, runs_containers },
+        );
     }
     state.plans = Arc::new(plans);
     Ok(replanned)

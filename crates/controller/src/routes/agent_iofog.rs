@@ -4,13 +4,15 @@ use axum::Json;
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use jiff::Timestamp;
-use selvedge_model::fleet::{AgentInput, AgentSettings, Change};
-use selvedge_plan::{EnvironmentVariable, VolumeMapping};
+use selvedge_model::fleet::{
+    AgentInput, AgentSettings, Change, EnvironmentVariable, VolumeMapping,
+};
+use selvedge_plan::router_uuid;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
-use super::system::{ServiceAccount, router_of, router_service_account, router_uuid};
+use super::system::{ServiceAccount, router_of, router_service_account};
 use super::volume_mounts::VolumeMount;
 use super::{Answer, Refusal, Routes, change_fleet, find_agent};
 use crate::app::Shared;
@@ -214,19 +216,19 @@ async fn list_own_microservices(app: Shared, node: Node) -> Answer<Json<Workload
         registry_id: LOCAL_REGISTRY,
         config: router.config,
         rebuild: has_started && stamp.changed_after(Part::RouterContainer, acknowledged),
-        host_network_mode: router.host_network_mode,
-        is_privileged: router.is_privileged,
-        port_mappings: (router.ports.iter())
+        host_network_mode: router.container.host_network_mode,
+        is_privileged: router.container.is_privileged,
+        port_mappings: (router.container.ports.iter())
             .map(|port| WorkloadPort {
                 port_internal: port.internal,
                 port_external: port.external,
                 is_udp: false,
             })
             .collect(),
-        volume_mappings: router.volume_mappings,
-        env: router.env,
+        volume_mappings: router.container.volume_mappings,
+        env: router.container.env,
         cmd: Vec::new(),
-        cap_add: router.cap_add,
+        cap_add: router.container.cap_add,
         cap_drop: Vec::new(),
         extra_hosts: Vec::new(),
         delete: false,

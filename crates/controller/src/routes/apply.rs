@@ -89,6 +89,7 @@ async fn apply_files(
         }
         // The reconcile would refuse this too, but could not name the line.
         state.gateway_credentials().map_err(|error| documents.locate(error))?;
+        state.check_secret_uses().map_err(|error| documents.locate(error))?;
         Ok(report)
     })
     .await
@@ -179,6 +180,10 @@ fn concerned(written: &Written<Report>, before: &Planner<'_>, after: &Planner<'_
     let gateways = if gateway { fleet.gateways() } else { Vec::new() };
     let named = report.names(Kind::Agent).filter_map(|name| fleet.find_agent(name));
     let named = named.chain(gateways.into_iter().map(|(agent, _)| agent)).map(|agent| &agent.uuid);
+    let of_applications =
+        report.names(Kind::Application).flat_map(|name| fleet.microservices_of(name));
+    let workloads = report.names(Kind::Microservice).filter_map(|key| fleet.microservice(key));
+    let named = named.chain(workloads.chain(of_applications).map(|workload| &workload.node));
     let agents: BTreeSet<_> = named.chain(&written.replanned).cloned().collect();
 
     let mut services: BTreeSet<_> = report.names(Kind::Service).map(Into::into).collect();

@@ -2,11 +2,10 @@
 
 use axum::Json;
 use selvedge_model::fleet::Agent;
-use selvedge_plan::{RouterMicroservice, system_application};
+use selvedge_plan::{RouterMicroservice, router_uuid, system_application};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
-use uuid::Uuid;
 
 use super::{Answer, Refusal, Routes};
 use crate::app::{App, Shared};
@@ -169,11 +168,6 @@ async fn list_user_microservices(
 /// Absent for `routerMode: none`.
 pub fn router_of(state: &State, agent: &Agent) -> Option<RouterMicroservice> {
     Some(RouterMicroservice::new(agent, &state.plans.without_credentials(&agent.uuid)?.router?))
-}
-
-pub fn router_uuid(agent: &Agent) -> String {
-    let identity = format!("urn:selvedge:router:{}", agent.uuid);
-    Uuid::new_v5(&Uuid::NAMESPACE_URL, identity.as_bytes()).to_string()
 }
 
 pub fn router_service_account() -> ServiceAccount {

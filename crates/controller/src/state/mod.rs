@@ -7,7 +7,7 @@ mod table;
 use std::sync::Arc;
 
 use records::{AuthorityRecord, Enrolment, Leaf, Logout, OwnSecret, Secret, Stamp, Token, User};
-use selvedge_model::fleet::{Environment, Fleet, Row, RowChange};
+use selvedge_model::fleet::{Arch, Environment, Fleet, Row, RowChange};
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::{Credentials, NodePlan, PlanVersion};
 use selvedge_store::{Record, Store, Write};
@@ -57,9 +57,13 @@ impl State {
         let mut writes = Vec::new();
         if !Arc::ptr_eq(&self.fleet, &before.fleet) {
             let rows = self.fleet.rows_changed_since(&before.fleet).into_iter();
-            writes.extend(rows.map(|RowChange { kind, key: name, json }| match json {
-                Some(json) => Write::Put(Record { kind, name, json }),
-                None => Write::Delete { kind, name },
+            writes.extend(rows.map(|row| {
+                let put = if row.is_confidential() { Write::PutSealed } else { Write::Put };
+                let RowChange { kind, key: name, json } = row;
+                match json {
+                    Some(json) => put(Record { kind, name, json }),
+                    None => Write::Delete { kind, name },
+                }
             }));
         }
         for table in self.tables() {
@@ -101,6 +105,11 @@ impl State {
             certificate: leaf.certificate.clone(),
             key: leaf.key.clone(),
         })
+    }
+
+    /// What the node said that it is when it joined.
+    pub fn detected_arch(&self, id: &str) -> Option<Arch> {
+        Arch::from_id(self.enrolments.get(id)?.detected_arch_id?.into())
     }
 
     /// A copy to change and put back.

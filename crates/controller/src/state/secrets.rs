@@ -7,10 +7,12 @@ use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 use selvedge_model::api::Action;
 use selvedge_model::documents::SecretDocument;
-use selvedge_model::fleet::{Cluster, Error, ErrorKind, Kind};
+use selvedge_model::fleet::{Cluster, Error, ErrorKind, Kind, ObjectRef, SecretUse};
 use selvedge_model::node_plan::Credentials;
 use selvedge_model::tenancy::is_dns_label;
+use selvedge_model::workload::FileContent;
 use selvedge_pki::CertificateInfo;
+use selvedge_plan::Files;
 
 use super::State;
 use super::records::{Secret, SecretType};
@@ -60,17 +62,46 @@ impl State {
         if self.leaves.get(name).is_some() || self.authorities.get(name).is_some() {
             return Err(Error::new(ErrorKind::Conflict, "the controller manages it").about(object));
         }
-        if let Some(cluster) = self.cluster_using(name) {
-            let message =
-                format!("{} uses it; change that first", Kind::Cluster.named(&cluster.name));
+        if let Some(user) = self.user_of_secret(name) {
+            let message = format!("{user} uses it; change that first");
             return Err(Error::new(ErrorKind::Conflict, message).about(object));
         }
         if self.secrets.remove(name) { Ok(()) } else { Err(Error::not_found(object)) }
     }
 
-    /// A cluster whose gateway serves TLS with this secret.
-    pub fn cluster_using(&self, secret: &str) -> Option<&Cluster> {
-        self.fleet.clusters().find(|cluster| tls_secret(cluster) == Some(secret))
+    /// One of the declared objects that name this secret.
+    pub fn user_of_secret(&self, secret: &str) -> Option<ObjectRef> {
+        let cluster = self.fleet.clusters().find(|cluster| tls_secret(cluster) == Some(secret));
+        let cluster = cluster.map(|cluster| Kind::Cluster.named(&cluster.name));
+        cluster.or_else(|| Some(self.fleet.secret_uses().find(|one| one.secret == secret)?.user))
+    }
+
+    /// A user's secret as a workload sees it. The controller's own keys are never handed out so.
+    pub fn secret_files(&self, name: &str) -> Option<Files> {
+        let secret = self.secrets.get(name)?;
+        let file = |(key, value): (&String, &String)| {
+            let bytes = match secret.kind {
+                SecretType::Opaque => value.clone().into_bytes(),
+                SecretType::Tls => BASE64_STANDARD.decode(value).ok()?,
+            };
+            Some((key.clone(), FileContent(bytes)))
+        };
+        secret.data.iter().map(file).collect()
+    }
+
+    /// Fails if a workload names a secret, or a key of one, that is missing.
+    pub fn check_secret_uses(&self) -> Result<(), Error> {
+        for SecretUse { user, field, secret: name, key } in self.fleet.secret_uses() {
+            let message = match (self.secrets.get(name), key) {
+                (None, _) => format!("no Secret is named {name:?}; apply it too"),
+                (Some(secret), Some(key)) if !secret.data.contains_key(key) => {
+                    format!("the Secret {name:?} has no key {key:?}")
+                }
+                _ => continue,
+            };
+            return Err(Error::invalid(field, message).about(user));
+        }
+        Ok(())
     }
 
     /// By the secret's name. Fails if a cluster names one that is missing, or not of type `tls`.

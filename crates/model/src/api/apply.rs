@@ -37,7 +37,7 @@ pub struct ApplyResponse {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct ObjectChange {
-    /// `Agent`, `Service`, `TFRTenant`, `TFRCluster` or `Secret`.
+    /// As in a document's `kind`.
     pub kind: String,
     pub name: String,
     pub action: Action,

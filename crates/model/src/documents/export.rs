@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use serde::Serialize;
 
+use super::export_workloads;
 use super::kinds::IOFOG_API_VERSION;
 use crate::fleet::{
     Agent, AgentSettings, Arch, Backend, ContainerEngine, DEFAULT_ROUTER, DeploymentType, Error,
@@ -39,6 +40,11 @@ pub fn export(fleet: &Fleet, kind: Kind, name: Option<&str>) -> Result<String, E
             .filter(|c| is_wanted(&c.name))
             .map(|c| named_document(kind, c))
             .collect(),
+        Kind::Application
+        | Kind::Microservice
+        | Kind::CatalogItem
+        | Kind::Registry
+        | Kind::VolumeMount => export_workloads::documents(fleet, kind, name),
         Kind::Secret => Err(Error::invalid("kind", "secrets are not written out as YAML")),
     };
     match (documents?, name) {
@@ -164,6 +170,7 @@ fn service_document(fleet: &Fleet, service: &Service) -> Result<String, Error> {
         resource: match &service.backend {
             Backend::Agent { node, .. } => fleet.name_of(node),
             Backend::External { host } => host,
+            Backend::Microservice { key, .. } => key,
         },
         target_host: service.target_host(),
         target_port: service.target_port,
@@ -179,6 +186,15 @@ fn service_document(fleet: &Fleet, service: &Service) -> Result<String, Error> {
         metadata,
         spec,
     })
+}
+
+pub(super) fn iofog_document(
+    kind: Kind,
+    name: &str,
+    spec: impl Serialize,
+) -> Result<String, Error> {
+    let metadata = Metadata { name, tags: None };
+    write(&Document { api_version: IOFOG_API_VERSION, kind: kind.as_str(), metadata, spec })
 }
 
 fn named_document(kind: Kind, object: &Named<impl Serialize>) -> Result<String, Error> {

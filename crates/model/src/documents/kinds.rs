@@ -5,16 +5,16 @@ use std::fmt;
 
 use serde::Deserialize;
 
-use super::agent;
 use super::reader::read;
 use super::tree::{Node, Remark, Value};
-use crate::fleet::{AgentInput, Kind, ObjectRef, ServiceInput, quoted, suggestion};
+use super::{agent, workloads};
+use crate::fleet::{AgentInput, Kind, ObjectRef, ServiceInput, WorkloadChange, quoted, suggestion};
 use crate::tenancy::{self, ClusterSpec, TenantSpec};
 
 pub const IOFOG_API_VERSION: &str = "iofog.org/v3";
 const API_VERSIONS: [&str; 3] = [IOFOG_API_VERSION, "datasance.com/v3", tenancy::API_VERSION];
 
-const KINDS: [(&str, Kind); 7] = [
+const KINDS: [(&str, Kind); 12] = [
     ("Agent", Kind::Agent),
     ("AgentConfig", Kind::Agent),
     ("LocalAgent", Kind::Agent),
@@ -22,6 +22,11 @@ const KINDS: [(&str, Kind); 7] = [
     ("TFRTenant", Kind::Tenant),
     ("TFRCluster", Kind::Cluster),
     ("Secret", Kind::Secret),
+    ("Application", Kind::Application),
+    ("Microservice", Kind::Microservice),
+    ("CatalogItem", Kind::CatalogItem),
+    ("Registry", Kind::Registry),
+    ("VolumeMount", Kind::VolumeMount),
 ];
 
 pub enum Body {
@@ -30,6 +35,7 @@ pub enum Body {
     Tenant(TenantSpec),
     Cluster(Box<ClusterSpec>),
     Secret(SecretDocument),
+    Workload(WorkloadChange),
 }
 
 pub struct Parsed {
@@ -81,7 +87,12 @@ pub fn parse(root: &Node, notes: &mut Vec<Remark>) -> Result<Parsed, Remark> {
     let (word, kind) = known_kind(root, kind.as_deref())?;
     check_api_version(root, api_version.as_deref(), notes)?;
     let metadata_node = root.given("metadata").unwrap_or(root);
-    let name = metadata.name.as_deref().map(str::trim).filter(|name| !name.is_empty());
+    // ioFog's registries have no names.
+    let url = root.given("spec.url").and_then(Node::text).filter(|_| kind == Kind::Registry);
+    if url.is_some_and(|url| url.contains('@')) {
+        return Err(Remark::at(root, "spec.url", "give the login as username and password"));
+    }
+    let name = metadata.name.as_deref().or(url).map(str::trim).filter(|name| !name.is_empty());
     let name = name.ok_or_else(|| Remark {
         line: Some(metadata_node.line),
         path: "metadata.name".into(),
@@ -104,6 +115,23 @@ pub fn parse(root: &Node, notes: &mut Vec<Remark>) -> Result<Parsed, Remark> {
         }
         Kind::Tenant => Body::Tenant(read(root, "spec")?),
         Kind::Cluster => Body::Cluster(Box::new(read(root, "spec")?)),
+        Kind::Application => Body::Workload(WorkloadChange::PutApplication(
+            workloads::application(root, name, notes)?,
+        )),
+        Kind::Microservice => {
+            let input = workloads::lone_microservice(root, name, notes)?;
+            object = kind.named(input.key());
+            Body::Workload(WorkloadChange::PutMicroservice(Box::new(input)))
+        }
+        Kind::CatalogItem => Body::Workload(WorkloadChange::PutCatalogItem(
+            workloads::catalog_item(root, name, notes)?,
+        )),
+        Kind::Registry => {
+            Body::Workload(WorkloadChange::PutRegistry(workloads::registry(root, name, notes)?))
+        }
+        Kind::VolumeMount => {
+            Body::Workload(WorkloadChange::PutVolumeMount(workloads::volume_mount(root, name)?))
+        }
         Kind::Secret => {
             let (outer, inner): (SecretFields, SecretFields) =
                 (read(root, "")?, read(root, "spec")?);

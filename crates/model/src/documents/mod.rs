@@ -2,10 +2,12 @@
 
 mod agent;
 mod export;
+mod export_workloads;
 mod kinds;
 mod reader;
 mod source;
 mod tree;
+mod workloads;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,7 +17,7 @@ pub use kinds::SecretDocument;
 
 use crate::fleet::{
     Change, Context, Error, ErrorKind, Fleet, Kind, Location, ObjectRef, Outcome, ServiceInput,
-    Subject, Warning,
+    Subject, Warning, WorkloadChange, microservice_key,
 };
 use kinds::{Body, Parsed};
 use source::Source;
@@ -30,6 +32,8 @@ const MAX_WARNINGS: usize = 200;
 pub struct Documents {
     objects: Vec<Object>,
     positions: BTreeMap<ObjectRef, usize>,
+    /// The position of each microservice's document, and its path there.
+    microservices: BTreeMap<ObjectRef, (usize, String)>,
     warnings: Vec<Warning>,
     warnings_left_out: usize,
 }
@@ -90,6 +94,16 @@ impl Documents {
         }
     }
 
+    /// The change of a file that must hold one document of this kind of workload and nothing else.
+    pub fn only_workload(&self, kind: Kind) -> Result<&WorkloadChange, Error> {
+        match self.objects.as_slice() {
+            [Object { reference, body: Body::Workload(change), .. }] if reference.kind == kind => {
+                Ok(change)
+            }
+            _ => Err(Error::invalid("kind", format!("expected one document, of kind {kind}"))),
+        }
+    }
+
     pub fn apply(&self, fleet: &Fleet, context: Context<'_>) -> Result<Outcome, Error> {
         let change = |Object { reference, body, .. }: &Object| {
             let name = reference.name.clone();
@@ -98,6 +112,7 @@ impl Documents {
                 Body::Service(input) => Change::ApplyService(*input.clone()),
                 Body::Tenant(spec) => Change::PutTenant(name, spec.clone()),
                 Body::Cluster(spec) => Change::PutCluster(name, *spec.clone()),
+                Body::Workload(change) => Change::Workload(change.clone()),
                 Body::Secret(_) => return None,
             })
         };
@@ -109,18 +124,21 @@ impl Documents {
     /// Deletes the objects together. One that is already gone gives only a warning.
     pub fn delete(&self, fleet: &Fleet, context: Context<'_>) -> Result<Outcome, Error> {
         let (mut changes, mut absent) = (Vec::new(), Vec::new());
-        for object in self.objects() {
+        for Object { reference: object, body, .. } in &self.objects {
             let name = object.name.clone();
-            let (exists, change) = match object.kind {
-                Kind::Agent => (fleet.find_agent(&name).is_some(), Change::DeleteAgent(name)),
-                Kind::Service => {
-                    (fleet.service(&name).is_some(), Change::DeleteService(name.into()))
+            let change = match body {
+                Body::Agent(_) => fleet.find_agent(&name).map(|_| Change::DeleteAgent(name)),
+                Body::Service(_) => {
+                    fleet.service(&name).map(|_| Change::DeleteService(name.into()))
                 }
-                Kind::Tenant => (fleet.tenant(&name).is_some(), Change::DeleteTenant(name)),
-                Kind::Cluster => (fleet.cluster(&name).is_some(), Change::DeleteCluster(name)),
-                Kind::Secret => continue,
+                Body::Tenant(_) => fleet.tenant(&name).map(|_| Change::DeleteTenant(name)),
+                Body::Cluster(_) => fleet.cluster(&name).map(|_| Change::DeleteCluster(name)),
+                Body::Workload(put) => {
+                    WorkloadChange::deleting(&put.object(fleet), fleet).map(Change::Workload)
+                }
+                Body::Secret(_) => continue,
             };
-            if exists {
+            if let Some(change) = change {
                 changes.push(change);
             } else {
                 absent.push(Warning::new(object.clone(), None, "not found, so not deleted"));
@@ -135,9 +153,12 @@ impl Documents {
     pub fn locate(&self, mut error: Error) -> Error {
         self.place(&mut error.subject);
         // A mistyped key is often the cause, and a refusal carries no warnings.
+        let holder =
+            error.subject.object.as_ref().and_then(|object| self.microservices.get(object));
+        let holder = holder.and_then(|(position, _)| self.objects.get(*position));
+        let object = holder.map(|holder| &holder.reference).or(error.subject.object.as_ref());
         let is_related = |warning: &&Warning| {
-            warning.subject.object == error.subject.object
-                && warning.message.contains("did you mean")
+            warning.subject.object.as_ref() == object && warning.message.contains("did you mean")
         };
         for Warning { subject, message } in self.warnings.iter().filter(is_related) {
             let subject = Subject { object: None, ..subject.clone() };
@@ -152,7 +173,8 @@ impl Documents {
             kinds::parse(&root, &mut notes).map_err(|remark| refusal(file, remark))?;
         notes.sort_by_key(|note| note.line);
         for note in notes {
-            let was_said = agent::SAID_ONCE.contains(&note.message.as_str())
+            let mut said_once = agent::SAID_ONCE.iter().chain(&workloads::SAID_ONCE);
+            let was_said = said_once.any(|message| *message == note.message)
                 && self.warnings.iter().any(|warning| warning.message == note.message);
             if !was_said {
                 self.warn(file, &reference, &|| note.clone());
@@ -160,6 +182,7 @@ impl Documents {
         }
         root.unknown_keys("", &mut |remark| self.warn(file, &reference, remark));
 
+        self.index_microservices(&reference, &body);
         let source = Source { file: file.clone(), root, is_agent_config };
         match self.positions.get(&reference).and_then(|position| self.objects.get_mut(*position)) {
             Some(earlier) => earlier.merge(body, source),
@@ -168,6 +191,23 @@ impl Documents {
                 self.objects.push(Object { reference, body, sources: vec![source] });
                 Ok(())
             }
+        }
+    }
+
+    fn index_microservices(&mut self, reference: &ObjectRef, body: &Body) {
+        let position = self.objects.len();
+        match body {
+            Body::Workload(WorkloadChange::PutMicroservice(_)) => {
+                self.microservices.insert(reference.clone(), (position, "spec".into()));
+            }
+            Body::Workload(WorkloadChange::PutApplication(input)) => {
+                for (index, listed) in input.microservices.iter().flatten().enumerate() {
+                    let key = microservice_key(&input.name, listed.name.trim());
+                    let place = (position, format!("spec.microservices[{index}]"));
+                    self.microservices.insert(Kind::Microservice.named(key), place);
+                }
+            }
+            _ => {}
         }
     }
 
@@ -199,6 +239,15 @@ impl Documents {
     }
 
     fn place(&self, subject: &mut Subject) {
+        if let Some((position, base)) =
+            subject.object.as_ref().and_then(|object| self.microservices.get(object))
+            && let Some(source) =
+                self.objects.get(*position).and_then(|object| object.sources.first())
+        {
+            let (path, line) = source.place_in_microservice(base, subject.field.as_deref());
+            (subject.location, subject.field) = (Some(source.location(line)), Some(path));
+            return;
+        }
         let position = subject.object.as_ref().and_then(|object| self.positions.get(object));
         let Some(object) = position.and_then(|position| self.objects.get(*position)) else {
             return;

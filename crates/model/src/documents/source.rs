@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::agent::LAYERS;
 use super::tree::{Node, join};
+use super::workloads::microservice_path;
 use crate::fleet::Location;
 
 pub struct Source {
@@ -22,6 +23,7 @@ impl Source {
         let spellings: &[&str] = match field {
             "archId" => &["arch", "agentType", "archId", "fogTypeId", "fogType"],
             "defaultBridge" => &["defaultBridge", "defaultBridgePort"],
+            "registryId" => &["registry", "registryId"],
             _ => &[field],
         };
         let parents = ["metadata"].into_iter().chain(LAYERS).chain([""]);
@@ -31,6 +33,19 @@ impl Source {
                 Some((path, line))
             },
         )
+    }
+
+    /// The path of a field of the microservice at `base`, and the line of as much of it as exists.
+    pub fn place_in_microservice(&self, base: &str, field: Option<&str>) -> (String, u64) {
+        let path = match field {
+            Some("name") if base == "spec" => "metadata.name".into(),
+            field => join(base, &field.map(microservice_path).unwrap_or_default()),
+        };
+        let ends = path.rmatch_indices(['.', '[']).map(|(end, _)| end);
+        let nearest =
+            [path.len()].into_iter().chain(ends).find_map(|end| self.root.at(&path[..end]));
+        let line = nearest.unwrap_or(&self.root).line;
+        (path, line)
     }
 
     /// Where a field that the document lacks would go.

@@ -21,6 +21,8 @@ pub struct Node {
     /// In a mapping, the line of the key.
     pub line: u64,
     pub value: Value,
+    /// Whether it is a number or a truth value, written without quotes.
+    is_literal: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -85,6 +87,7 @@ fn syntax_error(error: &serde_saphyr::Error, text: &str) -> Remark {
 
 impl Node {
     fn new(raw: Spanned<Raw>, source: &str) -> Self {
+        let is_literal = matches!(raw.value, Raw::Typed(_));
         let value = match raw.value {
             Raw::Null => Value::Null,
             Raw::Text(text) => Value::Text(text),
@@ -102,7 +105,21 @@ impl Node {
                 Value::Map(Mapping { entries, ..Mapping::default() })
             }
         };
-        Self { line: raw.referenced.line(), value }
+        Self { line: raw.referenced.line(), value, is_literal }
+    }
+
+    pub fn to_json(&self) -> serde_json::Value {
+        match &self.value {
+            Value::Null => serde_json::Value::Null,
+            Value::Text(text) => {
+                let literal = self.is_literal.then(|| text.to_ascii_lowercase().parse().ok());
+                literal.flatten().unwrap_or_else(|| text.as_str().into())
+            }
+            Value::List(items) => items.iter().map(Node::to_json).collect(),
+            Value::Map(map) => {
+                map.entries.iter().map(|(key, node)| (key.clone(), node.to_json())).collect()
+            }
+        }
     }
 
     pub fn is_null(&self) -> bool {

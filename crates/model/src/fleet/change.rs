@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::{
     AgentInput, Error, Fleet, History, Kind, ObjectRef, RouterInput, ServiceInput, Warning,
+    WorkloadChange,
 };
 use crate::api::{Action, ObjectChange};
 use crate::ids::{Address, NodeId};
@@ -31,6 +32,7 @@ pub enum Change {
     DeleteTenant(String),
     PutCluster(String, ClusterSpec),
     DeleteCluster(String),
+    Workload(WorkloadChange),
 }
 
 /// What a change needs from the world outside.
@@ -57,30 +59,37 @@ impl Fleet {
         let mut ordered: Vec<_> = changes.iter().collect();
         ordered.sort_by_key(|change| change.phase());
         for change in ordered {
-            draft.make(change).map_err(|error| match change.object(self) {
+            draft.make(change, context.new_id).map_err(|error| match change.object(self) {
                 Some(object) => error.about(object),
                 None => error,
             })?;
         }
+        draft.follow_workloads()?;
         draft.release_dependants()?;
         draft.allocate_bridge_ports()?;
         draft.check_tenants()?;
         draft.check_links()?;
+        draft.check_workloads()?;
         draft.check_ports()?;
         Ok(draft.finish(named))
     }
 }
 
 impl Change {
-    /// Services come after agents, so that the default router is known; deletions come last.
+    /// Agents come first, then workloads, then the Services that name both; deletions come last.
     fn phase(&self) -> u8 {
+        const SERVICES: u8 = u8::MAX - 1;
+        const DELETIONS: u8 = u8::MAX;
         match self {
+            Change::Workload(change) => change.order().map_or(DELETIONS, |order| 1 + order),
             Change::CreateAgent(_) | Change::PatchAgent(..) | Change::ApplyAgent(_) => 0,
             Change::PutTenant(..) | Change::PutCluster(..) => 0,
             Change::PutRouter(_) | Change::Promote(_) => 0,
-            Change::CreateService(_) | Change::PatchService(..) | Change::ApplyService(_) => 1,
-            Change::DeleteAgent(_) | Change::DeleteService(_) => 2,
-            Change::DeleteTenant(_) | Change::DeleteCluster(_) => 2,
+            Change::CreateService(_) | Change::PatchService(..) | Change::ApplyService(_) => {
+                SERVICES
+            }
+            Change::DeleteAgent(_) | Change::DeleteService(_) => DELETIONS,
+            Change::DeleteTenant(_) | Change::DeleteCluster(_) => DELETIONS,
         }
     }
 
@@ -103,6 +112,7 @@ impl Change {
             }
             Change::PutTenant(name, _) | Change::DeleteTenant(name) => Kind::Tenant.named(name),
             Change::PutCluster(name, _) | Change::DeleteCluster(name) => Kind::Cluster.named(name),
+            Change::Workload(change) => change.object(fleet),
             Change::PutRouter(_) => return None,
         };
         Some(object).filter(|object| !object.name.is_empty())
@@ -139,7 +149,7 @@ impl<'a> Draft<'a> {
         self.warnings.push(Warning::new(object, Some(field), message));
     }
 
-    fn make(&mut self, change: &Change) -> Result<(), Error> {
+    fn make(&mut self, change: &Change, new_id: &mut dyn FnMut() -> NodeId) -> Result<(), Error> {
         match change {
             Change::CreateAgent(input) => self.create_agent(input),
             Change::PatchAgent(id, input) => self.patch_agent(id, input),
@@ -155,6 +165,7 @@ impl<'a> Draft<'a> {
             Change::DeleteTenant(name) => self.delete_tenant(name),
             Change::PutCluster(name, spec) => self.put_cluster(name, spec),
             Change::DeleteCluster(name) => self.delete_cluster(name),
+            Change::Workload(change) => self.change_workloads(change, new_id),
         }
     }
 
@@ -180,6 +191,24 @@ impl<'a> Draft<'a> {
         ledger.record(&before.tenants, &mut fleet.tenants, tenant, |t| &mut t.history);
         let cluster = |cluster: &super::Cluster| Kind::Cluster.named(&cluster.name);
         ledger.record(&before.clusters, &mut fleet.clusters, cluster, |c| &mut c.history);
+        let (old, new) = (&before.workloads, &mut fleet.workloads);
+        let application =
+            |application: &super::Application| Kind::Application.named(&application.name);
+        ledger.record(&old.applications, &mut new.applications, application, |a| &mut a.history);
+        ledger.record(
+            &old.microservices,
+            &mut new.microservices,
+            |m| m.reference(),
+            |m| &mut m.history,
+        );
+        ledger.record(&old.catalog, &mut new.catalog, |c| c.reference(), |c| &mut c.history);
+        ledger.record(&old.registries, &mut new.registries, |r| r.reference(), |r| &mut r.history);
+        ledger.record(
+            &old.volume_mounts,
+            &mut new.volume_mounts,
+            |v| v.reference(),
+            |v| &mut v.history,
+        );
 
         let mut seen = BTreeSet::new();
         let mut actions = Vec::new();

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 
 use super::change::Draft;
-use super::{AMQP_PORT, Agent, Backend, CurrentKeys, Error, Kind, ObjectRef, Service, Warning};
+use super::{
+    AMQP_PORT, Agent, CurrentKeys, Error, Kind, Microservice, ObjectRef, Protocol, Service, Warning,
+};
 use crate::ids::NodeId;
 use crate::policy::Policy;
 
@@ -18,6 +20,7 @@ enum Owner<'a> {
     Gateway(&'a str, &'static str),
     Expose(&'a Service, usize),
     Bridge(&'a Service),
+    Published(&'a Microservice, usize),
 }
 
 /// The listeners of each node and port, all but the bridge listeners: those can number nodes
@@ -74,6 +77,13 @@ impl Draft<'_> {
                 claim(&entry.agent, entry.port, entry.address, Owner::Expose(service, index));
             }
         }
+        for microservice in self.fleet.microservices() {
+            let ports = microservice.container.ports.iter().enumerate();
+            for (index, port) in ports.filter(|(_, port)| port.protocol == Protocol::Tcp) {
+                let owner = Owner::Published(microservice, index);
+                claim(&microservice.node, port.external, EVERY_ADDRESS, owner);
+            }
+        }
         claims
     }
 
@@ -95,14 +105,16 @@ impl Draft<'_> {
             Owner::Router(agent, _) => self.agent_changed(&agent.uuid),
             Owner::Gateway(name, _) => self.cluster_changed(name),
             Owner::Expose(service, _) => self.service_changed(&service.address()),
+            Owner::Published(microservice, _) => self.microservice_changed(microservice),
         };
         1 + u8::from(changed)
     }
 
     /// A connector that dials its own Service's listener would open connections without end.
     fn check_loop(&self, service: &Service, policy: &Policy) -> Result<(), Error> {
-        let Backend::Agent { node, target_host } = &service.backend else { return Ok(()) };
-        let dialled = match target_host.as_deref() {
+        let Some(node) = service.backend_node() else { return Ok(()) };
+        let dialled = match service.target_host() {
+            None if !self.fleet.dials_own_node(service) => return Ok(()),
             None | Some("localhost") => Some(LOOPBACK),
             Some(host) => host.parse().ok(),
         };
@@ -171,6 +183,9 @@ impl Owner<'_> {
             Owner::Gateway(name, field) => (Kind::Cluster.named(name), field.into()),
             Owner::Expose(service, index) => (service.reference(), format!("expose[{index}].port")),
             Owner::Bridge(service) => (service.reference(), "bridgePort".into()),
+            Owner::Published(microservice, index) => {
+                (microservice.reference(), format!("ports[{index}].external"))
+            }
         }
     }
 }

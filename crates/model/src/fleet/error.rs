@@ -17,6 +17,11 @@ pub enum Kind {
     Cluster,
     /// Secrets are read from documents, but kept apart from the fleet.
     Secret,
+    Application,
+    Microservice,
+    CatalogItem,
+    Registry,
+    VolumeMount,
 }
 
 impl Kind {
@@ -28,6 +33,11 @@ impl Kind {
             Kind::Service => "Service",
             Kind::Cluster => "TFRCluster",
             Kind::Secret => "Secret",
+            Kind::Application => "Application",
+            Kind::Microservice => "Microservice",
+            Kind::CatalogItem => "CatalogItem",
+            Kind::Registry => "Registry",
+            Kind::VolumeMount => "VolumeMount",
         }
     }
 
@@ -42,7 +52,7 @@ impl fmt::Display for Kind {
     }
 }
 
-/// A Service is named by its address.
+/// A Service is named by its address, and a microservice as `APPLICATION/NAME`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectRef {
     pub kind: Kind,

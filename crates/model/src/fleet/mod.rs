@@ -23,6 +23,7 @@ mod tenant_changes;
 mod topology;
 mod values;
 mod views;
+mod workloads;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -44,6 +45,13 @@ pub use rows::{Row, RowChange, RowError};
 pub use service::{Backend, ExposeInput, Exposure, K8sType, Service, ServiceInput, ServiceType};
 pub use topology::Topology;
 pub use views::{AgentView, ArchView, RouterView, ServiceView};
+pub use workloads::{
+    AccessMode, Application, ApplicationInput, CatalogItem, CatalogItemInput, ContainerSpec,
+    EnvironmentVariable, HostEntry, Image, LOCAL_REGISTRY, Microservice, MicroserviceInput,
+    MountType, NameOrId, PortMapping, Protocol, REMOTE_REGISTRY, ROUTER_CATALOG_ID, Registry,
+    RegistryInput, SYSTEM_PREFIX, SecretUse, VolumeMapping, VolumeMount, VolumeMountInput,
+    WorkloadChange, image_for, microservice_key,
+};
 
 pub use crate::api::{Action, ObjectChange};
 use crate::ids::{Address, NodeId, TenantName};
@@ -80,6 +88,7 @@ pub struct Fleet {
     clusters: BTreeMap<String, Arc<Cluster>>,
     default_router: Option<DefaultRouter>,
     bridge_ports: BridgePorts,
+    workloads: workloads::Workloads,
 }
 
 pub type Tenant = Named<TenantSpec>;

@@ -7,7 +7,10 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::change::differ;
-use super::{Agent, Cluster, Environment, Fleet, Service, Tenant};
+use super::{
+    Agent, Application, CatalogItem, Cluster, Environment, Fleet, Microservice, Registry, Service,
+    Tenant, VolumeMount,
+};
 
 const AGENT: &str = "agent";
 const SERVICE: &str = "service";
@@ -15,6 +18,12 @@ const TENANT: &str = "tenant";
 const CLUSTER: &str = "cluster";
 const DEFAULT_ROUTER: &str = "default-router";
 const BRIDGE_PORTS: &str = "bridge-ports";
+const APPLICATION: &str = "application";
+const MICROSERVICE: &str = "microservice";
+const CATALOG_ITEM: &str = "catalog-item";
+const REGISTRY: &str = "registry";
+const VOLUME_MOUNT: &str = "volume-mount";
+const NEXT_IDS: &str = "next-ids";
 /// The key of a kind that has one row at most.
 const ONLY: &str = "-";
 
@@ -31,6 +40,13 @@ pub struct RowChange {
     pub key: String,
     /// Absent if the row is to be deleted.
     pub json: Option<String>,
+}
+
+impl RowChange {
+    /// Whether the row may hold a password, and so is to be stored encrypted.
+    pub fn is_confidential(&self) -> bool {
+        [MICROSERVICE, REGISTRY].contains(&self.kind.as_str())
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,6 +86,15 @@ impl Fleet {
         if self.bridge_ports != old.bridge_ports {
             changes.push(row(BRIDGE_PORTS, ONLY, Some(&self.bridge_ports)));
         }
+        let (old, new) = (&old.workloads, &self.workloads);
+        changes.extend(table_changes(APPLICATION, &old.applications, &new.applications));
+        changes.extend(table_changes(MICROSERVICE, &old.microservices, &new.microservices));
+        changes.extend(table_changes(CATALOG_ITEM, &old.catalog, &new.catalog));
+        changes.extend(table_changes(REGISTRY, &old.registries, &new.registries));
+        changes.extend(table_changes(VOLUME_MOUNT, &old.volume_mounts, &new.volume_mounts));
+        if new.next_ids != old.next_ids {
+            changes.push(row(NEXT_IDS, ONLY, Some(&new.next_ids)));
+        }
         changes
     }
 
@@ -93,6 +118,27 @@ impl Fleet {
                 let cluster: Cluster = serde_json::from_str(json)?;
                 self.clusters.insert(cluster.name.clone(), Arc::new(cluster));
             }
+            APPLICATION => {
+                let application: Application = serde_json::from_str(json)?;
+                self.workloads.applications.insert(application.name.clone(), Arc::new(application));
+            }
+            MICROSERVICE => {
+                let microservice: Microservice = serde_json::from_str(json)?;
+                self.workloads.microservices.insert(microservice.key(), Arc::new(microservice));
+            }
+            CATALOG_ITEM => {
+                let item: CatalogItem = serde_json::from_str(json)?;
+                self.workloads.catalog.insert(item.name.clone(), Arc::new(item));
+            }
+            REGISTRY => {
+                let registry: Registry = serde_json::from_str(json)?;
+                self.workloads.registries.insert(registry.name.clone(), Arc::new(registry));
+            }
+            VOLUME_MOUNT => {
+                let mount: VolumeMount = serde_json::from_str(json)?;
+                self.workloads.volume_mounts.insert(mount.name.clone(), Arc::new(mount));
+            }
+            NEXT_IDS => self.workloads.next_ids = serde_json::from_str(json)?,
             DEFAULT_ROUTER => self.default_router = Some(serde_json::from_str(json)?),
             BRIDGE_PORTS => self.bridge_ports = serde_json::from_str(json)?,
             _ => return Ok(false),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::values::keywords;
-use super::{History, Kind, ObjectRef, RouterRef};
+use super::{Fleet, History, Kind, Microservice, ObjectRef, RouterRef};
 use crate::ids::{Address, NodeId, TenantName};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +33,8 @@ pub enum Backend {
     Agent { node: NodeId, target_host: Option<String> },
     /// A host that the default router and its standbys dial.
     External { host: String },
+    /// `key` is `APPLICATION/NAME`, and `node` follows the microservice when it moves.
+    Microservice { key: String, node: NodeId },
 }
 
 /// A further listener for a Service.
@@ -61,7 +63,7 @@ pub struct ServiceInput {
     #[serde(rename = "type")]
     #[schema(value_type = Option<ServiceType>)]
     pub service_type: Option<String>,
-    /// An agent's name or uuid; for type `external`, a host.
+    /// An agent's name or uuid, a microservice's `APPLICATION/NAME` or uuid, or an external host.
     pub resource: Option<String>,
     pub target_port: Option<i64>,
     /// For type `agent`: the host that the node dials in place of itself. An empty string clears it.
@@ -103,13 +105,14 @@ impl Service {
         match self.backend {
             Backend::Agent { .. } => ServiceType::Agent,
             Backend::External { .. } => ServiceType::External,
+            Backend::Microservice { .. } => ServiceType::Microservice,
         }
     }
 
     /// Absent if the connector is on the default router.
     pub fn backend_node(&self) -> Option<&NodeId> {
         match &self.backend {
-            Backend::Agent { node, .. } => Some(node),
+            Backend::Agent { node, .. } | Backend::Microservice { node, .. } => Some(node),
             Backend::External { .. } => None,
         }
     }
@@ -117,7 +120,7 @@ impl Service {
     pub fn target_host(&self) -> Option<&str> {
         match &self.backend {
             Backend::Agent { target_host, .. } => target_host.as_deref(),
-            Backend::External { .. } => None,
+            Backend::External { .. } | Backend::Microservice { .. } => None,
         }
     }
 
@@ -129,6 +132,30 @@ impl Service {
     /// An `expose` entry on the bridge port takes the place of that node's bridge listener.
     pub fn replaces_bridge_listener(&self, node: &NodeId) -> bool {
         self.expose.iter().any(|entry| entry.agent == *node && entry.port == self.bridge_port)
+    }
+}
+
+impl Backend {
+    pub(super) fn of(microservice: &Microservice) -> Self {
+        Self::Microservice { key: microservice.key(), node: microservice.node.clone() }
+    }
+}
+
+impl Fleet {
+    pub fn microservice_behind(&self, service: &Service) -> Option<&Microservice> {
+        match &service.backend {
+            Backend::Microservice { key, .. } => self.microservice(key),
+            _ => None,
+        }
+    }
+
+    /// Whether the connector dials a port of its own node, and not a container's or another host's.
+    pub fn dials_own_node(&self, service: &Service) -> bool {
+        let Some(microservice) = self.microservice_behind(service) else {
+            return matches!(service.backend, Backend::Agent { target_host: None, .. });
+        };
+        microservice.container.host_network_mode
+            || self.agent(&microservice.node).is_some_and(|agent| agent.interior_ports().is_some())
     }
 }
 

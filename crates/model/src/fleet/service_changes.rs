@@ -8,7 +8,7 @@ use super::change::Draft;
 use super::values::{self, present, required};
 use super::{
     Backend, Error, ErrorKind, ExposeInput, Exposure, History, K8sType, Kind, RouterRef, Service,
-    ServiceInput, ServiceType, quoted,
+    ServiceInput, ServiceType, quoted, suggestion,
 };
 use crate::ids::Address;
 
@@ -146,10 +146,12 @@ impl Draft<'_> {
         for service in self.fleet.services() {
             ports.insert(service.bridge_port);
             ports.extend(service.expose.iter().map(|entry| entry.port));
-            if let Backend::Agent { target_host: None, .. } = service.backend {
+            if self.fleet.dials_own_node(service) {
                 ports.insert(service.target_port);
             }
         }
+        let published = self.fleet.microservices().flat_map(|one| &one.container.ports);
+        ports.extend(published.map(|port| port.external));
         ports
     }
 
@@ -168,12 +170,15 @@ impl Draft<'_> {
                 Ok(Backend::External { host: values::host("resource", resource)? })
             }
             ServiceType::Microservice => {
-                let message = format!(
-                    "there is no microservice {}: this release runs no workloads; \
-                     publish its port with type agent",
-                    quoted(resource)
-                );
-                Err(Error::invalid("resource", message))
+                self.fleet.microservice(resource).map(Backend::of).ok_or_else(|| {
+                    let known = self.fleet.workloads.microservices.keys().map(String::as_str);
+                    let message = format!(
+                        "there is no microservice {}, as APPLICATION/NAME or as a uuid{}",
+                        quoted(resource),
+                        suggestion(resource, known)
+                    );
+                    Error::invalid("resource", message)
+                })
             }
             ServiceType::K8s => Err(Error::invalid("type", "k8s needs a Kubernetes control plane")),
         }
@@ -197,9 +202,10 @@ impl Draft<'_> {
             let given = present(&input.target_host).map(|host| values::host("targetHost", host));
             match (&mut service.backend, given.transpose()?) {
                 (Backend::Agent { target_host, .. }, given) => *target_host = given,
-                (Backend::External { .. }, None) => {}
-                (Backend::External { .. }, Some(_)) => {
-                    let message = "is for type agent; with type external, `resource` is the host";
+                (_, None) => {}
+                (_, Some(_)) => {
+                    let message =
+                        "is for type agent; with other types, `resource` decides the host";
                     return Err(Error::invalid("targetHost", message));
                 }
             }

@@ -28,13 +28,13 @@ macro_rules! keywords {
             }
 
             /// Blank text counts as absent.
-            pub fn parse(field: &str, text: &Option<String>) -> Result<Option<Self>, super::Error> {
-                let Some(text) = super::values::present(text) else { return Ok(None) };
+            pub fn parse(field: &str, text: &Option<String>) -> Result<Option<Self>, $crate::fleet::Error> {
+                let Some(text) = $crate::fleet::values::present(text) else { return Ok(None) };
                 let all = [$(Self::$variant),+];
                 let found = all.into_iter().find(|word| word.as_str().eq_ignore_ascii_case(text));
                 found.map(Some).ok_or_else(|| {
                     let words = all.map(Self::as_str).join(", ");
-                    super::Error::invalid(field, format!("{} is not one of {words}", super::quoted(text)))
+                    $crate::fleet::Error::invalid(field, format!("{} is not one of {words}", $crate::fleet::quoted(text)))
                 })
             }
         }

@@ -64,7 +64,7 @@ pub struct ServiceView {
     pub address: Address,
     #[serde(rename = "type")]
     pub service_type: ServiceType,
-    /// An agent's uuid, or a host.
+    /// An agent's or a microservice's uuid, or a host.
     pub resource: String,
     pub target_host: Option<String>,
     pub target_port: u16,
@@ -118,6 +118,9 @@ impl Fleet {
             resource: match &service.backend {
                 Backend::Agent { node, .. } => node.to_string(),
                 Backend::External { host } => host.clone(),
+                Backend::Microservice { key, .. } => {
+                    self.microservice(key).map_or(key, |found| &found.uuid).clone()
+                }
             },
             target_host: service.target_host().map(String::from),
             target_port: service.target_port,
