@@ -117,7 +117,7 @@ impl App {
         let pause = (lifetime / 16).clamp(Duration::from_millis(100), RENEWAL_CHECK);
         loop {
             tokio::time::sleep(pause).await;
-            let is_due = self.state().plans.renew_at.is_some_and(|time| time <= Timestamp::now());
+            let is_due = self.state().leaves.iter().any(|(_, leaf)| leaf.is_due(Timestamp::now()));
             if is_due && let Err(error) = self.write_as(Mode::Refresh, |_| Ok(())).await {
                 tracing::error!(%error, "cannot renew certificates");
             }

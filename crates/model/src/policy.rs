@@ -18,7 +18,14 @@ pub struct Policy {
     pub nodes: BTreeMap<NodeId, NodeEntry>,
     pub services: BTreeMap<Address, ServiceEntry>,
     pub tenants: BTreeMap<TenantName, TenantEntry>,
+    /// Unknown fields are skipped, so a later release names here each restriction that a router
+    /// must not overlook. A router that lacks one cannot read the policy, and so allows nothing new.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requires: Vec<Requirement>,
 }
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Requirement {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -187,5 +194,21 @@ impl Place {
             Place::DefaultHub => node.default_hub,
             Place::Node(only) => only == id,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_policy_with_a_restriction_from_a_later_release_is_not_read() {
+        let read = |extra| {
+            serde_json::from_str::<Policy>(&format!(
+                r#"{{"nodes": {{}}, "services": {{}}, "tenants": {{}}, {extra}}}"#
+            ))
+        };
+        assert!(read(r#""hint": 1"#).is_ok());
+        assert!(read(r#""requires": ["curfew"]"#).is_err());
     }
 }

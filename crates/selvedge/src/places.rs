@@ -8,6 +8,11 @@ pub fn controller_dir(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
     given.map_or_else(|| data_dir("controller"), Ok)
 }
 
+/// Apart from the controller's, so that a trial never becomes part of a real fleet.
+pub fn up_dir(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
+    given.map_or_else(|| data_dir("up"), Ok)
+}
+
 pub fn agent_dir(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
     given.map_or_else(|| data_dir("agent"), Ok)
 }

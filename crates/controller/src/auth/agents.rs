@@ -128,9 +128,14 @@ fn subject(token: &str) -> Result<NodeId, Refusal> {
 }
 
 fn public_key<'a>(state: &'a State, id: &NodeId) -> Result<&'a str, Refusal> {
-    if state.fleet.agent(id).is_none() {
-        let message = "the controller has no such agent; declare it and invite it again";
+    if state.deletions.get(id.as_str()).is_some() {
+        let message = "the agent was deleted; declare it and invite it again";
         return Err(Refusal::agent(code::AGENT_NOT_FOUND, message));
+    }
+    if state.fleet.agent(id).is_none() {
+        let message = "the controller has never known this agent; \
+            check that it was started on the right data directory";
+        return Err(Refusal::busy(message).with_code(code::AGENT_UNKNOWN));
     }
     let key = state.enrolments.get(id.as_str()).and_then(|node| node.public_key.as_deref());
     key.ok_or_else(|| Refusal::agent(code::KEY_NOT_FOUND, "the agent has not joined; invite it"))

@@ -12,6 +12,10 @@ use selvedge_model::ids::NodeId;
 
 use crate::http::refusal::Refusal;
 use crate::state::State;
+use crate::state::records::Deletion;
+
+/// A node whose deletion is forgotten keeps asking for a plan; its links are refused all the same.
+const MAX_DELETIONS: usize = 100_000;
 
 #[derive(Clone, Copy)]
 pub struct Pass {
@@ -36,7 +40,9 @@ pub fn run(before: &State, after: &mut State, pass: Pass) -> Result<Vec<NodeId>,
     for agent in before.fleet.agents().filter(|agent| fleet.agent(&agent.uuid).is_none()) {
         after.enrolments.remove(agent.uuid.as_str());
         after.stamps.remove(agent.uuid.as_str());
+        after.deletions.put(agent.uuid.as_str(), Deletion { deleted_at: pass.now });
     }
+    forget_oldest_deletions(after);
     let issued = certificates::issue(before, after, pass)?;
     plans::derive(before, after, issued, pass)
 }
@@ -44,4 +50,14 @@ pub fn run(before: &State, after: &mut State, pass: Pass) -> Result<Vec<NodeId>,
 /// A node's images depend on the architecture that it reports when it joins.
 fn needs_other_images(before: &State, after: &State, id: &str) -> bool {
     before.detected_arch(id) != after.detected_arch(id) && after.plans.runs_containers(id)
+}
+
+fn forget_oldest_deletions(state: &mut State) {
+    let Some(excess @ 1..) = state.deletions.count().checked_sub(MAX_DELETIONS) else { return };
+    let all = state.deletions.clone();
+    let mut by_age: Vec<_> = all.iter().map(|(id, deletion)| (deletion.deleted_at, id)).collect();
+    by_age.sort();
+    for (_, id) in by_age.into_iter().take(excess) {
+        state.deletions.remove(id);
+    }
 }

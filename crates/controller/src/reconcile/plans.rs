@@ -24,8 +24,6 @@ const REPORT_BYTES_PER_ITEM: usize = 2 * 1024;
 pub struct Plans {
     nodes: HashMap<NodeId, Planned>,
     ends: HashMap<Address, Ends>,
-    /// When the first certificate reaches half life.
-    pub renew_at: Option<Timestamp>,
 }
 
 struct Planned {
@@ -115,8 +113,7 @@ pub fn derive(
     let gateway_secrets = state.gateway_credentials()?;
     state.check_secret_uses()?;
     let topology = fleet.topology();
-    let renew_at = state.leaves.iter().map(|(_, leaf)| leaf.renew_at()).min();
-    let mut plans = Plans { renew_at, ..Plans::default() };
+    let mut plans = Plans::default();
     let mut replanned = Vec::new();
     let fleet_size = issued.names.len() + fleet.services().count();
 

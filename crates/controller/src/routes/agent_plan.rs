@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::DefaultBodyLimit;
+use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use selvedge_model::api::{DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS, PlanQuery};
@@ -18,10 +18,7 @@ use crate::auth::agents::Node;
 use crate::http::extract::{Body, FLEET_BODY_LIMIT, Query};
 
 pub fn routes() -> Routes {
-    Routes::new()
-        .routes(routes!(report_live))
-        .layer(DefaultBodyLimit::max(FLEET_BODY_LIMIT))
-        .routes(routes!(poll_plan))
+    Routes::new().routes(routes!(report_live)).routes(routes!(poll_plan))
 }
 
 /// The caller's plan, as soon as its version differs from the one given.
@@ -62,19 +59,20 @@ async fn poll_plan(app: Shared, node: Node, Query(query): Query<PlanQuery>) -> A
 /// Replaces what the controller knows of the caller's links, listeners and backends.
 #[utoipa::path(put, path = "/agent/live", tag = "agent protocol", request_body = NodeStatus,
     responses((status = 204)))]
-async fn report_live(
-    app: Shared,
-    node: Node,
-    Body(status): Body<NodeStatus>,
-) -> Answer<StatusCode> {
-    let state = app.state();
-    // Reports are kept in memory, so one node may not send a whole fleet's worth.
-    let limit = state.plans.report_limit(&node.id);
-    if serde_json::to_vec(&status).map_err(Refusal::internal)?.len() > limit {
-        let message =
-            format!("the report is over {limit} bytes, more than this node's plan accounts for");
-        return Err(Refusal::invalid(message).with_status(StatusCode::PAYLOAD_TOO_LARGE));
+async fn report_live(app: Shared, node: Node, mut request: Request) -> Answer<StatusCode> {
+    // Reports are kept in memory, so a node may send only what its plan accounts for, one at a time.
+    let _turn = node.contact.turn_to_write().await;
+    let limit = app.state().plans.report_limit(&node.id).min(FLEET_BODY_LIMIT);
+    DefaultBodyLimit::max(limit).apply(&mut request);
+    match Body::<NodeStatus>::from_request(request, &()).await {
+        Ok(Body(status)) => node.contact.report(status),
+        Err(refusal) if refusal.status() == StatusCode::PAYLOAD_TOO_LARGE => {
+            let message = format!(
+                "the report is over {limit} bytes, more than this node's plan accounts for"
+            );
+            return Err(Refusal::invalid(message).with_status(refusal.status()));
+        }
+        Err(refusal) => return Err(refusal),
     }
-    node.contact.report(status);
     Ok(StatusCode::NO_CONTENT)
 }

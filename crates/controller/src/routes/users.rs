@@ -125,6 +125,9 @@ async fn create_token(
     Extension(caller): Extension<Caller>,
     Body(request): Body<TokenRequest>,
 ) -> Answer<(StatusCode, Json<IssuedToken>)> {
+    if request.role.as_ref().is_some_and(|role| role != "admin") {
+        return Err(Refusal::invalid("role: the only role is admin"));
+    }
     if request.name.len() > MAX_TOKEN_NAME {
         return Err(Refusal::invalid(format!("name: is longer than {MAX_TOKEN_NAME} bytes")));
     }

@@ -6,7 +6,9 @@ mod table;
 
 use std::sync::Arc;
 
-use records::{AuthorityRecord, Enrolment, Leaf, Logout, OwnSecret, Secret, Stamp, Token, User};
+use records::{
+    AuthorityRecord, Deletion, Enrolment, Leaf, Logout, OwnSecret, Secret, Stamp, Token, User,
+};
 use selvedge_model::fleet::{Arch, Environment, Fleet, Row, RowChange};
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::{Credentials, NodePlan, PlanVersion};
@@ -25,6 +27,7 @@ pub struct State {
     pub leaves: Table<Leaf>,
     pub secrets: Table<Secret>,
     pub enrolments: Table<Enrolment>,
+    pub deletions: Table<Deletion>,
     pub stamps: Table<Stamp>,
     pub users: Table<User>,
     pub tokens: Table<Token>,
@@ -117,12 +120,13 @@ impl State {
         self.enrolments.get(id.as_str()).cloned().unwrap_or_default()
     }
 
-    fn tables(&mut self) -> [&mut dyn Rows; 9] {
+    fn tables(&mut self) -> [&mut dyn Rows; 10] {
         [
             &mut self.authorities,
             &mut self.leaves,
             &mut self.secrets,
             &mut self.enrolments,
+            &mut self.deletions,
             &mut self.stamps,
             &mut self.users,
             &mut self.tokens,

@@ -47,13 +47,14 @@ impl Stored for Leaf {
 }
 
 impl Leaf {
-    pub fn renew_at(&self) -> Timestamp {
+    fn renew_at(&self) -> Timestamp {
         let half_life = self.expires_at.duration_since(self.issued_at) / 2;
         self.issued_at.checked_add(half_life).unwrap_or(self.expires_at)
     }
 
+    /// At half life; or at once if it was issued while the controller's clock ran far ahead.
     pub fn is_due(&self, now: Timestamp) -> bool {
-        self.renew_at() <= now
+        self.renew_at() <= now || self.issued_at.duration_since(now).as_hours() > 0
     }
 }
 
@@ -202,4 +203,16 @@ pub struct OwnSecret {
 impl Stored for OwnSecret {
     const KIND: &str = "own-secret";
     const SEALED: bool = true;
+}
+
+/// That an agent was deleted, by its uuid. Only such a node is told to stop: one that is merely
+/// unknown may be meeting a controller that was started on the wrong directory.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Deletion {
+    pub deleted_at: Timestamp,
+}
+
+impl Stored for Deletion {
+    const KIND: &str = "deletion";
 }

@@ -66,12 +66,16 @@ async fn bad_tokens_are_told_apart() {
         async |token: &str| send(api.anonymous("GET", "/agent/config").bearer_auth(token)).await;
     let used = node.sign(&node.claims(0));
     attempt(&used).await.is(200);
+    // A controller on the wrong directory knows nobody, and must not dismiss a whole fleet.
+    has(
+        &attempt(&with("sub", json!("ghost"))).await.refuses(503, &["data directory"]),
+        json!({"code": "AGENT_UNKNOWN", "retryable": true}),
+    );
     for (token, code) in [
         (String::new(), "AGENT_AUTH_HEADER_INVALID"),
         ("junk".into(), "AGENT_JWT_MALFORMED"),
         (with("exp", json!(i64::MAX)), "AGENT_JWT_MALFORMED"),
         (with("sub", Value::Null), "AGENT_JWT_MISSING_SUBJECT"),
-        (with("sub", json!("ghost")), "AGENT_FOG_NOT_FOUND"),
         (with("sub", api.get("/iofog/hub").await["uuid"].clone()), "AGENT_PUBLIC_KEY_NOT_FOUND"),
         (with("sub", api.get("/iofog/b").await["uuid"].clone()), "AGENT_JWT_SIGNATURE_INVALID"),
         (used, "AGENT_JWT_ALREADY_USED"),

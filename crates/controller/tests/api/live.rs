@@ -78,5 +78,5 @@ async fn a_node_is_online_while_it_polls() {
 async fn an_edge_cannot_fill_the_controller_with_its_report() {
     let api = Api::with_fleet().await;
     let report = json!({"error": "x".repeat(200_000)});
-    api.join("a").await.call(&api, "PUT", "/live", report).await.refuses(413, &["report"]);
+    api.join("a").await.call(&api, "PUT", "/live", report).await.refuses(413, &["report", "plan"]);
 }

@@ -44,6 +44,9 @@ pub struct TokenPair {
 pub struct TokenRequest {
     /// What the token is for, such as the machine that holds it.
     pub name: String,
+    /// `admin`, which is the default and the only role.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
 }
 
 /// A token that lasts until it is deleted.

@@ -39,6 +39,7 @@ pub mod code {
     pub const HEADER_INVALID: &str = "AGENT_AUTH_HEADER_INVALID";
     /// The agent has been deleted.
     pub const AGENT_NOT_FOUND: &str = "AGENT_FOG_NOT_FOUND";
+    pub const AGENT_UNKNOWN: &str = "AGENT_UNKNOWN";
     /// The agent has not joined, or has been deprovisioned.
     pub const KEY_NOT_FOUND: &str = "AGENT_PUBLIC_KEY_NOT_FOUND";
     pub const MALFORMED: &str = "AGENT_JWT_MALFORMED";

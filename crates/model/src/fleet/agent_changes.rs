@@ -33,6 +33,14 @@ impl Draft<'_> {
         if name == DEFAULT_ROUTER {
             return Err(Error::invalid("name", "is reserved; choose another"));
         }
+        if name.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+            && name.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
+        {
+            return Err(Error::invalid(
+                "name",
+                "could be taken for an agent's uuid; choose another",
+            ));
+        }
         let uuid = self.agent_id("name", name)?;
         if self.fleet.agents.contains_key(&uuid) {
             return Err(Error::invalid("name", "an agent with this name already exists"));

@@ -22,10 +22,13 @@ impl Draft<'_> {
             self.check_service_routers(service, &islands)
                 .map_err(|error| error.about(service.reference()))?;
         }
+        let islands_before = Islands::of(self.before);
         let is_cut_off = |agent: &&Agent| {
+            let router = RouterRef::Agent(agent.uuid.clone());
             agent.mode() == RouterMode::Interior
-                && self.agent_changed(&agent.uuid)
-                && !islands.joins(&RouterRef::Agent(agent.uuid.clone()), &RouterRef::Default)
+                && !islands.joins(&router, &RouterRef::Default)
+                && (self.agent_changed(&agent.uuid)
+                    || islands_before.joins(&router, &RouterRef::Default))
         };
         let message = "no chain of interior links joins it to the default router";
         let warning =

@@ -5,7 +5,8 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use super::change::Draft;
 use super::{
-    AMQP_PORT, Agent, CurrentKeys, Error, Kind, Microservice, ObjectRef, Protocol, Service, Warning,
+    AMQP_PORT, Agent, Backend, CurrentKeys, Error, Kind, Microservice, ObjectRef, Protocol,
+    Service, Warning,
 };
 use crate::ids::NodeId;
 use crate::policy::Policy;
@@ -112,18 +113,26 @@ impl Draft<'_> {
 
     /// A connector that dials its own Service's listener would open connections without end.
     fn check_loop(&self, service: &Service, policy: &Policy) -> Result<(), Error> {
-        let Some(node) = service.backend_node() else { return Ok(()) };
-        let dialled = match service.target_host() {
+        let (agent, host) = match &service.backend {
+            Backend::External { host } => (self.fleet.default_router_agent(), Some(host.as_str())),
+            _ => (
+                service.backend_node().and_then(|node| self.fleet.agent(node)),
+                service.target_host(),
+            ),
+        };
+        let Some(agent) = agent else { return Ok(()) };
+        let (node, is_own_host) = (&agent.uuid, host == Some(agent.dialled_host()));
+        let dialled = match host {
             None if !self.fleet.dials_own_node(service) => return Ok(()),
             None | Some("localhost") => Some(LOOPBACK),
             Some(host) => host.parse().ok(),
         };
-        let is_local = dialled.is_some_and(|address| address.is_loopback());
+        let is_local = is_own_host || dialled.is_some_and(|address| address.is_loopback());
         let own_exposure = service.expose.iter().position(|entry| {
             (&entry.agent, entry.port) == (node, service.target_port)
                 && (dialled == Some(entry.address) || (is_local && entry.address.is_unspecified()))
         });
-        let is_own_bridge = dialled == Some(LOOPBACK)
+        let is_own_bridge = (is_own_host || dialled == Some(LOOPBACK))
             && service.target_port == service.bridge_port
             && policy.has_bridge_listener(node, &service.address())
             && !service.replaces_bridge_listener(node);

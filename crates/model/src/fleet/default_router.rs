@@ -4,7 +4,7 @@ use super::change::Draft;
 use super::values::{self, present, required};
 use super::{
     DefaultRouter, Error, ErrorKind, InteriorPorts, Kind, MESSAGING_PORT, RouterEndpoint,
-    RouterInput, Routing, Subject, Warning,
+    RouterInput, RouterRef, Routing, Subject, Warning,
 };
 
 impl Draft<'_> {
@@ -57,6 +57,14 @@ impl Draft<'_> {
         {
             let message = "it closes the hub listeners now; `standby: true` makes it keep them";
             self.warn(old.reference(), "standby", message);
+        }
+        // Left as it is, `default-router` would now be the agent itself, and the link would go.
+        if let Some(old) = self.fleet.default_router_agent() {
+            for upstream in
+                agent.upstreams.iter_mut().filter(|router| **router == RouterRef::Default)
+            {
+                *upstream = RouterRef::Agent(old.uuid.clone());
+            }
         }
         agent.system = true;
         self.fleet.default_router = Some(DefaultRouter::Agent(agent.uuid.clone()));

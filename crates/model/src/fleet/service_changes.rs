@@ -146,9 +146,8 @@ impl Draft<'_> {
         for service in self.fleet.services() {
             ports.insert(service.bridge_port);
             ports.extend(service.expose.iter().map(|entry| entry.port));
-            if self.fleet.dials_own_node(service) {
-                ports.insert(service.target_port);
-            }
+            // Its backend may be on a node, under any of that node's names.
+            ports.insert(service.target_port);
         }
         let published = self.fleet.microservices().flat_map(|one| &one.container.ports);
         ports.extend(published.map(|port| port.external));

@@ -29,6 +29,7 @@ impl RouterConfig {
             Value::Array(pairs) => object_form(pairs)?,
             object => object,
         };
+        refuse_tls_bridges(&object)?;
         serde_path_to_error::deserialize(object).map_err(|error| ConfigError(error.to_string()))
     }
 
@@ -91,6 +92,21 @@ fn object_form(pairs: Vec<Value>) -> Result<Value, ConfigError> {
     Ok(object)
 }
 
+/// Ignoring this attribute, as others are, would leave plain TCP where TLS was asked for.
+fn refuse_tls_bridges(object: &Value) -> Result<(), ConfigError> {
+    let sections =
+        object.get("bridges").and_then(Value::as_object).into_iter().flat_map(Map::values);
+    let mut bridges = sections.filter_map(Value::as_object).flatten();
+    match bridges
+        .find(|(_, bridge)| bridge["sslProfile"].as_str().is_some_and(|name| !name.is_empty()))
+    {
+        Some((name, _)) => Err(ConfigError(format!(
+            "bridge {name:?} has an sslProfile, but bridges are plain TCP; remove it, and let the client and the backend do TLS"
+        ))),
+        None => Ok(()),
+    }
+}
+
 fn entry_name(kind: &str, entry: &Map<String, Value>) -> Option<String> {
     let field = match kind {
         "address" => "prefix",
@@ -134,6 +150,7 @@ mod tests {
                 .starts_with("bridges.tcpListeners.a.port: \"70000\"")
         );
         assert!(error(r#"[["lisener", {}]]"#).starts_with("entry 1 is a \"lisener\""));
+        assert!(error(&OBJECT.replace("siteId", "sslProfile")).contains("bridges are plain TCP"));
         assert!(error("[]").contains("no \"router\" entry"));
         assert!(error("{\n,").contains("line 2"));
     }

@@ -204,3 +204,18 @@ fn tags_that_nearly_distribute_give_a_warning() {
     assert_eq!(controller.patch("b", right.clone()).unwrap().warnings, []);
     assert_warns(controller.patch_service("web", right), "an agent's form");
 }
+
+#[test]
+fn a_promoted_standby_that_named_the_default_router_keeps_its_link_to_the_old_one() {
+    let mut controller = Controller::small();
+    let standby = json!({"standby": true, "upstreamRouters": ["default-router"]});
+    controller.create_interior("spare", standby).unwrap();
+    controller.change(Change::Promote("spare".into())).unwrap();
+    assert_eq!(controller.agent("spare")["upstreamRouters"], json!([controller.uuid("hub")]));
+}
+
+#[test]
+fn a_name_cannot_pass_for_a_uuid() {
+    let name = "0b0e8f0c-3a53-4c5e-9d55-6f1d0c1b7a42";
+    assert_invalid(Controller::small().create(name, json!({})), "uuid");
+}

@@ -152,3 +152,16 @@ fn deleting_an_agent_leaves_no_service_naming_it() {
     let expected = json!({"defaultBridge": "default-router", "private": true, "expose": []});
     assert_has(&controller.service("bridged"), expected);
 }
+
+#[test]
+fn an_external_service_cannot_dial_its_own_port_on_the_hub() {
+    let mut controller = Controller::small();
+    let host = controller.agent("hub")["host"].clone();
+    let external = json!({"type": "external", "resource": host, "targetPort": 10024});
+    controller.publish("loop", external).unwrap();
+    assert_eq!(controller.service("loop")["bridgePort"], 10025);
+    assert_invalid(
+        controller.patch_service("loop", json!({"targetPort": 10025})),
+        "its own listener",
+    );
+}

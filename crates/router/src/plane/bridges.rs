@@ -1,7 +1,7 @@
 //! The ends of streams: bytes between the node and a client's socket, a backend's, or a pipe.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
-use std::net::Shutdown;
+use std::net::{IpAddr, Shutdown};
 use std::time::Duration;
 
 use mio::Interest;
@@ -34,7 +34,8 @@ pub(super) struct Bridge {
     listener: Option<Address>,
     readable: bool,
     writable: bool,
-    hung_up: bool,
+    /// A read also stops short at end of input and at urgent data, so it then proves nothing.
+    distrust_short_reads: bool,
     broken: bool,
     input_ended: bool,
     output_ended: bool,
@@ -116,8 +117,8 @@ impl Plane {
 
     pub(super) fn bridge_ready(&mut self, key: StreamKey, event: &Event) {
         let Some(bridge) = self.bridges.get_mut(&key) else { return };
-        bridge.hung_up |= event.is_read_closed();
-        bridge.readable |= event.is_readable() || bridge.hung_up;
+        bridge.distrust_short_reads |= event.is_read_closed() || event.is_priority();
+        bridge.readable |= event.is_readable() || event.is_read_closed();
         bridge.writable |= event.is_writable();
         // The event may be a former socket's whose key this stream took over in the same pass.
         if let (true, Peer::Socket(socket)) = (event.is_error(), &bridge.peer) {
@@ -153,7 +154,7 @@ impl Plane {
         }
         if let Peer::Pipe(pipe) = &bridge.peer {
             let presence = pipe.look(bridge.accepted || self.node.readable(key).next().is_some());
-            (bridge.readable, bridge.writable, bridge.hung_up) = (true, true, true);
+            (bridge.readable, bridge.writable, bridge.distrust_short_reads) = (true, true, true);
             bridge.broken = presence == Presence::Aborted;
             if presence == Presence::LeftCleanly && !std::mem::replace(&mut bridge.orphaned, true) {
                 self.orphans.push_back((self.now + ORPHAN_TIMEOUT, key, bridge.serial));
@@ -184,6 +185,23 @@ impl Plane {
         }
     }
 
+    /// Resets the clients that came in by an address on which their Service no longer listens.
+    pub(super) fn reset_shut_out_clients(&mut self, listens_on: impl Fn(&Address, IpAddr) -> bool) {
+        let is_shut_out = |bridge: &Bridge| match (&bridge.listener, &bridge.peer) {
+            (Some(address), Peer::Socket(socket)) => socket
+                .local_addr()
+                .is_ok_and(|local| !listens_on(address, local.ip().to_canonical())),
+            _ => false,
+        };
+        let keys: Vec<StreamKey> = self
+            .bridges
+            .iter()
+            .filter(|(_, bridge)| is_shut_out(bridge))
+            .map(|(key, _)| *key)
+            .collect();
+        keys.into_iter().for_each(|key| self.reset(key, Reason::Withdrawn));
+    }
+
     pub(super) fn expire_orphans(&mut self) {
         while let Some(&(at, key, serial)) = self.orphans.front() {
             let lives = self.bridges.get(&key).is_some_and(|bridge| bridge.serial == serial);
@@ -205,7 +223,7 @@ impl Plane {
             listener,
             readable: false,
             writable: true,
-            hung_up: false,
+            distrust_short_reads: false,
             broken: false,
             input_ended: false,
             output_ended: false,
@@ -227,7 +245,7 @@ impl Plane {
         match self.poll.registry().register(
             socket,
             Source::Bridge(key).into(),
-            Interest::READABLE | Interest::WRITABLE,
+            Interest::READABLE | Interest::WRITABLE | Interest::PRIORITY,
         ) {
             Ok(()) => self.pump(key),
             Err(_) => self.reset(key, Reason::Busy),
@@ -278,7 +296,7 @@ impl Plane {
                 }
                 Ok(count) => {
                     // A short read has emptied the socket, and saves the call that would say so.
-                    bridge.readable = count == room || bridge.hung_up;
+                    bridge.readable = count == room || bridge.distrust_short_reads;
                     self.node.write(key, &buffer[..count]);
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => bridge.readable = false,

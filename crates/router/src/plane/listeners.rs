@@ -1,9 +1,9 @@
 //! Listening sockets: bound as the config says, tried again while a port is taken, and accepted from.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
@@ -161,9 +161,21 @@ pub(super) struct Listeners {
     spare: Option<File>,
 }
 
+impl Listeners {
+    fn bridge_hosts(&self) -> BTreeMap<Address, Vec<IpAddr>> {
+        let mut hosts = BTreeMap::<_, Vec<_>>::new();
+        for (_, Listener { port, .. }) in &self.all {
+            if let (Purpose::Bridge(address), Ok(bound)) = (&port.purpose, &port.socket_address) {
+                hosts.entry(address.clone()).or_default().push(bound.ip());
+            }
+        }
+        hosts
+    }
+}
+
 impl Plane {
     pub(super) fn set_listeners(&mut self, ports: Vec<Port>) {
-        let mut unclaimed = std::collections::BTreeMap::<_, Vec<usize>>::new();
+        let mut unclaimed = BTreeMap::<_, Vec<usize>>::new();
         for (key, listener) in &self.listeners.all {
             unclaimed.entry(listener.port.key()).or_default().push(key);
         }
@@ -179,7 +191,15 @@ impl Plane {
                 }
             }
         }
-        unclaimed.into_values().flatten().for_each(|key| drop(self.listeners.all.remove(key)));
+        let removed: Vec<usize> = unclaimed.into_values().flatten().collect();
+        removed.iter().for_each(|key| drop(self.listeners.all.remove(*key)));
+        if !removed.is_empty() {
+            let hosts = self.listeners.bridge_hosts();
+            let covers = |host: &IpAddr, ip| host.is_unspecified() || *host == ip;
+            self.reset_shut_out_clients(|address, ip| {
+                hosts.get(address).into_iter().flatten().any(|host| covers(host, ip))
+            });
+        }
         self.listeners.retry_at = Some(self.now);
         self.retry_listeners();
     }

@@ -100,7 +100,11 @@ pub fn show(response: &ApplyResponse, dry_run: bool) -> anyhow::Result<()> {
     }
     if !response.opened_ports.is_empty() {
         let rows = response.opened_ports.iter().map(|port| {
-            let reach = if port.local_only { "the node itself" } else { "the network" };
+            let reach = if port.local_only {
+                "the node itself, or its --bind address"
+            } else {
+                "the network"
+            };
             let address = endpoint(&port.host, port.port);
             [port.agent.clone(), address, port.purpose.clone(), reach.into()]
         });

@@ -10,11 +10,12 @@ use crate::places;
 pub const VARIABLE: &str = "SELVEDGE_CONFIG";
 pub const ADMIN_FILE: &str = "admin.yaml";
 
-/// `$SELVEDGE_CONFIG`, else the user's login, else the default data directory's `admin.yaml`.
+/// `$SELVEDGE_CONFIG`, else the user's login, else `admin.yaml` in a default data directory.
 pub fn find() -> Option<PathBuf> {
     places::from_variable(VARIABLE).or_else(|| {
-        let admin = places::controller_dir(None).ok().map(|dir| dir.join(ADMIN_FILE));
-        [places::login_file(), admin].into_iter().flatten().find(|path| path.exists())
+        let dirs = [places::controller_dir(None), places::up_dir(None)];
+        let admins = dirs.into_iter().flatten().map(|dir| dir.join(ADMIN_FILE));
+        places::login_file().into_iter().chain(admins).find(|path| path.exists())
     })
 }
 

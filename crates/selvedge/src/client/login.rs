@@ -56,7 +56,8 @@ impl Arguments {
 
         let login = LoginRequest { password: self.password()?, email: self.username };
         config.token = api.post::<TokenPair>(&["user", "login"], &login).await?.access_token;
-        let request = TokenRequest { name: format!("selvedge login by {}", login.email) };
+        let request =
+            TokenRequest { name: format!("selvedge login by {}", login.email), role: None };
         config.token = Api::new(&config)?.post::<IssuedToken>(&["tokens"], &request).await?.token;
 
         let yaml = serde_saphyr::to_string(&config)?;

@@ -28,7 +28,7 @@ pub struct Arguments {
     /// YAML to apply first: a file, a directory, or - for stdin. May be repeated
     #[arg(short, long = "file", env = "SELVEDGE_FILE", value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Where everything is kept [default: ~/.local/share/selvedge/controller]
+    /// Where everything is kept [default: ~/.local/share/selvedge/up]
     #[arg(long, env = "SELVEDGE_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
     /// The controller's address
@@ -46,7 +46,7 @@ pub struct Arguments {
 impl Arguments {
     pub async fn run(self) -> anyhow::Result<()> {
         let files = sources::read(&self.files)?;
-        let dir = std::path::absolute(places::controller_dir(self.data_dir)?)?;
+        let dir = std::path::absolute(places::up_dir(self.data_dir)?)?;
         let stop = process::become_server("warn")?;
 
         let variable = |name| std::env::var(name).ok();

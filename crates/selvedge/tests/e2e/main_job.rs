@@ -51,6 +51,7 @@ fn a_service_works_the_moment_that_apply_has_waited_for_it() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs IPv6 on loopback"]
 fn the_controller_a_hub_and_a_backend_can_all_be_on_ipv6() -> Result<()> {
     // There is one IPv6 loopback address, so every port on it has to be chosen.
     let free = || free_address(Ipv6Addr::LOCALHOST.into());

@@ -1,16 +1,17 @@
 //! A bridged connection behaves as a direct one would.
 
-use std::io::Read;
+use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use rustix::net::{SendFlags, send};
 use selvedge_testkit::backend::ManualBackend;
 use selvedge_testkit::net::{
     connect_echo, echoes, expect_reset, expect_reset_on_connect, read_line, reset_on_close,
 };
 use selvedge_testkit::{Backend, Flow, Pattern, Result, connect, ensure, free_address};
-use selvedge_testkit::{retry, wait_until};
+use selvedge_testkit::{Signal, retry, wait_until};
 
 use super::Chain;
 
@@ -236,4 +237,43 @@ fn with_one_of_two_backends_down_every_connection_succeeds() -> Result<()> {
         Pattern::new(1).expect(&client, 1000)?;
     }
     Ok(())
+}
+
+#[test]
+fn bytes_behind_urgent_data_do_not_wait_for_more() -> Result<()> {
+    let ends = BothEnds::start(Chain::with_policy()?)?;
+    let [mut client, mut backend] = ends.connect()?;
+    // Paused, the router finds all three writes waiting together.
+    let near = ends.chain.mesh["near"].process();
+    near.signal(Signal::STOP)?;
+    client.write_all(b"abc")?;
+    send(&client, b"!", SendFlags::OOB)?;
+    client.write_all(b"def")?;
+    near.signal(Signal::CONT)?;
+    let mut received = [0; 6];
+    backend.read_exact(&mut received)?;
+    assert_eq!(&received, b"abcdef");
+    Ok(())
+}
+
+#[test]
+fn a_listener_that_leaves_an_address_resets_only_the_clients_that_came_in_by_it() -> Result<()> {
+    let mut chain = Chain::with_policy()?;
+    let echo = Backend::echo(chain.mesh.spare_ip())?;
+    let staying = chain.bridge("echo", echo.address())?;
+    let leaving = free_address(chain.mesh.spare_ip())?;
+    let listeners = &mut chain.mesh["near"].config.bridges.tcp_listeners;
+    let mut second =
+        listeners.values().find(|listener| listener.port == staying.port()).unwrap().clone();
+    (second.name, second.host, second.port) =
+        ("second".into(), Some(leaving.ip().to_string()), leaving.port());
+    listeners.insert("second".into(), second);
+    chain.start()?;
+    let connect = |front| retry("an echo", || connect_echo(front));
+    let (kept, shut_out) = (connect(staying)?, connect(leaving)?);
+
+    chain.mesh["near"].config.bridges.tcp_listeners.remove("second");
+    chain.mesh.write()?;
+    expect_reset(&shut_out)?;
+    echoes(&kept)
 }
