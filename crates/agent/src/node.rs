@@ -269,6 +269,7 @@ impl<'a> Node<'a> {
 /// The gateway goes first, since its requests still need the router. The two share `limit`.
 async fn drain(gateway: Option<Gateway>, router: Option<Router>, limit: Duration) {
     let start = Instant::now();
+    router.iter().for_each(Router::stop_listening);
     if let Some(gateway) = gateway {
         gateway.drain(limit).await;
     }

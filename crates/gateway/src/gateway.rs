@@ -28,6 +28,8 @@ pub struct Options {
     pub head_timeout: Duration,
     /// How long a client connection may stay open between requests.
     pub idle_timeout: Duration,
+    /// How long a request in progress may wait for its client to send more, or to read.
+    pub stall_timeout: Duration,
     /// How long a backend connection may wait for another request.
     pub backend_idle_timeout: Duration,
     /// Further client connections are closed as they arrive.
@@ -42,6 +44,7 @@ impl Default for Options {
             head_timeout: Duration::from_secs(10),
             // Longer than a balancer's usual minute, so that the balancer closes first.
             idle_timeout: Duration::from_secs(75),
+            stall_timeout: Duration::from_secs(60),
             // A request that crosses a backend's closing of an idle connection is lost, as it may
             // not be sent again. So we give up before the common servers do; gunicorn waits 2 s.
             backend_idle_timeout: Duration::from_millis(1500),

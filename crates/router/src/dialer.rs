@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use futures_util::task::AtomicWaker;
@@ -67,7 +67,8 @@ pub(crate) struct LocalStreams(Mutex<Slab<Arc<Revocation>>>);
 #[derive(Debug)]
 struct Revocation {
     address: Address,
-    reason: OnceLock<Reason>,
+    /// Here, so that it can be reset even while its task waits on something else.
+    socket: Mutex<Result<TcpStream, Reason>>,
     reader: AtomicWaker,
     writer: AtomicWaker,
 }
@@ -76,7 +77,9 @@ impl LocalStreams {
     pub fn revoke(&self, verdict: impl Fn(&Address) -> Option<Reason>) {
         for (_, stream) in lock(&self.0).iter() {
             if let Some(reason) = verdict(&stream.address) {
-                stream.reason.get_or_init(|| reason);
+                if let Ok(socket) = std::mem::replace(&mut *lock(&stream.socket), Err(reason)) {
+                    let _ = socket.set_zero_linger();
+                }
                 stream.reader.wake();
                 stream.writer.wake();
             }
@@ -86,7 +89,6 @@ impl LocalStreams {
 
 #[derive(Debug)]
 struct Local {
-    socket: TcpStream,
     revocation: Arc<Revocation>,
     shared: Arc<Shared>,
     key: usize,
@@ -94,24 +96,26 @@ struct Local {
 
 impl Local {
     fn new(shared: &Arc<Shared>, address: &Address, socket: TcpStream) -> Result<Self, DialError> {
-        let (reason, reader, writer) = Default::default();
-        let revocation = Arc::new(Revocation { address: address.clone(), reason, reader, writer });
+        let (socket, reader, writer) =
+            (Mutex::new(Ok(socket)), AtomicWaker::new(), AtomicWaker::new());
+        let revocation = Arc::new(Revocation { address: address.clone(), socket, reader, writer });
         let key = lock(&shared.local_streams.0).insert(revocation.clone());
-        let local = Self { socket, revocation, shared: shared.clone(), key };
+        let local = Self { revocation, shared: shared.clone(), key };
         // The policy may have changed during the dial.
         shared.local_backends(address).map(|_| local).map_err(DialError)
     }
 
-    fn socket(
-        &mut self,
-        waker: fn(&Revocation) -> &AtomicWaker,
-        context: &Context<'_>,
-    ) -> io::Result<Pin<&mut TcpStream>> {
-        waker(&self.revocation).register(context.waker());
-        self.revocation
-            .reason
-            .get()
-            .map_or(Ok(Pin::new(&mut self.socket)), |reason| Err(reset_error(*reason)))
+    fn poll<T>(
+        &self,
+        waker: &AtomicWaker,
+        context: &mut Context<'_>,
+        operation: impl FnOnce(Pin<&mut TcpStream>, &mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        waker.register(context.waker());
+        match &mut *lock(&self.revocation.socket) {
+            Ok(socket) => operation(Pin::new(socket), context),
+            Err(reason) => Poll::Ready(Err(reset_error(*reason))),
+        }
     }
 }
 
@@ -129,7 +133,9 @@ impl AsyncRead for FabricStream {
     ) -> Poll<io::Result<()>> {
         match &mut self.get_mut().0 {
             Way::Local(local) => {
-                local.socket(|stream| &stream.reader, context)?.poll_read(context, buffer)
+                local.poll(&local.revocation.reader, context, |socket, context| {
+                    socket.poll_read(context, buffer)
+                })
             }
             Way::Fabric(end) => end.poll_read(context, buffer),
         }
@@ -144,7 +150,9 @@ impl AsyncWrite for FabricStream {
     ) -> Poll<io::Result<usize>> {
         match &mut self.get_mut().0 {
             Way::Local(local) => {
-                local.socket(|stream| &stream.writer, context)?.poll_write(context, bytes)
+                local.poll(&local.revocation.writer, context, |socket, context| {
+                    socket.poll_write(context, bytes)
+                })
             }
             Way::Fabric(end) => end.poll_write(context, &[IoSlice::new(bytes)]),
         }
@@ -157,7 +165,9 @@ impl AsyncWrite for FabricStream {
     ) -> Poll<io::Result<usize>> {
         match &mut self.get_mut().0 {
             Way::Local(local) => {
-                local.socket(|stream| &stream.writer, context)?.poll_write_vectored(context, slices)
+                local.poll(&local.revocation.writer, context, |socket, context| {
+                    socket.poll_write_vectored(context, slices)
+                })
             }
             Way::Fabric(end) => end.poll_write(context, slices),
         }
@@ -174,9 +184,10 @@ impl AsyncWrite for FabricStream {
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         match &mut self.get_mut().0 {
             Way::Local(local) => {
-                let socket = local.socket(|stream| &stream.writer, context)?;
-                SockRef::from(&*socket).set_linger(None)?;
-                socket.poll_shutdown(context)
+                local.poll(&local.revocation.writer, context, |socket, context| {
+                    SockRef::from(&*socket).set_linger(None)?;
+                    socket.poll_shutdown(context)
+                })
             }
             Way::Fabric(end) => {
                 end.shut_down();

@@ -167,6 +167,11 @@ impl Router {
         Dialer(self.0.shared.clone())
     }
 
+    /// Closes the listeners and refuses streams from other nodes, for good. A [`Dialer`] still works.
+    pub fn stop_listening(&self) {
+        self.0.shared.mailbox.send(Command::StopListening);
+    }
+
     /// Takes no new streams, gives its own at most `limit` to finish, resets the rest and stops.
     /// Streams that only cross this router resume elsewhere.
     pub async fn drain(&self, limit: Duration) {

@@ -148,3 +148,14 @@ async fn a_drain_resets_what_is_open_at_its_limit_and_takes_nothing_new() -> Res
     assert!(fabric.connect().await.is_err());
     Ok(())
 }
+
+#[tokio::test]
+async fn withdrawing_access_resets_a_local_backend_even_if_nobody_reads_its_stream() -> Result<()> {
+    let (listener, address) = listener().await?;
+    let fabric = Fabric::start("front", address).await?;
+    let _unread = fabric.connect().await?;
+    let mut backend = listener.accept().await?.0;
+    fabric.front.apply(setup(&fabric.mesh, "front", Policy::default())).await?;
+    assert!(read_all(&mut backend).await?.is_err());
+    Ok(())
+}

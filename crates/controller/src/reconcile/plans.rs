@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use aws_lc_rs::digest::{Context, SHA256};
-use jiff::Timestamp;
 use selvedge_model::fleet::{Agent, Fleet};
 use selvedge_model::ids::{Address, NodeId};
 use selvedge_model::node_plan::{NodePlan, PlanVersion};

@@ -1,4 +1,5 @@
 use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -13,7 +14,7 @@ pub enum Body {
     /// The gateway's own, until it has been sent.
     Own(Option<Bytes>),
     /// The backend's, passed on as it arrives, errors included.
-    Backend { incoming: Incoming, _held: (Lease, Option<Permit>, Exchange) },
+    Backend { incoming: Incoming, _held: (Lease, Option<Rc<Permit>>, Exchange) },
 }
 
 impl hyper::body::Body for Body {

@@ -8,7 +8,7 @@ use hyper::body::{Body, Incoming};
 use selvedge_model::tenancy::{GatewayPlan, Identifier, Routing};
 
 use super::Client;
-use super::hop_by_hop::tokens;
+use super::hop_by_hop::{strip, tokens};
 use crate::routing::{Refusal, Route, without_port};
 
 const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
@@ -73,9 +73,12 @@ impl RequestHeaders {
         host: Option<HeaderValue>,
         route: &Route,
         client: &Client,
+        is_websocket: bool,
     ) {
         let (real_ip, forwarded_for) = self.addresses(request.headers(), client);
         let scheme = self.scheme(request.headers(), client);
+        // Only now, or a client could erase its own address by naming it in `Connection`.
+        strip(request.headers_mut(), is_websocket);
         let host = host.unwrap_or_else(|| text_value(route.address.as_str()));
         as_http_11(request, &host);
         let headers = request.headers_mut();

@@ -8,6 +8,7 @@ mod headers;
 mod hop_by_hop;
 mod pool;
 mod quota;
+mod upload;
 
 use std::rc::Rc;
 
@@ -26,6 +27,7 @@ use pool::Backend;
 pub use pool::Pool;
 use quota::Permit;
 pub use quota::Quota;
+use upload::Upload;
 
 use crate::config::Config;
 use crate::dial::Stream;
@@ -41,14 +43,14 @@ pub struct Upgrade {
     pub backend: Box<dyn Stream>,
     /// What arrived right behind the backend's 101.
     pub from_backend: Vec<u8>,
-    pub permit: Option<Permit>,
+    pub permit: Option<Rc<Permit>>,
 }
 
 /// A request that is routed and admitted.
 struct Admitted {
     backend: Rc<Backend>,
     wants_upgrade: bool,
-    permit: Option<Permit>,
+    permit: Option<Rc<Permit>>,
 }
 
 pub async fn handle(exchange: Exchange, mut request: Request<Incoming>) -> Response {
@@ -105,9 +107,8 @@ fn admit(
     }
     let wants_upgrade = hop_by_hop::wants_websocket(request);
     let quota = config.quotas.get(route.tenant).ok_or(Refusal::UnknownTenant)?;
-    let permit = quota.admit(wants_upgrade)?;
-    hop_by_hop::strip(request.headers_mut(), wants_upgrade);
-    config.headers.rewrite(request, host, &route, client);
+    let permit = quota.admit(wants_upgrade)?.map(Rc::new);
+    config.headers.rewrite(request, host, &route, client, wants_upgrade);
     Ok(Admitted { backend: client.worker.pool.backend(route.address), wants_upgrade, permit })
 }
 
@@ -116,6 +117,7 @@ async fn forward(
     Admitted { backend, wants_upgrade, permit }: Admitted,
     request: Request<Incoming>,
 ) -> Result<Response, Refusal> {
+    let request = request.map(|body| Upload::new(body, exchange.client.begin(), permit.clone()));
     let (mut response, lease) =
         backend.send(request, &*exchange.client.worker.shared.dialer).await?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {

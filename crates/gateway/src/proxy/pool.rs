@@ -1,6 +1,7 @@
 //! One thread's HTTP/1.1 connections to backends.
 
 use std::cell::{Cell, RefCell};
+use std::error::Error;
 use std::fmt::Display;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use selvedge_model::ids::Address;
 use tokio::time::{sleep, timeout};
 
 use super::MAX_HEAD_BYTES;
+use super::upload::{Upload, UploadError};
 use crate::dial::Dial;
 use crate::routing::Refusal;
 
@@ -38,7 +40,7 @@ pub struct Backend {
 }
 
 struct Connection {
-    sender: SendRequest<Incoming>,
+    sender: SendRequest<Upload>,
     retires: Instant,
     usable_until: Instant,
 }
@@ -87,7 +89,7 @@ impl Backend {
     /// Another connection is tried only when hyper hands the request back with no byte of it sent.
     pub async fn send(
         self: Rc<Self>,
-        mut request: Request<Incoming>,
+        mut request: Request<Upload>,
         dialer: &dyn Dial,
     ) -> Result<(Response<Incoming>, Lease), Refusal> {
         loop {
@@ -106,8 +108,15 @@ impl Backend {
             request = match failure.take_message() {
                 Some(unsent) if !is_last_try => unsent,
                 Some(_) => return Err(self.fail(Refusal::BackendUnavailable, failure.error())),
-                None if is_clients_fault(failure.error()) => return Err(Refusal::MalformedBody),
-                None => return Err(self.fail(Refusal::BackendFailed, failure.error())),
+                None => {
+                    return Err(
+                        match failure.error().source().and_then(|cause| cause.downcast_ref()) {
+                            Some(UploadError::Broken(_)) => Refusal::MalformedBody,
+                            Some(UploadError::Stalled) => Refusal::BodyStalled,
+                            None => self.fail(Refusal::BackendFailed, failure.error()),
+                        },
+                    );
+                }
             };
         }
     }
@@ -145,11 +154,6 @@ impl Backend {
     fn has_just_warned(&self) -> bool {
         self.warned.get().is_some_and(|when| when.elapsed() < WARNING_INTERVAL)
     }
-}
-
-/// Whether reading the client's body failed, which shows as one hyper error inside another.
-fn is_clients_fault(error: &hyper::Error) -> bool {
-    error.is_user() && std::error::Error::source(error).is_some_and(|e| e.is::<hyper::Error>())
 }
 
 impl Connection {

@@ -39,6 +39,8 @@ pub enum Refusal {
     BackendFailed,
     #[error("the request's body is malformed or was cut short")]
     MalformedBody,
+    #[error("the rest of the request's body did not arrive in time")]
+    BodyStalled,
 }
 
 impl Refusal {
@@ -68,6 +70,7 @@ impl Refusal {
             Self::BackendUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "backend_unavailable"),
             Self::BackendFailed => (StatusCode::BAD_GATEWAY, "backend_failed"),
             Self::MalformedBody => (StatusCode::BAD_REQUEST, "malformed_body"),
+            Self::BodyStalled => (StatusCode::REQUEST_TIMEOUT, "body_stalled"),
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The time limits of one client connection. None runs while a request is in progress.
+//! The time limits of one client connection. While a request is in progress, only a client that
+//! does not read can run out of time here.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -11,6 +12,8 @@ use crate::gateway::Options;
 pub struct Activity {
     head_timeout: Duration,
     idle_timeout: Duration,
+    stall_timeout: Duration,
+    blocked_since: Cell<Option<Instant>>,
     requests: Cell<u32>,
     head_started: Cell<Option<Instant>>,
     last_output: Cell<Instant>,
@@ -24,6 +27,8 @@ impl Activity {
         Self {
             head_timeout: options.head_timeout,
             idle_timeout: options.idle_timeout,
+            stall_timeout: options.stall_timeout,
+            blocked_since: Cell::new(None),
             requests: Cell::new(0),
             head_started: Cell::new(Some(now)),
             last_output: Cell::new(now),
@@ -42,8 +47,17 @@ impl Activity {
         }
     }
 
-    pub fn sent(&self) {
-        self.last_output.set(Instant::now());
+    /// Whether the client has yet to make room for something that was written.
+    pub fn is_write_blocked(&self) -> bool {
+        self.blocked_since.get().is_some()
+    }
+
+    pub fn wrote(&self, blocked: bool) {
+        if blocked != self.is_write_blocked() {
+            let now = Instant::now();
+            self.blocked_since.set(blocked.then_some(now));
+            self.last_output.set(now);
+        }
     }
 
     /// Gives the connection the time allowed for one head, from now.
@@ -58,16 +72,18 @@ impl Activity {
 
     pub fn request_ended(&self) {
         self.requests.update(|count| count - 1);
-        self.sent();
+        self.last_output.set(Instant::now());
     }
 
     pub async fn expired(&self) {
         loop {
             let now = Instant::now();
             // No deadline that is set during the sleep can fall before this.
-            let next_look = now + self.head_timeout.min(self.idle_timeout);
+            let next_look = now + self.head_timeout.min(self.idle_timeout).min(self.stall_timeout);
             let deadline = match self.head_started.get() {
-                _ if self.requests.get() > 0 => next_look,
+                _ if self.requests.get() > 0 => {
+                    self.blocked_since.get().map_or(next_look, |since| since + self.stall_timeout)
+                }
                 Some(started) => started + self.head_timeout,
                 None => self.last_output.get() + self.idle_timeout,
             };

@@ -73,7 +73,7 @@ async fn serve_http1(client: &Rc<Client>, socket: Socket) -> Option<(Socket, Vec
     let is_whole = match outcome {
         // hyper has answered a head that it could not parse.
         Some(outcome) => outcome.err().is_none_or(|error| error.is_parse()),
-        None => !socket.is_write_blocked(),
+        None => !client.activity.is_write_blocked(),
     };
     is_whole.then(|| (socket, parts.read_buf.to_vec()))
 }

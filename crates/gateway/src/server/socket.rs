@@ -29,7 +29,6 @@ pub struct Socket {
     /// Read already, and to be delivered again.
     unread: Bytes,
     activity: Rc<Activity>,
-    write_blocked: bool,
     shut_down: bool,
 }
 
@@ -68,22 +67,11 @@ impl Socket {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
-        Ok(Self {
-            transport,
-            unread: first.into(),
-            activity,
-            write_blocked: false,
-            shut_down: false,
-        })
+        Ok(Self { transport, unread: first.into(), activity, shut_down: false })
     }
 
     pub fn begins_http2(&self) -> bool {
         self.unread.starts_with(HTTP2_PREFACE)
-    }
-
-    /// Whether the client has yet to make room for something that was written.
-    pub fn is_write_blocked(&self) -> bool {
-        self.write_blocked
     }
 
     pub async fn close(mut self) {
@@ -102,9 +90,7 @@ impl Socket {
     }
 
     fn note_write(&mut self, outcome: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        if std::mem::replace(&mut self.write_blocked, outcome.is_pending()) && outcome.is_ready() {
-            self.activity.sent();
-        }
+        self.activity.wrote(outcome.is_pending());
         outcome
     }
 }

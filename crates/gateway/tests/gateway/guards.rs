@@ -157,3 +157,40 @@ async fn the_access_log_holds_no_cookie_or_token_and_escapes_the_path() {
     assert!(log.contains(served), "{log}");
     assert!(log.contains(r#"path="/refused" status=400 error=malformed_namespace"#), "{log}");
 }
+
+#[tokio::test]
+async fn a_client_that_stops_sending_or_reading_gives_up_its_place() {
+    let options = Options { stall_timeout: SHORT, ..Options::default() };
+    let rig = Rig::with(options, &plan(json!({})));
+    let api = rig.backend("tfrobot-http.a").await;
+
+    let mut sender = rig.client().await;
+    sender.ask("PUT", "/?namespace=a", &["Content-Length: 10"]).await;
+    let mut server = api.accept().await;
+    sender.message().await.assert_refused(408, "body_stalled");
+    let _ = server.rest().await;
+
+    let mut reader = rig.client().await;
+    reader.ask("GET", "/?namespace=a", &[]).await;
+    let mut server = api.accept().await;
+    server.head().await;
+    server.send("HTTP/1.1 200 OK\r\n\r\n").await;
+    soon(async { while server.0.write_all(&[0; 65536]).await.is_ok() {} }).await;
+    assert_eq!(reader.rest().await, Err(io::ErrorKind::ConnectionReset));
+}
+
+#[tokio::test]
+async fn an_upload_that_was_answered_early_still_holds_its_place() {
+    let limits = Limits { connections: Some(1), ..Limits::default() };
+    let rig = Rig::with(Options::default(), &limiting_a(limits));
+    let api = rig.backend("tfrobot-http.a").await;
+    let mut client = rig.client().await;
+    client.ask("PUT", "/?namespace=a", &["Content-Length: 4"]).await;
+    let mut server = api.accept().await;
+    server.head().await;
+    server.send("HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n").await;
+    assert_eq!(client.message().await.status(), 202);
+    assert_eq!(rig.get("/?namespace=a", &[]).await.status(), 429);
+    client.send("late").await;
+    server.expect("late").await;
+}

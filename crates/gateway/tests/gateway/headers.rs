@@ -76,7 +76,8 @@ async fn only_what_trusted_proxies_appended_is_believed() {
         rig.gateway.apply(&plan(json!({"trustedProxies": trusted})));
         let lines: Vec<_> = lines.iter().map(|line| format!("X-Forwarded-For: {line}")).collect();
         let mut headers: Vec<_> = lines.iter().map(String::as_str).collect();
-        headers.push("X-Forwarded-Proto: https");
+        headers
+            .extend(["X-Forwarded-Proto: https", "Connection: x-forwarded-for, x-forwarded-proto"]);
         let seen = rig.get("/?namespace=a", &headers).await.mirrored();
         let chain = format!("{believed}127.0.0.1");
         assert_eq!(seen.values("x-forwarded-for"), [&chain]);

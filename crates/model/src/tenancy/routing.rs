@@ -221,6 +221,11 @@ impl Rule {
                 ),
             );
         }
+        if self.target == ROBOT_PLACEHOLDER {
+            let message = "alone, it would let any client reach every Service of a tenant; \
+                           put text beside it, as in robot-{robotId}";
+            problems.add(format!("{field}.target"), message);
+        }
         if self.port == 0 {
             problems.add(format!("{field}.port"), "must be a port from 1 to 65535");
         }

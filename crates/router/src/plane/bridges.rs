@@ -77,7 +77,7 @@ impl Plane {
     }
 
     pub(super) fn dial_backend(&mut self, key: StreamKey, address: &Address) {
-        let wanted = self.draining.is_none() && self.node.state(key) == StreamState::Opening;
+        let wanted = !self.leaving && self.node.state(key) == StreamState::Opening;
         let Some(backends) = self.shared.backends(address).filter(|_| wanted) else {
             return self.node.refuse(key, Reason::NoConnector, self.now);
         };

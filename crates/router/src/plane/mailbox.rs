@@ -39,6 +39,7 @@ pub(crate) enum Command {
     },
     Pump(StreamKey),
     Status(oneshot::Sender<Snapshot>),
+    StopListening,
     Drain {
         limit: Duration,
         done: oneshot::Sender<()>,

@@ -85,6 +85,8 @@ struct Plane {
     failure_log: LogLimit,
     read_buffer: Vec<u8>,
     write_buffer: Vec<u8>,
+    /// Takes no new connections or incoming streams.
+    leaving: bool,
     draining: Option<(Instant, Vec<oneshot::Sender<()>>)>,
 }
 
@@ -111,6 +113,7 @@ pub(crate) fn spawn(
         failure_log: LogLimit::default(),
         read_buffer: vec![0; READ_BUFFER],
         write_buffer: Vec::new(),
+        leaving: false,
         draining: None,
     };
     let run = move || {
@@ -206,7 +209,7 @@ impl Plane {
                     self.end_everything();
                     self.node = Node::new(id, boot_id(), *settings, self.now);
                 }
-                if self.draining.is_none() {
+                if !self.leaving {
                     self.set_listeners(ports);
                 }
                 let _ = done.send(());
@@ -219,8 +222,9 @@ impl Plane {
             }
             Command::Pump(key) => self.pump(key),
             Command::Status(reply) => drop(reply.send(self.snapshot())),
+            Command::StopListening => (self.leaving, self.listeners) = (true, Listeners::default()),
             Command::Drain { limit, done } => {
-                self.listeners = Listeners::default();
+                self.obey(Command::StopListening);
                 let deadline = self.now + limit.min(MAX_DRAIN);
                 let (until, waiters) = self.draining.get_or_insert((deadline, Vec::new()));
                 *until = deadline.min(*until);
