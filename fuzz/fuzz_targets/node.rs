@@ -195,6 +195,7 @@ fn frame(input: &mut Unstructured) -> Result<Frame> {
         1 => Frame::Want(address(input)?, input.arbitrary()?),
         2 => Frame::Route(address(input)?, Ok(list(input, target)?)),
         3 => Frame::Page(Page {
+            tail: Vec::new(),
             author: instance(input)?,
             number: input.int_in_range(0..=1)?,
             sequence: number(input)?,
@@ -219,6 +220,7 @@ fn frame(input: &mut Unstructured) -> Result<Frame> {
 
 fn open(input: &mut Unstructured) -> Result<Open> {
     Ok(Open {
+        tail: Vec::new(),
         intent: match input.int_in_range(0..=2u8)? {
             0 => Intent::Dial,
             1 => Intent::Resume { epoch: number(input)?, received: number(input)? },

@@ -11,6 +11,8 @@ pub const MAX_FRAME: usize = 64 * KIB;
 pub const MAX_PAGE_FRAME: usize = MIB;
 pub const MAX_NODE_ID: usize = 128;
 pub const MAX_TEXT: usize = 255;
+/// Bytes after the known fields of an open.
+pub const MAX_OPEN_TAIL: usize = 4 * KIB;
 pub const MAX_FEATURES: usize = 64;
 /// Interiors that one stream may cross.
 pub const MAX_HOPS: usize = 64;
@@ -22,6 +24,7 @@ pub const MAX_TOPOLOGY_ENTRIES: usize = 1 << 20;
 /// Addresses that one edge may offer, and separately want, on one link.
 pub const MAX_ADDRESSES: usize = 65_536;
 pub const MAX_LINKS_PER_PEER: usize = 16;
+/// For all of an edge's links to one interior together.
 pub const MAX_EDGE_LINK_STREAMS: usize = 32_768;
 pub const MAX_INTERIOR_LINK_STREAMS: usize = 262_144;
 /// Streams that start or end at one router.

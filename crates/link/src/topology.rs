@@ -177,6 +177,7 @@ impl Topology {
             sequence: 0,
             neighbours: Vec::new(),
             offers: Vec::new(),
+            tail: Vec::new(),
         };
         self.pages.get(&(self.me.node.clone(), number)).cloned().unwrap_or_else(empty)
     }
@@ -262,5 +263,5 @@ fn keys_of(pages: &BTreeMap<PageKey, Page>, author: &NodeId) -> Vec<PageKey> {
 }
 
 fn weight(page: &Page) -> usize {
-    1 + page.neighbours.len() + page.offers.len()
+    1 + page.neighbours.len() + page.offers.len() + page.tail.len().div_ceil(64)
 }

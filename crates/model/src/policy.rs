@@ -136,7 +136,14 @@ impl Policy {
 
     /// Whether `id` may open streams to `address`, and the stamp that they then carry.
     pub fn may_dial(&self, id: &NodeId, address: &Address) -> Result<Stamp, Denial> {
-        let (node, service) = (self.node(id)?, self.service(address)?);
+        let node = self.node(id)?;
+        // A tenant's node cannot tell another namespace's missing Service from a forbidden one.
+        let owner = address.as_str().rsplit_once('.').map(|(_, tenant)| tenant);
+        let service = self.service(address).map_err(|unknown| match (&node.tenant, owner) {
+            (Some(_), None) => Denial::NoListener,
+            (Some(own), Some(owner)) if own.as_str() != owner => Denial::NamespaceNotAllowed,
+            _ => unknown,
+        })?;
         let gateway = node.gateway && service.gateway_target;
         let stamp = Stamp { tenant: node.tenant.clone(), gateway };
         self.admits(service, &stamp)?;

@@ -202,6 +202,7 @@ impl Node {
             server: path.server,
             stamp,
             path: crossed,
+            tail: Vec::new(),
         };
         let leg = Leg { link: path.link, channel: self.links[path.link].next_channel() };
         self.send_control(leg.link, &Frame::Open { channel: leg.channel, open });

@@ -9,7 +9,7 @@ use selvedge_model::policy::{Role, Stamp};
 use super::Node;
 use super::end::Side;
 use super::link::{Channel, Leg, Partner};
-use crate::limits::{MAX_HOPS, SUSPECT_COST};
+use crate::limits::{MAX_EDGE_LINK_STREAMS, MAX_HOPS, SUSPECT_COST};
 use crate::wire::{Frame, Instance, Intent, Open};
 use crate::{LinkError, Reason};
 
@@ -93,6 +93,7 @@ impl Node {
                 server,
                 stamp,
                 path: Vec::new(),
+                tail: Vec::new(),
             });
         }
     }
@@ -105,7 +106,15 @@ impl Node {
             open.stamp =
                 self.settings.access.may_dial(&edge.node, &open.address).map_err(Reason::Denied)?;
             open.opener = edge.clone();
-            open.path.clear();
+            // What this interior cannot read, it cannot vouch for.
+            (open.path, open.tail) = (Vec::new(), Vec::new());
+            let lanes = self.links_by_peer.get(&edge.node).into_iter().flatten();
+            let streams: usize = lanes.map(|lane| self.links[*lane].channels.len()).sum();
+            if open.intent == Intent::Abandon {
+                return Err(Reason::Reset);
+            } else if streams >= MAX_EDGE_LINK_STREAMS {
+                return Err(Reason::Busy);
+            }
         }
         if !link.has_room() {
             return Err(Reason::Busy);

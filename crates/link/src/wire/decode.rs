@@ -8,7 +8,8 @@ use super::{
 };
 use crate::Reason;
 use crate::limits::{
-    MAX_FEATURES, MAX_FRAME, MAX_HOPS, MAX_NODE_ID, MAX_PAGE_ENTRIES, MAX_PAGE_FRAME, MAX_TARGETS,
+    MAX_FEATURES, MAX_FRAME, MAX_HOPS, MAX_NODE_ID, MAX_OPEN_TAIL, MAX_PAGE_ENTRIES,
+    MAX_PAGE_FRAME, MAX_TARGETS,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -185,6 +186,7 @@ fn open(body: &mut &[u8]) -> Result<Open, Malformed> {
             gateway: flag(body)?,
         },
         path: list(body, MAX_HOPS, node)?,
+        tail: tail(body, MAX_OPEN_TAIL)?,
     })
 }
 
@@ -195,7 +197,12 @@ fn page(body: &mut &[u8]) -> Result<Page, Malformed> {
         sequence: body.try_get_u64()?,
         neighbours: list(body, MAX_PAGE_ENTRIES, |body| Ok((node(body)?, body.try_get_u32()?)))?,
         offers: list(body, MAX_PAGE_ENTRIES, |body| Ok((address(body)?, target(body)?)))?,
+        tail: tail(body, MAX_PAGE_FRAME)?,
     })
+}
+
+fn tail(body: &[u8], limit: usize) -> Result<Vec<u8>, Malformed> {
+    if body.len() > limit { Err(Malformed::TooLong(body.len())) } else { Ok(body.to_vec()) }
 }
 
 fn target(body: &mut &[u8]) -> Result<Target, Malformed> {

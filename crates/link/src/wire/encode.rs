@@ -105,6 +105,7 @@ fn put_open(out: &mut Vec<u8>, open: &Open) {
     put_text(out, open.stamp.tenant.as_ref().map_or("", |tenant| tenant.as_str()));
     out.put_u8(u8::from(open.stamp.gateway));
     put_list(out, &open.path, |out, node| put_text(out, node.as_str()));
+    out.put_slice(&open.tail);
 }
 
 fn put_page(out: &mut Vec<u8>, page: &Page) {
@@ -119,6 +120,7 @@ fn put_page(out: &mut Vec<u8>, page: &Page) {
         put_address(out, address);
         put_target(out, target);
     });
+    out.put_slice(&page.tail);
 }
 
 fn put_target(out: &mut Vec<u8>, target: &Target) {

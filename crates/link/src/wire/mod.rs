@@ -93,6 +93,8 @@ pub struct Open {
     pub stamp: Stamp,
     /// The interiors crossed so far.
     pub path: Vec<NodeId>,
+    /// Fields from a later release, which interiors pass on unread.
+    pub tail: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,6 +116,8 @@ pub struct Page {
     pub sequence: u64,
     pub neighbours: Vec<(NodeId, u32)>,
     pub offers: Vec<(Address, Target)>,
+    /// Fields from a later release, which interiors pass on unread.
+    pub tail: Vec<u8>,
 }
 
 mod kind {

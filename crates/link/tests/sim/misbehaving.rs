@@ -61,6 +61,7 @@ impl Scene {
 
 fn dial(counter: u64) -> Open {
     Open {
+        tail: Vec::new(),
         intent: Intent::Dial,
         opener: Puppet::instance("rogue"),
         counter,
@@ -87,7 +88,14 @@ fn bytes(frames: impl IntoIterator<Item = Frame>) -> Vec<u8> {
 
 fn page(author: &str, sequence: u64) -> Page {
     let author = Puppet::instance(author);
-    Page { author, number: 0, sequence, neighbours: Vec::new(), offers: Vec::new() }
+    Page {
+        tail: Vec::new(),
+        author,
+        number: 0,
+        sequence,
+        neighbours: Vec::new(),
+        offers: Vec::new(),
+    }
 }
 
 #[test]

@@ -152,7 +152,7 @@ fn withdrawing_access_on_the_hub_alone_resets_both_ends() {
         (|policy| node(policy, "opener").keys.clear(), Denial::RetiredKey),
         (|policy| drop(policy.nodes.remove("server")), Denial::UnknownNode),
         (|policy| web(policy).backend = Place::DefaultHub, Denial::NotBackend),
-        (|policy| policy.services.clear(), Denial::UnknownService),
+        (|policy| policy.services.clear(), Denial::NoListener),
     ];
     for (withdraw, denial) in withdrawals {
         let (mut world, sites, mut policy) = governed();

@@ -32,6 +32,7 @@ fn hello() -> Hello {
 
 fn open(intent: Intent) -> Open {
     Open {
+        tail: Vec::new(),
         intent,
         opener: instance("a", 2),
         counter: 3,
@@ -48,6 +49,7 @@ fn target() -> Target {
 
 fn page() -> Page {
     Page {
+        tail: Vec::new(),
         author: instance("h", 1),
         number: 2,
         sequence: 3,
@@ -190,7 +192,14 @@ fn a_body_may_be_longer_than_its_fields_but_not_shorter() {
         for length in 0..body.len() {
             assert_eq!(one(&raw_frame(kind, 7, &body[..length])), Err(Malformed::Truncated));
         }
-        assert_eq!(one(&raw_frame(kind, 7, &[body, b"more"].concat())), Ok(frame));
+        let mut longer = frame;
+        if let Frame::Open { open: Open { tail, .. }, .. } | Frame::Page(Page { tail, .. }) =
+            &mut longer
+        {
+            tail.extend(b"more");
+            assert_eq!(encoded(&longer)[HEADER..], [body, b"more"].concat());
+        }
+        assert_eq!(one(&raw_frame(kind, 7, &[body, b"more"].concat())), Ok(longer));
     }
 }
 

@@ -260,7 +260,7 @@ fn bytes_behind_urgent_data_do_not_wait_for_more() -> Result<()> {
 fn a_listener_that_leaves_an_address_resets_only_the_clients_that_came_in_by_it() -> Result<()> {
     let mut chain = Chain::with_policy()?;
     let echo = Backend::echo(chain.mesh.spare_ip())?;
-    let staying = chain.bridge("echo", echo.address())?;
+    let staying = chain.bridge("twice", echo.address())?;
     let leaving = free_address(chain.mesh.spare_ip())?;
     let listeners = &mut chain.mesh["near"].config.bridges.tcp_listeners;
     let mut second =
