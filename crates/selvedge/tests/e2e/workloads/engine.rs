@@ -57,6 +57,10 @@ impl Engine {
         self.nodes.push(uuid.into());
     }
 
+    pub fn own_image(&mut self, image: &str) {
+        self.images.push(image.into());
+    }
+
     /// Starts a container on the LAN that no agent made, and returns its name.
     pub fn start_neighbour(&self, image: &str) -> Result<&str> {
         let name = &self.lan;

@@ -3,11 +3,12 @@
 use std::os::unix::fs::symlink;
 
 use selvedge_testkit::net::expect_reset_on_connect;
-use selvedge_testkit::{Backend, Flow, Result, connect, ensure, retry};
+use selvedge_testkit::{Backend, Fleet, Flow, Result, connect, ensure, retry};
 use serde_json::{Value, json};
 
 use super::engine::{self, inspect};
-use super::plant::{Plant, ROUTER, wait_for_page};
+use super::plant::{Plant, ROUTER, document, wait_for_page};
+use crate::BIN;
 use crate::sites::wait_for_echo;
 
 /// A checked stream from the hub to a backend on `plant`.
@@ -95,6 +96,32 @@ fn an_engine_that_comes_late_and_goes_away() -> Result<()> {
 }
 
 #[test]
+fn a_node_that_has_no_engine_for_its_router_routes_all_the_same_and_says_why() -> Result<()> {
+    let mut fleet = Fleet::start(BIN)?;
+    let backend = Backend::echo(fleet.ip("backend"))?;
+    let url = format!("unix://{}", fleet.dir("engine.sock").display());
+    let spec =
+        json!({"host": fleet.ip("plant"), "containerEngine": "docker", "containerEngineUrl": url});
+    let yaml = [
+        fleet.hub_yaml("hub"),
+        document("Agent", "plant", &[], spec),
+        fleet.service_yaml("echo", "plant", backend.address()),
+    ];
+    fleet.apply(&yaml.concat())?;
+    fleet.join("hub")?;
+    fleet.join("plant")?;
+    wait_for_echo(fleet.front("hub", "echo")?)?;
+    retry("the reason", || {
+        let live = fleet.get("agent", "plant")?["live"].take();
+        ensure!(live["engine"]["error"].as_str().is_some_and(|why| why.contains(&url)), "{live}");
+        ensure!(live["workloads"][0]["state"] == "QUEUED", "{live}");
+        Ok(())
+    })?;
+    assert!(fleet.get("agent", "hub")?["live"]["engine"].is_null());
+    Ok(())
+}
+
+#[test]
 #[ignore = "needs root, Docker, nftables and busybox-static"]
 fn the_agent_routes_until_its_routers_container_can() -> Result<()> {
     let mut plant = Plant::start("docker")?;
@@ -106,7 +133,7 @@ fn the_agent_routes_until_its_routers_container_can() -> Result<()> {
     let on_node = plant.fleet.front("plant", "echo")?;
     wait_for_echo(on_node)?;
     let live = plant.fleet.get("agent", "plant")?["live"].take();
-    assert_says(&live["engine"], &["container engine", &url]);
+    assert!(live["engine"]["error"].to_string().contains(&url), "{live}");
 
     symlink(engine::url().replace("unix://", ""), &socket)?;
     retry("the container to take over", || {

@@ -6,7 +6,7 @@ use selvedge_testkit::{Result, connect, ensure, free_address, retry, wait_until}
 use serde_json::json;
 
 use super::engine::{CONTAINERS, NETWORKS, docker, inspect, labelled};
-use super::plant::{Plant, ROUTER, wait_for_page};
+use super::plant::{Plant, ROUTER, document, wait_for_page};
 
 #[test]
 #[ignore = "needs root, Docker, nftables and busybox-static"]
@@ -47,7 +47,8 @@ fn two_agents_on_one_engine_each_adopt_replace_and_remove_their_own() -> Result<
     assert_eq!(life(&plant)?, bystanders?);
     assert!(plant.fleet.process("hub").lines_with(&["container engine"]).is_empty());
 
-    plant.deploy(&[], &[])?;
+    let application = document("Application", "orders", &[], json!({}));
+    plant.fleet.cli_with_input(&["delete", "-f", "-"], &application)?.ok()?;
     wait_until("south to tidy up", || labelled(NETWORKS, &south).is_ok_and(|all| all.is_empty()))?;
     assert!(started(&plant.engine.lan)?.starts_with("true"));
     Ok(())

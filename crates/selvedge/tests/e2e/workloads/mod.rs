@@ -2,7 +2,7 @@
 
 mod engine;
 mod faults;
-mod interposer;
 mod lifecycle;
 mod pair;
 mod plant;
+mod supplies;

@@ -51,7 +51,6 @@ fn with_the_router_inside_the_agent() -> Result<()> {
     // A new Service gets its name under the running container, and leaves its port to the node.
     let on_node = Backend::named(gateway, "HTTP/1.0 200 OK\r\nContent-Length: 4\r\n\r\nnode")?;
     let port = on_node.address().port();
-    plant.interposer.additions.lock().unwrap().target_ports.insert("late".into(), port);
     plant.fleet.apply(&plant.fleet.service_yaml("late", "office", on_node.address()))?;
     wait_for_page(&client, &format!("late.default.svc.cluster.local:{port}"), "node")?;
     wait_for_page(&client, &format!("edgelet.default.svc.bridge.local:{port}"), "node")?;
@@ -80,7 +79,11 @@ fn with_the_router_in_a_container() -> Result<()> {
     ] {
         assert!(env.contains(variable), "{env}");
     }
-    assert!(details["HostConfig"]["CapAdd"].to_string().contains("NET_RAW"));
+    // Podman leaves out of `CapAdd` what its defaults have, so the kernel is asked.
+    let process = std::fs::read_to_string(format!("/proc/{}/status", details["State"]["Pid"]))?;
+    let effective = process.lines().find_map(|line| line.strip_prefix("CapEff:"));
+    let net_raw = 1 << 13;
+    assert_ne!(u64::from_str_radix(effective.context("no CapEff")?.trim(), 16)? & net_raw, 0);
     let mounts = details["Mounts"].as_array().context("it has no mounts")?;
     for target in [
         "/etc/skupper-router-certs/router-site-server-office",

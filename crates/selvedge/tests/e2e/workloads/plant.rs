@@ -1,14 +1,13 @@
 //! A fleet whose agents share one engine, and the documents that give them workloads.
 
-use std::cell::Cell;
 use std::net::{IpAddr, SocketAddr};
 
+use selvedge_model::node_plan::NodePlan;
 use selvedge_testkit::wait::retry_within;
 use selvedge_testkit::{Context, Fleet, PATIENCE, Result, ensure, free_address, retry};
 use serde_json::{Value, json};
 
 use super::engine::{self, Engine, docker};
-use super::interposer::{self, Interposer};
 use crate::BIN;
 
 pub const ROUTER: &str = "router.default.svc.bridge.local";
@@ -22,17 +21,13 @@ pub struct Plant {
     pub busybox: String,
     /// The hub's address, which containers can reach too.
     pub hub: IpAddr,
-    pub interposer: Interposer,
-    deployments: Cell<u32>,
+    nodes: Vec<String>,
 }
 
 impl Plant {
     /// A running hub. `container_engine` is that of every agent.
     pub fn start(container_engine: &str) -> Result<Self> {
-        let mut fleet = Fleet::prepare(BIN)?;
-        let front = free_address(fleet.ip("interposer"))?;
-        let interposer = Interposer::start(front, fleet.controller_address())?;
-        fleet.start_controller_with(&["--plain-http", &format!("--public-url=http://{front}")])?;
+        let fleet = Fleet::start(BIN)?;
         let registry = free_address(fleet.ip("registry"))?;
         let mut engine = Engine::new(&registry.to_string().replace(['.', ':'], "-"))?;
         let busybox = format!("{registry}/busybox:1");
@@ -41,11 +36,11 @@ impl Plant {
         if container_engine != "edgelet" {
             let image = format!("{registry}/selvedge:1");
             engine.build_router(&image, &fleet.dir("router-image"))?;
-            interposer.additions.lock().unwrap().router_image = Some(image);
+            let images = json!({"registry": "local", "amd64": image, "arm64": image});
+            fleet.apply(&document("CatalogItem", "Router", &[], images))?;
         }
         let hub = Engine::gateway(&engine.lan)?;
-        let mut plant =
-            Self { fleet, engine, registry, busybox, hub, interposer, deployments: Cell::new(0) };
+        let mut plant = Self { fleet, engine, registry, busybox, hub, nodes: Vec::new() };
         plant.add_node("hub", json!({"containerEngine": container_engine}))?;
         Ok(plant)
     }
@@ -54,10 +49,9 @@ impl Plant {
     pub fn add_node(&mut self, name: &str, spec: Value) -> Result<String> {
         let host = if name == "hub" { self.hub } else { self.fleet.ip(name) }.to_string();
         let spec = merged(json!({"host": host, "containerEngineUrl": engine::url()}), spec);
-        let url = serde_json::from_value(spec["containerEngineUrl"].clone())?;
-        self.interposer.additions.lock().unwrap().engine_urls.insert(name.into(), url);
         self.fleet.apply(&document("Agent", name, &["service.iofog.org/tag: all"], spec))?;
         let uuid = self.uuid(name)?;
+        self.nodes.push(name.into());
         self.engine.own_node(&uuid);
         self.fleet.join_with(name, &["--bind", &host], &[])?;
         Ok(uuid)
@@ -86,42 +80,34 @@ impl Plant {
 
     /// Applies the application `orders`, and a Service on port 8080 for each of `published`.
     pub fn deploy(&self, microservices: &[Value], published: &[&str]) -> Result<()> {
-        let workloads: Vec<_> = microservices.iter().map(interposer::workload).collect();
-        let mut additions = self.interposer.additions.lock().unwrap();
-        // A new tag gives each node a new plan.
-        let tag = format!(
-            "service.iofog.org/tag: t{}",
-            self.deployments.replace(self.deployments.get() + 1)
-        );
-        let tagged = |node: &String| {
-            document("Agent", node, &["service.iofog.org/tag: all", &tag], json!({}))
-        };
-        let mut yaml: String = additions.engine_urls.keys().map(tagged).collect();
+        let mut yaml =
+            document("Application", "orders", &[], json!({"microservices": microservices}));
         for name in published {
-            let (node, _) =
-                workloads.iter().find(|(_, w)| w.name == *name).context("it is not listed")?;
-            let host = format!("orders.{name}");
-            let spec =
-                json!({"type": "agent", "resource": node, "targetHost": host, "targetPort": 8080});
+            let resource = format!("orders/{name}");
+            let spec = json!({"type": "microservice", "resource": resource, "targetPort": 8080});
             yaml += &document("Service", name, &[], spec);
         }
-        additions.workloads = workloads;
-        drop(additions);
         self.fleet.apply(&yaml).map(drop)
     }
 
     /// Waits until a microservice of `orders` has `state`, and returns its status.
     pub fn wait_for_state(&self, name: &str, state: &str) -> Result<Value> {
         retry_within(PATIENCE * 3, &format!("{name} to be {state}"), || {
-            let workloads = self.interposer.additions.lock().unwrap().workloads.clone();
-            let (node, _) =
-                workloads.iter().find(|(_, w)| w.id == name).context("it is not deployed")?;
-            let all = self.fleet.get("agent", node)?["live"]["workloads"].take();
-            let status = all.as_array().into_iter().flatten().find(|status| status["id"] == name);
-            let status = status.context("it is not reported")?.clone();
+            let status = self.nodes.iter().find_map(|node| self.status_on(node, name).ok());
+            let status = status.context("no node reports it")?;
             ensure!(status["state"] == state, "it is {status}");
             Ok(status)
         })
+    }
+
+    fn status_on(&self, node: &str, name: &str) -> Result<Value> {
+        let stored = std::fs::read_to_string(self.fleet.dir(node).join("plan"))?;
+        let plan: NodePlan = serde_json::from_str(stored.split_once('\n').context("a header")?.1)?;
+        let workload = plan.workloads.workloads.iter().find(|workload| workload.name == name);
+        let id = &workload.context("it is on another node")?.id;
+        let all = self.fleet.get("agent", node)?["live"]["workloads"].take();
+        let status = all.as_array().into_iter().flatten().find(|status| status["id"] == *id);
+        status.cloned().context("it is not reported")
     }
 
     /// The id of its container, once that runs.
@@ -157,7 +143,9 @@ pub fn wait_for_page(container: &str, place: &str, page: &str) -> Result<()> {
 
 pub fn assert_refused(container: &str, place: &str) {
     let outcome = fetch(container, place).map_err(|error| error.to_string());
-    assert!(outcome.as_ref().is_err_and(|error| error.contains("refused")), "{place}: {outcome:?}");
+    // On a machine with no default route, the kernel refuses before any rule can.
+    let is_refusal = |error: &String| error.contains("refused") || error.contains("unreachable");
+    assert!(outcome.as_ref().is_err_and(is_refusal), "{place}: {outcome:?}");
 }
 
 fn merged(mut base: Value, more: Value) -> Value {
