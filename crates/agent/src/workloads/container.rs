@@ -5,8 +5,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
 use bollard::models::{
-    ContainerCreateBody, DeviceMapping, EndpointSettings, HostConfig, NetworkingConfig,
-    PortBinding, PortMap,
+    ContainerCreateBody, DeviceMapping, EndpointSettings, HostConfig, HostConfigLogConfig,
+    NetworkingConfig, PortBinding, PortMap,
 };
 use selvedge_model::ids::NodeId;
 use selvedge_model::workload::{Volume, VolumeSource, Workload};
@@ -14,6 +14,9 @@ use serde_json::json;
 
 use super::disk::Disk;
 use super::names::{self, hash};
+
+/// Left alone, an engine never trims a log, and one chatty container would fill the node's disk.
+const LOG_LIMITS: [(&str, &str); 2] = [("max-size", "10m"), ("max-file", "3")];
 
 pub const NODE_LABEL: &str = "dev.selvedge.node";
 pub const WORKLOAD_LABEL: &str = "dev.selvedge.workload";
@@ -95,6 +98,12 @@ pub fn describe(workload: &Workload, around: &Surroundings<'_>) -> Result<Contai
             cap_add: some(&workload.cap_add),
             cap_drop: some(&workload.cap_drop),
             devices: Some(workload.devices.iter().map(device).collect()),
+            log_config: Some(HostConfigLogConfig {
+                typ: Some("json-file".into()),
+                config: Some(
+                    LOG_LIMITS.map(|(option, value)| (option.into(), value.into())).into(),
+                ),
+            }),
             memory: workload.memory_limit_bytes.and_then(|bytes| bytes.try_into().ok()),
             ..Default::default()
         }),
