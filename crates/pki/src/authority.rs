@@ -8,11 +8,14 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, SanType,
 };
+use rustls::pki_types::PrivateKeyDer;
+use rustls::pki_types::pem::PemObject;
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::Credentials;
 use time::OffsetDateTime;
+use x509_parser::prelude::{FromDer, X509Certificate};
 
-use crate::inspect::{CertificateInfo, check_pair, node_uri};
+use crate::inspect::{CertificateInfo, check_pair, first_certificate, node_uri};
 use crate::{Error, Validity};
 
 pub struct Authority {
@@ -54,6 +57,25 @@ impl Authority {
         check_pair(certificate, key)?;
         let issuer = Issuer::from_ca_cert_pem(certificate, parse_key(key)?)?;
         Ok(Self { certificate: certificate.to_owned(), issuer })
+    }
+
+    /// An authority made elsewhere: the first certificate of `chain`, if leaves can be made that
+    /// lead back to it.
+    pub fn import(chain: &str, key: &str) -> Result<Self, Error> {
+        let der = first_certificate(chain)?;
+        // Encoded afresh, since nodes are given it, and its file may hold the key too.
+        let authority =
+            Self::from_pem(&pem::encode(&pem::Pem::new("CERTIFICATE", der.as_ref())), key)?;
+        let validity = CertificateInfo::from_der(&der)?.validity;
+        let trial =
+            authority.issue(Request { common_name: "trial", node: None, hosts: &[], validity })?;
+        let trial = first_certificate(&trial.certificate)?;
+        match (X509Certificate::from_der(&der), X509Certificate::from_der(&trial)) {
+            (Ok((_, own)), Ok((_, leaf))) if own.subject().as_raw() == leaf.issuer().as_raw() => {
+                Ok(authority)
+            }
+            _ => Err(Error::Subject),
+        }
     }
 
     pub fn certificate_pem(&self) -> &str {
@@ -117,7 +139,10 @@ fn parameters(common_name: &str, validity: Validity) -> Result<CertificateParams
 }
 
 fn parse_key(pem: &str) -> Result<KeyPair, Error> {
-    KeyPair::from_pem(pem).map_err(|error| Error::Key(error.to_string()))
+    // The parser's own message may quote the key.
+    let der = PrivateKeyDer::from_pem_slice(pem.as_bytes())
+        .map_err(|_| Error::Key("expected an unencrypted PEM key".into()))?;
+    KeyPair::try_from(&der).map_err(|error| Error::Key(error.to_string()))
 }
 
 fn ascii(name: &str) -> Result<Ia5String, Error> {

@@ -23,6 +23,10 @@ pub enum Error {
     KeyMismatch,
     #[error("the certificate is not a CA's: its basic constraints lack CA:TRUE")]
     NotAuthority,
+    #[error(
+        "the CA's subject repeats an attribute, such as DC or OU; use an intermediate CA whose subject does not"
+    )]
+    Subject,
     #[error("{0:?} cannot be written into a certificate: use ASCII (punycode for a host)")]
     Name(String),
     #[error("the validity period lies outside the years 0 to 9999")]

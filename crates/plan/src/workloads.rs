@@ -60,7 +60,7 @@ impl Planner<'_> {
         }
     }
 
-    pub(crate) fn microservices_on(&self, agent: &Agent) -> &[&Microservice] {
+    pub fn microservices_on(&self, agent: &Agent) -> &[&Microservice] {
         self.microservices.get(&agent.uuid).map_or(&[], Vec::as_slice)
     }
 

@@ -3,8 +3,7 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use jiff::tz::TimeZone;
-use jiff::{Timestamp, ToSpan};
+use jiff::Timestamp;
 use selvedge_model::fleet::{Agent, CurrentKeys};
 use selvedge_model::ids::NodeId;
 use selvedge_pki::{Authority, CertificateInfo, Request, Validity};
@@ -13,7 +12,8 @@ use selvedge_plan::{AUTHORITY_MONTHS, CertificateWanted, Profile};
 use super::Pass;
 use crate::http::refusal::Refusal;
 use crate::state::State;
-use crate::state::records::{AuthorityRecord, Leaf};
+use crate::state::issuing::{lasting, record};
+use crate::state::records::Leaf;
 
 /// Signs the API listener's certificate, and nothing that a node holds.
 pub const API_AUTHORITY: &str = "controller-api-ca";
@@ -26,31 +26,29 @@ pub struct Issued {
     pub keys: CurrentKeys,
 }
 
-/// Whether a secret's name is, or could become, that of an authority or a node's certificate.
+/// Whether a secret's name is, or could become, that of the API's authority or a node's certificate.
 pub fn is_reserved_name(name: &str) -> bool {
     name == API_AUTHORITY
-        || selvedge_plan::Authority::ALL.iter().any(|authority| authority.name() == name)
         || ["router-site-server", "router-local-server", "router-local-agent"]
             .iter()
             .any(|prefix| name.starts_with(prefix))
 }
 
-/// The authority of this name, made on first use.
+pub fn is_fabric_authority(name: &str) -> bool {
+    selvedge_plan::Authority::ALL.iter().any(|authority| authority.name() == name)
+}
+
+/// The authority of this name. On first use it is taken from the secret of that name, or made.
 pub fn authority(state: &mut State, name: &str, now: Timestamp) -> Result<Authority, Refusal> {
     let failed = |error| Refusal::internal(format!("cannot use the authority {name}: {error}"));
+    if state.secrets.get(name).is_some() {
+        state.adopt_authority(name, name, now)?;
+    }
     if let Some(stored) = state.authorities.get(name) {
         return Authority::from_pem(&stored.certificate, &stored.key).map_err(failed);
     }
-    let end = now.to_zoned(TimeZone::UTC).saturating_add(i64::from(AUTHORITY_MONTHS).months());
-    let lifetime = end.timestamp().duration_since(now).unsigned_abs();
-    let made =
-        Authority::generate(name, Validity::starting(now.into(), lifetime)).map_err(failed)?;
-    let record = AuthorityRecord {
-        certificate: made.certificate_pem().into(),
-        key: made.key_pem(),
-        created_at: now,
-    };
-    state.authorities.put(name, record);
+    let made = Authority::generate(name, lasting(AUTHORITY_MONTHS, now)).map_err(failed)?;
+    state.authorities.put(name, record(&made, now));
     Ok(made)
 }
 

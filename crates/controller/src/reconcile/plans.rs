@@ -32,6 +32,16 @@ struct Planned {
     upstreams: Vec<NodeId>,
     report_items: usize,
     runs_containers: bool,
+    beyond_plan: BeyondPlan,
+}
+
+/// What ioFog's agent is told of that no plan holds.
+#[derive(Default, PartialEq, serde::Serialize)]
+struct BeyondPlan {
+    /// The node's volume mounts, each with how often its files have changed.
+    mounts: Vec<(String, u64)>,
+    /// Those of its microservices, which count changes of `config` too.
+    generations: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -60,6 +70,11 @@ impl Plans {
     /// The agents that the node dials.
     pub fn upstreams(&self, id: &NodeId) -> &[NodeId] {
         self.nodes.get(id).map_or(&[], |node| &node.upstreams)
+    }
+
+    pub fn mounts(&self, id: &NodeId) -> impl Iterator<Item = &str> {
+        let mounts = self.nodes.get(id).into_iter().flat_map(|node| &node.beyond_plan.mounts);
+        mounts.map(|(name, _)| name.as_str())
     }
 
     pub fn runs_containers(&self, id: &str) -> bool {
@@ -113,6 +128,7 @@ pub fn derive(
     state.check_secret_uses()?;
     let topology = fleet.topology();
     let mut plans = Plans::default();
+    let mounts = fleet.mounts_by_node();
     let mut replanned = Vec::new();
     let fleet_size = issued.names.len() + fleet.services().count();
 
@@ -140,9 +156,22 @@ pub fn derive(
         let plan_hash = hex::encode(digest.finish());
         let old = state.stamps.get(id.as_str());
         let is_new_plan = old.is_none_or(|old| old.plan_hash != plan_hash);
-        if is_new_plan || before.fleet.agent(id).is_none_or(|old| !std::ptr::eq(old, agent)) {
+        let own_mounts =
+            mounts.get(id).into_iter().flatten().filter_map(|name| fleet.volume_mount(name));
+        let beyond_plan = BeyondPlan {
+            mounts: own_mounts.map(|mount| (mount.name.clone(), mount.updates)).collect(),
+            generations: planner
+                .microservices_on(agent)
+                .iter()
+                .map(|one| one.history.generation)
+                .collect(),
+        };
+        if is_new_plan
+            || before.plans.nodes.get(id).is_none_or(|old| old.beyond_plan != beyond_plan)
+            || before.fleet.agent(id).is_none_or(|old| !std::ptr::eq(old, agent))
+        {
             let mut stamp = old.cloned().unwrap_or_default();
-            stamps::mark_parts(&mut stamp, agent, &plan, &serials, pass.now);
+            stamps::mark_parts(&mut stamp, agent, &plan, &serials, &beyond_plan, pass.now);
             if is_new_plan {
                 (stamp.plan_hash, stamp.revision) = (plan_hash, state.version.revision);
                 replanned.push(id.clone());
@@ -161,7 +190,7 @@ pub fn derive(
         let runs_containers = !plan.workloads.is_empty();
         plans.nodes.insert(
             id.clone(),
-            Planned { json, certificates, upstreams, report_items, runs_containers },
+            Planned { json, certificates, upstreams, report_items, runs_containers, beyond_plan },
         );
     }
     state.plans = Arc::new(plans);

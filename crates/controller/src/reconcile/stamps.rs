@@ -11,12 +11,13 @@ use crate::state::records::{Part, PartStamp, Stamp};
 
 const HASH_DIGITS: usize = 16;
 
-/// `serials` stands for the node's certificates.
+/// `serials` stands for the node's certificates, and `beyond_plan` for what only ioFog's agent is told.
 pub fn mark_parts(
     stamp: &mut Stamp,
     agent: &Agent,
     plan: &NodePlan,
     serials: &str,
+    beyond_plan: &impl serde::Serialize,
     now: Timestamp,
 ) {
     // Whole milliseconds survive any client's round trip. Each change is later than the last even
@@ -31,6 +32,7 @@ pub fn mark_parts(
         (Part::RouterConfig, json!(router)),
         (Part::RouterContainer, json!((agent.role(), &ports, agent.container_engine, agent.arch))),
         (Part::Certificates, json!(serials)),
+        (Part::Workloads, json!((&plan.workloads.workloads, beyond_plan))),
     ] {
         let hash = hash(&content.to_string())[..HASH_DIGITS].to_owned();
         if stamp.parts.get(&part).is_none_or(|old| old.hash != hash) {

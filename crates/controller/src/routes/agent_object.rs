@@ -95,7 +95,7 @@ impl AgentObject {
             memory_violation: violation(report.memory_violation),
             disk_violation: violation(report.disk_violation),
             cpu_violation: violation(report.cpu_violation),
-            volume_mounts: state.leaves_of(&id).map(VolumeMount::of).collect(),
+            volume_mounts: VolumeMount::on(state, &id).collect(),
             platform_status: None,
             live,
             declared,

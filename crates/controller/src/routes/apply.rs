@@ -10,7 +10,7 @@ use selvedge_model::api::{
     Action, ApplyRequest, ApplyResponse, Concerned, ObjectChange, Rollout, SourceFile,
 };
 use selvedge_model::documents::{self, Documents};
-use selvedge_model::fleet::{CurrentKeys, ErrorKind, Kind, Outcome};
+use selvedge_model::fleet::{CurrentKeys, Error, ErrorKind, Kind, ObjectRef, Outcome};
 use selvedge_plan::Planner;
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -50,12 +50,20 @@ impl Report {
         self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     }
 
-    fn add_secret(&mut self, name: &str, action: Action) {
-        self.changes.push(ObjectChange {
-            kind: Kind::Secret.as_str().into(),
-            name: name.into(),
-            action,
-        });
+    /// For the objects that are kept apart from the fleet.
+    fn add(&mut self, ObjectRef { kind, name }: ObjectRef, action: Action) {
+        self.changes.push(ObjectChange { kind: kind.to_string(), name, action });
+    }
+
+    fn add_deletion(&mut self, object: ObjectRef, outcome: Result<(), Error>) -> Answer<()> {
+        match outcome {
+            Ok(()) => self.add(object, Action::Deleted),
+            Err(error) if error.kind == ErrorKind::NotFound => {
+                self.warnings.push(format!("{error}, so not deleted"));
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
     }
 
     fn names(&self, kind: Kind) -> impl Iterator<Item = &str> {
@@ -85,7 +93,11 @@ async fn apply_files(
         let mut report = Report::adopt(state, outcome);
         for secret in documents.secrets() {
             let action = state.apply_secret(secret).map_err(|error| documents.locate(error))?;
-            report.add_secret(&secret.name, action);
+            report.add(Kind::Secret.named(&secret.name), action);
+        }
+        for issuance in documents.issuances() {
+            let action = state.apply_issuance(issuance).map_err(|error| documents.locate(error))?;
+            report.add(issuance.object(), action);
         }
         // The reconcile would refuse this too, but could not name the line.
         state.gateway_credentials().map_err(|error| documents.locate(error))?;
@@ -105,14 +117,14 @@ async fn delete_by_files(
     write_files(&app, request, |state, documents| {
         let outcome = with_context(|context| documents.delete(&state.fleet, context))?;
         let mut report = Report::adopt(state, outcome);
+        for issuance in documents.issuances().rev() {
+            let outcome = state.delete_issuance(issuance).map_err(|error| documents.locate(error));
+            report.add_deletion(issuance.object(), outcome)?;
+        }
         for secret in documents.secrets() {
-            match state.delete_secret(&secret.name).map_err(|error| documents.locate(error)) {
-                Ok(()) => report.add_secret(&secret.name, Action::Deleted),
-                Err(error) if error.kind == ErrorKind::NotFound => {
-                    report.warnings.push(format!("{error}, so not deleted"));
-                }
-                Err(error) => return Err(error.into()),
-            }
+            let outcome =
+                state.delete_secret(&secret.name).map_err(|error| documents.locate(error));
+            report.add_deletion(Kind::Secret.named(&secret.name), outcome)?;
         }
         Ok(report)
     })

@@ -2,6 +2,7 @@
 
 use axum::Json;
 use jiff::Timestamp;
+use selvedge_model::node_plan::Credentials;
 use selvedge_pki::CertificateInfo;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -11,7 +12,7 @@ use super::{Answer, Refusal, Routes};
 use crate::app::Shared;
 use crate::http::extract::{Name, Query};
 use crate::reconcile::certificates::API_AUTHORITY;
-use crate::state::State;
+use crate::state::{State, secrets};
 
 const SECONDS_PER_DAY: i64 = 24 * 3600;
 const DEFAULT_EXPIRING_DAYS: u32 = 30;
@@ -41,7 +42,7 @@ struct Certificates {
 }
 
 #[derive(Serialize, ToSchema)]
-struct Expiry {
+pub struct Expiry {
     name: String,
     subject: String,
     hosts: String,
@@ -55,7 +56,7 @@ struct Expiry {
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-struct Certificate {
+pub struct Certificate {
     name: String,
     subject: String,
     /// Separated by commas.
@@ -96,7 +97,7 @@ struct ExpiringQuery {
     days: Option<u32>,
 }
 
-/// The fabric's authorities.
+/// The fabric's authorities, and those of users.
 #[utoipa::path(get, path = "/certificates/ca", tag = "secrets", responses((status = 200, body = Authorities)))]
 async fn list_authorities(app: Shared) -> Answer<Json<Authorities>> {
     let cas = authorities(&app.state())
@@ -112,7 +113,7 @@ async fn get_authority(app: Shared, Name(name): Name) -> Answer<Json<Certificate
     authority_detail(&app.state(), &name, "authority").map(Json)
 }
 
-/// The fabric's authorities, then every node's certificates.
+/// The authorities, then the certificates of nodes and of users.
 #[utoipa::path(get, path = "/certificates", tag = "secrets", responses((status = 200, body = Certificates)))]
 async fn list_certificates(app: Shared) -> Answer<Json<Certificates>> {
     app.read(|_, state| {
@@ -141,14 +142,34 @@ async fn list_expiring(app: Shared, Query(query): Query<ExpiringQuery>) -> Answe
     responses((status = 200, body = CertificateDetail)))]
 async fn get_certificate(app: Shared, Name(name): Name) -> Answer<Json<CertificateDetail>> {
     let state = app.state();
-    let Some(leaf) = state.leaves.get(&name) else {
+    let Some((pair, authority)) = leaf(&state, &name) else {
         return authority_detail(&state, &name, "certificate").map(Json);
     };
     Ok(Json(CertificateDetail {
-        summary: Certificate::read(&name, &leaf.certificate, Some(&leaf.authority))?,
-        certificate_chain: vec![authority_detail(&state, &leaf.authority, "authority")?.summary],
-        data: Pem { certificate: leaf.certificate.clone(), private_key: Some(leaf.key.clone()) },
+        summary: Certificate::read(&name, &pair.certificate, authority)?,
+        certificate_chain: authority
+            .map(|name| find(&state, name))
+            .into_iter()
+            .collect::<Answer<_>>()?,
+        data: Pem { certificate: pair.certificate, private_key: Some(pair.key) },
     }))
+}
+
+/// An authority or a certificate.
+pub fn find(state: &State, name: &str) -> Answer<Certificate> {
+    match leaf(state, name) {
+        Some((pair, authority)) => Certificate::read(name, &pair.certificate, authority),
+        None => Ok(authority_detail(state, name, "certificate")?.summary),
+    }
+}
+
+/// A node's or a user's certificate, with the name of its authority.
+fn leaf<'a>(state: &'a State, name: &str) -> Option<(Credentials, Option<&'a str>)> {
+    if let Some(leaf) = state.leaves.get(name) {
+        return Some((state.credentials(leaf)?, Some(&leaf.authority)));
+    }
+    let authority = state.orders.get(name)?.authority.as_deref();
+    Some((secrets::credentials(&state.secrets.get(name)?.data).ok()?, authority))
 }
 
 fn authorities(state: &State) -> impl Iterator<Item = Answer<Certificate>> {
@@ -157,10 +178,9 @@ fn authorities(state: &State) -> impl Iterator<Item = Answer<Certificate>> {
 }
 
 fn leaves(state: &State) -> impl Iterator<Item = Answer<Certificate>> {
-    state
-        .leaves
-        .iter()
-        .map(|(name, leaf)| Certificate::read(name, &leaf.certificate, Some(&leaf.authority)))
+    let names =
+        state.leaves.iter().map(|(name, _)| name).chain(state.orders.iter().map(|(name, _)| name));
+    names.map(|name| find(state, name))
 }
 
 fn authority_detail(state: &State, name: &str, sought: &str) -> Answer<CertificateDetail> {

@@ -4,18 +4,26 @@ mod agent_filter;
 mod agent_iofog;
 mod agent_object;
 mod agent_plan;
+mod agent_workloads;
 mod agents;
+mod applications;
 mod apply;
+mod catalog;
 mod certificates;
 mod default_router;
+mod issuing;
 mod join;
+mod microservice_object;
+mod microservices;
 mod secrets;
 mod services;
 mod status;
 mod system;
 mod tenants;
+mod topology;
 mod users;
 mod volume_mounts;
+mod workload_json;
 
 use std::sync::Arc;
 
@@ -59,14 +67,19 @@ pub fn router(app: Arc<App>) -> Router {
         .layer(DefaultBodyLimit::max(PUBLIC_BODY_LIMIT));
     let for_users = Routes::new()
         .merge(agents::routes())
+        .merge(applications::routes())
         .merge(apply::routes())
+        .merge(catalog::routes())
         .merge(certificates::routes())
         .merge(default_router::routes())
+        .merge(issuing::routes())
         .merge(join::user_routes())
+        .merge(microservices::routes())
         .merge(secrets::routes())
         .merge(services::routes())
         .merge(system::routes())
         .merge(tenants::routes())
+        .merge(topology::routes())
         .merge(users::routes())
         .merge(volume_mounts::routes())
         .route_layer(middleware::from_fn_with_state(app.clone(), require_user));
@@ -74,6 +87,7 @@ pub fn router(app: Arc<App>) -> Router {
     let for_agents = Routes::new()
         .merge(agent_plan::routes())
         .merge(agent_iofog::routes())
+        .merge(agent_workloads::routes())
         .merge(join::agent_routes());
 
     let all = described(public, None)

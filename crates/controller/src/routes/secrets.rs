@@ -115,7 +115,7 @@ async fn get_secret(app: Shared, Name(name): Name) -> Answer<Json<SecretObject>>
     Ok(Json(SecretObject { data: data(&state, &name), ..summary(&state, &name)? }))
 }
 
-/// Replaces a secret's data. A gateway that uses it takes it up at once.
+/// Replaces a secret's data. Gateways and workloads that use it take it up at once.
 #[utoipa::path(patch, path = "/secrets/{name}", tag = "secrets", params(("name" = String, Path)),
     request_body = SecretInput, responses((status = 200, body = SecretObject)))]
 async fn patch_secret(
@@ -128,7 +128,7 @@ async fn patch_secret(
     store(&app, Intent::Update, secret, Documents::default()).await
 }
 
-/// Deletes a secret. 409 while a cluster uses it.
+/// Deletes a secret. 409 while a cluster, a microservice or a volume mount uses it.
 #[utoipa::path(delete, path = "/secrets/{name}", tag = "secrets", params(("name" = String, Path)),
     responses((status = 200, body = Deleted)))]
 async fn delete_secret(app: Shared, Name(name): Name) -> Answer<Json<Deleted>> {

@@ -1,16 +1,20 @@
 //! Each node's system application and its router microservice, where users read the router config.
 
 use axum::Json;
-use selvedge_model::fleet::Agent;
+use selvedge_model::fleet::{Agent, SYSTEM_PREFIX};
 use selvedge_plan::{RouterMicroservice, router_uuid, system_application};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::routes;
 
+use super::microservice_object::MicroserviceStatus;
 use super::{Answer, Refusal, Routes};
 use crate::app::{App, Shared};
 use crate::http::extract::{Name, Query};
 use crate::state::State;
+
+/// Far above the ids of users' applications.
+const FIRST_ID: u64 = 1_000_000_000;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -19,7 +23,6 @@ pub fn routes() -> Routes {
         .routes(routes!(list_system_microservices))
         .routes(routes!(get_system_microservice))
         .routes(routes!(get_system_microservice_config))
-        .routes(routes!(list_user_microservices))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -70,21 +73,6 @@ struct RoleRef {
     name: &'static str,
 }
 
-#[derive(Default, Serialize, Deserialize, ToSchema)]
-#[serde(default, rename_all = "camelCase")]
-struct MicroserviceStatus {
-    #[serde(skip_serializing)]
-    #[schema(ignore)]
-    id: String,
-    status: String,
-    start_time: i64,
-    operating_duration: i64,
-    container_id: Option<String>,
-    ip_address: Option<String>,
-    error_message: Option<String>,
-    percentage: f64,
-}
-
 #[derive(Serialize, ToSchema)]
 struct Config {
     /// JSON inside a string.
@@ -93,8 +81,8 @@ struct Config {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct ApplicationQuery {
-    application: Option<String>,
+pub struct ApplicationQuery {
+    pub application: Option<String>,
 }
 
 /// One for each agent.
@@ -153,18 +141,6 @@ async fn get_system_microservice_config(app: Shared, uuid: Name) -> Answer<Json<
     Ok(Json(Config { config: get_system_microservice(app, uuid).await?.0.router.config }))
 }
 
-/// Empty, since Selvedge runs no user workloads. ioFog's command line asks before it deletes an agent.
-#[utoipa::path(get, path = "/microservices", tag = "system", params(ApplicationQuery),
-    responses((status = 200, body = Microservices)))]
-async fn list_user_microservices(
-    Query(query): Query<ApplicationQuery>,
-) -> Answer<Json<Microservices>> {
-    match query.application.filter(|name| !name.is_empty()) {
-        Some(name) => Err(unknown_application(&name)),
-        None => Ok(Json(Microservices { microservices: Vec::new() })),
-    }
-}
-
 /// Absent for `routerMode: none`.
 pub fn router_of(state: &State, agent: &Agent) -> Option<RouterMicroservice> {
     Some(RouterMicroservice::new(agent, &state.plans.without_credentials(&agent.uuid)?.router?))
@@ -180,7 +156,7 @@ pub fn router_service_account() -> ServiceAccount {
 
 fn application(app: &App, state: &State, agent: &Agent) -> Application {
     Application {
-        id: agent.ordinal + 1,
+        id: FIRST_ID + agent.ordinal,
         name: system_application(agent),
         description: format!("The system application of {}", agent.name),
         is_activated: true,
@@ -192,7 +168,7 @@ fn application(app: &App, state: &State, agent: &Agent) -> Application {
 fn microservice(app: &App, state: &State, agent: &Agent) -> Option<Microservice> {
     Some(Microservice {
         uuid: router_uuid(agent),
-        application_id: agent.ordinal + 1,
+        application_id: FIRST_ID + agent.ordinal,
         agent_name: agent.name.clone(),
         router: router_of(state, agent)?,
         service_account: router_service_account(),
@@ -200,34 +176,28 @@ fn microservice(app: &App, state: &State, agent: &Agent) -> Option<Microservice>
     })
 }
 
-/// From the live report if the router runs inside Selvedge's agent, else from ioFog's report.
+/// The container's, if the router has one that the node reports on.
 fn status(app: &App, state: &State, agent: &Agent) -> MicroserviceStatus {
     let seen = app.presence.seen(&agent.uuid);
-    let plain = |status: &str| MicroserviceStatus { status: status.into(), ..Default::default() };
-    if let Some(live) = &seen.status {
-        let status = match (seen.online, &live.router, &live.error) {
-            (false, ..) => "UNKNOWN",
-            (true, Some(_), _) => "RUNNING",
-            (true, None, Some(_)) => "FAILED",
-            (true, None, None) => "STARTING",
+    let in_agent = || {
+        let live = seen.status.as_ref().filter(|_| seen.online)?;
+        let status = match (&live.router, &live.error) {
+            (Some(_), _) => "RUNNING",
+            (None, Some(_)) => "FAILED",
+            (None, None) => "STARTING",
         };
-        return MicroserviceStatus { error_message: live.error.clone(), ..plain(status) };
-    }
-    let reported = seen.daemon.as_ref().and_then(|report| report.microservice_status.as_deref());
-    let reported: Option<Vec<MicroserviceStatus>> =
-        reported.and_then(|json| serde_json::from_str(json).ok());
-    let uuid = router_uuid(agent);
-    reported.into_iter().flatten().find(|status| status.id == uuid).unwrap_or_else(|| {
-        plain(if state.enrolment(&agent.uuid).joined_at.is_some() { "UNKNOWN" } else { "QUEUED" })
-    })
+        Some(MicroserviceStatus::plain(status, live.error.clone()))
+    };
+    let reported = MicroserviceStatus::reported(&seen, &router_uuid(agent)).or_else(in_agent);
+    reported.unwrap_or_else(|| MicroserviceStatus::unreported(state, &agent.uuid, &seen))
 }
 
-fn owner_of_application<'a>(state: &'a State, name: &str) -> Answer<&'a Agent> {
-    let agent = name.strip_prefix("system-").and_then(|agent| state.fleet.find_agent(agent));
+pub fn owner_of_application<'a>(state: &'a State, name: &str) -> Answer<&'a Agent> {
+    let agent = name.strip_prefix(SYSTEM_PREFIX).and_then(|agent| state.fleet.find_agent(agent));
     agent.ok_or_else(|| unknown_application(name))
 }
 
 /// ioFog's command line looks for these words.
-fn unknown_application(name: &str) -> Refusal {
+pub fn unknown_application(name: &str) -> Refusal {
     Refusal::not_found(format!("Invalid application id '{}'", name.escape_debug()))
 }

@@ -1,5 +1,6 @@
 //! One consistent snapshot of all that is stored, with the plans derived from it.
 
+pub mod issuing;
 pub mod records;
 pub mod secrets;
 mod table;
@@ -7,7 +8,8 @@ mod table;
 use std::sync::Arc;
 
 use records::{
-    AuthorityRecord, Deletion, Enrolment, Leaf, Logout, OwnSecret, Secret, Stamp, Token, User,
+    AuthorityRecord, Deletion, Enrolment, Leaf, Logout, Order, OwnSecret, Secret, Stamp, Token,
+    User,
 };
 use selvedge_model::fleet::{Arch, Environment, Fleet, Row, RowChange};
 use selvedge_model::ids::NodeId;
@@ -25,6 +27,7 @@ pub struct State {
     pub fleet: Arc<Fleet>,
     pub authorities: Table<AuthorityRecord>,
     pub leaves: Table<Leaf>,
+    pub orders: Table<Order>,
     pub secrets: Table<Secret>,
     pub enrolments: Table<Enrolment>,
     pub deletions: Table<Deletion>,
@@ -120,10 +123,11 @@ impl State {
         self.enrolments.get(id.as_str()).cloned().unwrap_or_default()
     }
 
-    fn tables(&mut self) -> [&mut dyn Rows; 10] {
+    fn tables(&mut self) -> [&mut dyn Rows; 11] {
         [
             &mut self.authorities,
             &mut self.leaves,
+            &mut self.orders,
             &mut self.secrets,
             &mut self.enrolments,
             &mut self.deletions,

@@ -58,6 +58,21 @@ impl Leaf {
     }
 }
 
+/// What a user's certificate is issued from, by the name of the secret that holds it.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Order {
+    pub subject: String,
+    pub hosts: Vec<String>,
+    pub months: u32,
+    /// Absent if each issue has an authority of its own.
+    pub authority: Option<String>,
+}
+
+impl Stored for Order {
+    const KIND: &str = "certificate-order";
+}
+
 /// A secret that a user stored, by name.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -130,6 +145,7 @@ pub enum Part {
     RouterConfig,
     RouterContainer,
     Certificates,
+    Workloads,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

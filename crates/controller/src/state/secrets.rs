@@ -1,6 +1,7 @@
 //! The rules for secrets that users store, and the gateway's use of one.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -15,8 +16,9 @@ use selvedge_pki::CertificateInfo;
 use selvedge_plan::Files;
 
 use super::State;
+use super::issuing::{already_in_use, imported};
 use super::records::{Secret, SecretType};
-use crate::reconcile::certificates::is_reserved_name;
+use crate::reconcile::certificates::{is_fabric_authority, is_reserved_name};
 
 pub const CERTIFICATE: &str = "tls.crt";
 pub const KEY: &str = "tls.key";
@@ -32,11 +34,31 @@ pub type Data = BTreeMap<String, String>;
 
 impl State {
     /// Creates the secret or replaces its data.
-    fn put_secret(&mut self, name: &str, kind: SecretType, data: Data) -> Result<Action, Error> {
+    pub(super) fn put_secret(
+        &mut self,
+        name: &str,
+        kind: SecretType,
+        data: Data,
+    ) -> Result<Action, Error> {
         let about = |error: Error| error.about(Kind::Secret.named(name));
         check_name(name).map_err(about)?;
-        let data = checked(kind, data).map_err(about)?;
         let now = Timestamp::now();
+        if let Some(authority) = self.authorities.get(name) {
+            // The file that brought the authority can be applied again.
+            let is_same =
+                imported(&data, now).is_ok_and(|new| new.certificate == authority.certificate);
+            return if is_same { Ok(Action::Unchanged) } else { Err(about(already_in_use(name))) };
+        }
+        let data = checked(kind, data).map_err(about)?;
+        if is_fabric_authority(name) {
+            if kind != SecretType::Tls {
+                return Err(about(Error::invalid(
+                    "type",
+                    "must be tls: the name is an authority's",
+                )));
+            }
+            imported(&data, now).map_err(about)?;
+        }
         let (secret, action) = match self.secrets.get(name) {
             Some(old) if old.kind != kind => {
                 let message = "cannot be changed; delete the secret and create it again";
@@ -54,6 +76,10 @@ impl State {
             }
         };
         self.secrets.put(name, secret);
+        if action == Action::Updated && self.fleet.volume_mounts().any(|mount| mount.secret == name)
+        {
+            Arc::make_mut(&mut self.fleet).note_secret_changed(name);
+        }
         Ok(action)
     }
 
@@ -62,6 +88,7 @@ impl State {
         if self.leaves.get(name).is_some() || self.authorities.get(name).is_some() {
             return Err(Error::new(ErrorKind::Conflict, "the controller manages it").about(object));
         }
+        self.refuse_if_issued(name)?;
         if let Some(user) = self.user_of_secret(name) {
             let message = format!("{user} uses it; change that first");
             return Err(Error::new(ErrorKind::Conflict, message).about(object));
@@ -123,6 +150,7 @@ impl State {
     /// `type` may be left out for a secret that exists, and is `Opaque` for one that does not.
     pub fn apply_secret(&mut self, document: &SecretDocument) -> Result<Action, Error> {
         let SecretDocument { name, secret_type, data } = document;
+        self.refuse_if_issued(name)?;
         let kind = match secret_type.as_deref().map(str::to_ascii_lowercase).as_deref() {
             None | Some("") => self.secrets.get(name).map_or(SecretType::Opaque, |old| old.kind),
             Some("opaque") => SecretType::Opaque,
@@ -133,6 +161,12 @@ impl State {
             }
         };
         self.put_secret(name, kind, data.clone())
+    }
+
+    fn refuse_if_issued(&self, name: &str) -> Result<(), Error> {
+        let message = "it holds the Certificate of this name; change or delete that";
+        let refusal = || Error::new(ErrorKind::Conflict, message).about(Kind::Secret.named(name));
+        self.orders.get(name).map_or(Ok(()), |_| Err(refusal()))
     }
 }
 
@@ -151,7 +185,7 @@ pub fn encode_credentials(credentials: &Credentials) -> Data {
     encode(&[(CA, ca), (CERTIFICATE, certificate), (KEY, key)])
 }
 
-fn check_name(name: &str) -> Result<(), Error> {
+pub(super) fn check_name(name: &str) -> Result<(), Error> {
     if name.len() > MAX_NAME || !name.split('.').all(is_dns_label) {
         return Err(Error::invalid(
             "name",
@@ -211,7 +245,7 @@ fn checked(kind: SecretType, data: Data) -> Result<Data, Error> {
     Ok(encode_credentials(&credentials))
 }
 
-fn credentials(data: &Data) -> Result<Credentials, Error> {
+pub fn credentials(data: &Data) -> Result<Credentials, Error> {
     let required = |file: &str| match pem(data, file)? {
         pem if pem.is_empty() => Err(Error::invalid(format!("data.{file}"), "is required")),
         pem => Ok(pem),

@@ -45,7 +45,9 @@ pub fn export(fleet: &Fleet, kind: Kind, name: Option<&str>) -> Result<String, E
         | Kind::CatalogItem
         | Kind::Registry
         | Kind::VolumeMount => export_workloads::documents(fleet, kind, name),
-        Kind::Secret => Err(Error::invalid("kind", "secrets are not written out as YAML")),
+        Kind::Secret | Kind::CertificateAuthority | Kind::Certificate => {
+            Err(Error::invalid("kind", "secrets are not written out as YAML"))
+        }
     };
     match (documents?, name) {
         (documents, Some(name)) if documents.is_empty() => Err(Error::not_found(kind.named(name))),

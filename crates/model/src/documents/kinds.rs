@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::Deserialize;
 
+use super::issuance::{AuthorityDocument, CertificateDocument, Issuance};
 use super::reader::read;
 use super::tree::{Node, Remark, Value};
 use super::{agent, workloads};
@@ -14,7 +15,7 @@ use crate::tenancy::{self, ClusterSpec, TenantSpec};
 pub const IOFOG_API_VERSION: &str = "iofog.org/v3";
 const API_VERSIONS: [&str; 3] = [IOFOG_API_VERSION, "datasance.com/v3", tenancy::API_VERSION];
 
-const KINDS: [(&str, Kind); 12] = [
+const KINDS: [(&str, Kind); 14] = [
     ("Agent", Kind::Agent),
     ("AgentConfig", Kind::Agent),
     ("LocalAgent", Kind::Agent),
@@ -27,6 +28,8 @@ const KINDS: [(&str, Kind); 12] = [
     ("CatalogItem", Kind::CatalogItem),
     ("Registry", Kind::Registry),
     ("VolumeMount", Kind::VolumeMount),
+    ("CertificateAuthority", Kind::CertificateAuthority),
+    ("Certificate", Kind::Certificate),
 ];
 
 pub enum Body {
@@ -36,6 +39,7 @@ pub enum Body {
     Cluster(Box<ClusterSpec>),
     Secret(SecretDocument),
     Workload(WorkloadChange),
+    Issuance(Issuance),
 }
 
 pub struct Parsed {
@@ -132,6 +136,14 @@ pub fn parse(root: &Node, notes: &mut Vec<Remark>) -> Result<Parsed, Remark> {
         Kind::VolumeMount => {
             Body::Workload(WorkloadChange::PutVolumeMount(workloads::volume_mount(root, name)?))
         }
+        Kind::CertificateAuthority => Body::Issuance(Issuance::Authority(AuthorityDocument {
+            name: name.into(),
+            ..read(root, "spec")?
+        })),
+        Kind::Certificate => Body::Issuance(Issuance::Certificate(CertificateDocument {
+            name: name.into(),
+            ..read(root, "spec")?
+        })),
         Kind::Secret => {
             let (outer, inner): (SecretFields, SecretFields) =
                 (read(root, "")?, read(root, "spec")?);

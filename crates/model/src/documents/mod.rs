@@ -3,6 +3,7 @@
 mod agent;
 mod export;
 mod export_workloads;
+mod issuance;
 mod kinds;
 mod reader;
 mod source;
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use export::export;
+pub use issuance::{AuthorityDocument, CertificateDocument, Issuance, Signer};
 pub use kinds::SecretDocument;
 
 use crate::fleet::{
@@ -86,6 +88,17 @@ impl Documents {
         })
     }
 
+    /// Nor does it hold certificates. The authorities come first.
+    pub fn issuances(&self) -> impl DoubleEndedIterator<Item = &Issuance> {
+        let of_kind = |kind| {
+            self.objects.iter().filter_map(move |object| match &object.body {
+                Body::Issuance(issuance) if object.reference.kind == kind => Some(issuance),
+                _ => None,
+            })
+        };
+        of_kind(Kind::CertificateAuthority).chain(of_kind(Kind::Certificate))
+    }
+
     /// The Service of a file that must hold one and nothing else.
     pub fn only_service(&self) -> Result<ServiceInput, Error> {
         match self.objects.as_slice() {
@@ -113,10 +126,20 @@ impl Documents {
                 Body::Tenant(spec) => Change::PutTenant(name, spec.clone()),
                 Body::Cluster(spec) => Change::PutCluster(name, *spec.clone()),
                 Body::Workload(change) => Change::Workload(change.clone()),
-                Body::Secret(_) => return None,
+                Body::Secret(_) | Body::Issuance(_) => return None,
             })
         };
         let changes = self.objects.iter().filter_map(change).collect();
+        self.change(fleet, changes, context)
+    }
+
+    /// Makes changes that came from these documents. A refusal or a warning names its line.
+    pub fn change(
+        &self,
+        fleet: &Fleet,
+        changes: Vec<Change>,
+        context: Context<'_>,
+    ) -> Result<Outcome, Error> {
         let outcome = fleet.change(changes, context).map_err(|error| self.locate(error))?;
         Ok(self.with_warnings(outcome, self.warnings.clone(), self.warnings_left_out))
     }
@@ -136,7 +159,7 @@ impl Documents {
                 Body::Workload(put) => {
                     WorkloadChange::deleting(&put.object(fleet), fleet).map(Change::Workload)
                 }
-                Body::Secret(_) => continue,
+                Body::Secret(_) | Body::Issuance(_) => continue,
             };
             if let Some(change) = change {
                 changes.push(change);

@@ -22,6 +22,9 @@ pub enum Kind {
     CatalogItem,
     Registry,
     VolumeMount,
+    /// Kept apart from the fleet, as secrets are.
+    CertificateAuthority,
+    Certificate,
 }
 
 impl Kind {
@@ -38,6 +41,8 @@ impl Kind {
             Kind::CatalogItem => "CatalogItem",
             Kind::Registry => "Registry",
             Kind::VolumeMount => "VolumeMount",
+            Kind::CertificateAuthority => "CertificateAuthority",
+            Kind::Certificate => "Certificate",
         }
     }
 

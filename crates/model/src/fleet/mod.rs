@@ -44,6 +44,7 @@ pub use policy_tables::CurrentKeys;
 pub use rows::{Row, RowChange, RowError};
 pub use service::{Backend, ExposeInput, Exposure, K8sType, Service, ServiceInput, ServiceType};
 pub use topology::Topology;
+pub use values::host as checked_host;
 pub use views::{AgentView, ArchView, RouterView, ServiceView};
 pub use workloads::{
     AccessMode, Application, ApplicationInput, CatalogItem, CatalogItemInput, ContainerSpec,

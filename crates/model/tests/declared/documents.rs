@@ -316,6 +316,6 @@ fn stored_rows_keep_their_form() {
     controller.change(Change::DeleteService("gone".into())).unwrap();
     assert_eq!(loaded, controller.fleet);
 
-    let newer = Fleet::from_rows(Environment::default(), [row("application x {}")]);
+    let newer = Fleet::from_rows(Environment::default(), [row("novelty x {}")]);
     assert!(newer.unwrap_err().to_string().contains("a newer release"));
 }

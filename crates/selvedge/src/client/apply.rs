@@ -33,7 +33,7 @@ pub struct Delete {
     #[arg(ignore_case = true, requires = "name", required_unless_present = "files")]
     #[arg(conflicts_with_all = ["files", "dry_run", "wait"])]
     kind: Option<Kind>,
-    /// For a tenant's Service, NAME.TENANT
+    /// For a tenant's Service, NAME.TENANT; for a microservice, APPLICATION/NAME
     name: Option<String>,
     /// Delete what this YAML file, directory or - declares. May be repeated
     #[arg(short, long = "file", value_name = "FILE")]

@@ -2,19 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Value, from_value, json};
 
 use super::api::Api;
 use super::get;
 use super::kind::Kind;
 use super::views::{Agent, Service};
+use super::workloads;
 use crate::output::{endpoint, indented, say, table, word};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[arg(ignore_case = true)]
     kind: Kind,
-    /// For a tenant's Service, NAME.TENANT
+    /// For a tenant's Service, NAME.TENANT; for a microservice, APPLICATION/NAME
     name: String,
 }
 
@@ -22,12 +23,20 @@ impl Arguments {
     pub async fn run(self) -> anyhow::Result<()> {
         let (api, name) = (Api::from_environment()?, self.name.as_str());
         let path = self.kind.path(Some(name));
+        let fetch = || workloads::fetch(&api, self.kind, Some(name));
         match self.kind {
             Kind::Agent => agent(&api.get(&path).await?, &api.agents().await?),
             Kind::Service => service(&api.get(&path).await?),
             Kind::Tenant => tenant(&api, name).await,
             Kind::Cluster => cluster(&api, name).await,
             Kind::Secret => secret(&api.get(&path).await?),
+            Kind::Application => workloads::describe_application(&from_value(fetch().await?)?),
+            Kind::Microservice => {
+                workloads::describe_microservice(&api, &from_value(fetch().await?)?).await
+            }
+            Kind::CatalogItem | Kind::Registry | Kind::VolumeMount | Kind::Certificate => {
+                Ok(say(self.kind.table(json!([fetch().await?]))?)?)
+            }
         }
     }
 }
@@ -37,6 +46,7 @@ fn agent(agent: &Agent, fleet: &[Agent]) -> anyhow::Result<()> {
     let name_of = |id: &str| names.get(id).map_or(id, |name| name).to_owned();
     let upstreams: Vec<_> = agent.upstream_routers.iter().flatten().map(|id| name_of(id)).collect();
     let live = &agent.live;
+    let engine = live.engine.clone().unwrap_or_default();
     let applied = live.applied_revision.map_or("none".into(), |revision| revision.to_string());
     fields([
         ("Name", agent.name.clone()),
@@ -49,6 +59,14 @@ fn agent(agent: &Agent, fleet: &[Agent]) -> anyhow::Result<()> {
         ("State", agent.state().into()),
         ("Revision", format!("{} desired, {applied} applied", live.desired_revision)),
         ("Error", live.error.clone().unwrap_or_default()),
+        (
+            "Engine",
+            engine
+                .version
+                .map(|version| format!("{version} at {}", engine.url))
+                .unwrap_or_default(),
+        ),
+        ("Engine error", engine.error.unwrap_or_default()),
     ])?;
     let title = |text| if live.online { text } else { format!("{text}, as last reported") };
 
@@ -136,14 +154,14 @@ fn secret(secret: &Value) -> anyhow::Result<()> {
     fields([("Name", text("name")), ("Type", text("type")), ("Keys", keys)])
 }
 
-fn fields<const N: usize>(fields: [(&str, String); N]) -> anyhow::Result<()> {
+pub fn fields<const N: usize>(fields: [(&str, String); N]) -> anyhow::Result<()> {
     for (name, value) in fields.iter().filter(|(_, value)| !value.is_empty()) {
-        say(format!("{:13}{}", format!("{name}:"), value.replace('\n', " ")))?;
+        say(format!("{:12} {}", format!("{name}:"), value.replace('\n', " ")))?;
     }
     Ok(())
 }
 
-fn section(title: &str, table: String) -> anyhow::Result<()> {
+pub fn section(title: &str, table: String) -> anyhow::Result<()> {
     let has_rows = table.lines().nth(1).is_some();
     Ok(say(format!("\n{title}:\n{}", indented(if has_rows { &table } else { "none" })))?)
 }

@@ -7,13 +7,14 @@ use serde_json::{Value, json};
 use super::api::Api;
 use super::kind::Kind;
 use super::views::{Agent, Cluster, Secret, Service, Tenant};
+use super::workloads;
 use crate::output::{self, endpoint, table};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[arg(ignore_case = true)]
     kind: Kind,
-    /// For a tenant's Service, NAME.TENANT
+    /// For a tenant's Service, NAME.TENANT; for a microservice, APPLICATION/NAME
     name: Option<String>,
     /// `json` is the REST object; `yaml` can be applied again [default: a table]
     #[arg(short, long, value_name = "FORMAT")]
@@ -32,18 +33,44 @@ impl Arguments {
         if self.output == Some(Format::Yaml) {
             return Ok(output::document(&yaml(&api, self.kind, name).await?)?);
         }
-        let answer: Value = api.get(&self.kind.path(name)).await?;
+        let answer = workloads::fetch(&api, self.kind, name).await?;
         if self.output == Some(Format::Json) {
             return Ok(output::document(&format!("{answer:#}"))?);
         }
         let list = if name.is_some() { json!([answer]) } else { answer };
-        Ok(output::say(match self.kind {
-            Kind::Agent => agents(&self.kind.items(list)?),
-            Kind::Service => services(&self.kind.items(list)?),
-            Kind::Tenant => tenants(&self.kind.items(list)?),
-            Kind::Cluster => clusters(&self.kind.items(list)?),
-            Kind::Secret => secrets(self.kind.items(list)?),
-        })?)
+        Ok(output::say(self.kind.table(list)?)?)
+    }
+}
+
+impl Kind {
+    pub fn table(self, list: Value) -> anyhow::Result<String> {
+        Ok(match self {
+            Kind::Agent => agents(&self.items(list)?),
+            Kind::Service => services(&self.items(list)?),
+            Kind::Tenant => tenants(&self.items(list)?),
+            Kind::Cluster => clusters(&self.items(list)?),
+            Kind::Secret => secrets(self.items(list)?),
+            Kind::Application => workloads::applications(&self.items(list)?),
+            Kind::Microservice => workloads::microservices(&self.items(list)?),
+            Kind::CatalogItem => workloads::catalog(&self.items(list)?),
+            Kind::Registry => columns(
+                &self.items(list)?,
+                [("ID", "id"), ("NAME", "name"), ("URL", "url"), ("USER", "username")],
+            ),
+            Kind::VolumeMount => columns(
+                &self.items(list)?,
+                [("NAME", "name"), ("SECRET", "secretName"), ("VERSION", "version")],
+            ),
+            Kind::Certificate => columns(
+                &self.items(list)?,
+                [
+                    ("NAME", "name"),
+                    ("SIGNED-BY", "caName"),
+                    ("ENDS", "validTo"),
+                    ("DAYS-LEFT", "daysRemaining"),
+                ],
+            ),
+        })
     }
 }
 
@@ -112,6 +139,17 @@ fn secrets(secrets: Vec<Secret>) -> String {
     table(["NAME", "TYPE"], secrets.into_iter().map(|secret| [secret.name, secret.r#type]))
 }
 
-fn commas(items: impl IntoIterator<Item: ToString>) -> String {
+/// Each column is a heading and the field that fills it.
+fn columns<const N: usize>(objects: &[Value], columns: [(&str, &str); N]) -> String {
+    let cell = |value: &Value| match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    let rows = objects.iter().map(|object| columns.map(|(_, field)| cell(&object[field])));
+    table(columns.map(|(heading, _)| heading), rows)
+}
+
+pub fn commas(items: impl IntoIterator<Item: ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
 }

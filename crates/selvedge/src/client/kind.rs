@@ -15,6 +15,18 @@ pub enum Kind {
     Cluster,
     #[value(aliases = ["secrets"])]
     Secret,
+    #[value(aliases = ["applications", "app", "apps"])]
+    Application,
+    #[value(aliases = ["microservices", "ms", "msvc"])]
+    Microservice,
+    #[value(name = "catalog", aliases = ["catalogitem", "catalogitems", "catalog-item", "catalog-items"])]
+    CatalogItem,
+    #[value(aliases = ["registries"])]
+    Registry,
+    #[value(aliases = ["volume-mounts", "volumemount", "volumemounts"])]
+    VolumeMount,
+    #[value(aliases = ["certificates", "certificateauthority", "ca"])]
+    Certificate,
 }
 
 impl Kind {
@@ -26,6 +38,12 @@ impl Kind {
             Self::Tenant => "TFRTenant",
             Self::Cluster => "TFRCluster",
             Self::Secret => "Secret",
+            Self::Application => "Application",
+            Self::Microservice => "Microservice",
+            Self::CatalogItem => "CatalogItem",
+            Self::Registry => "Registry",
+            Self::VolumeMount => "VolumeMount",
+            Self::Certificate => "Certificate",
         }
     }
 
@@ -38,13 +56,24 @@ impl Kind {
             Self::Tenant => "tenants",
             Self::Cluster => "clusters",
             Self::Secret => "secrets",
+            Self::Application => "application",
+            Self::Microservice => "microservices",
+            Self::CatalogItem => "catalog/microservices",
+            Self::Registry => "registries",
+            Self::VolumeMount => "volumeMounts",
+            Self::Certificate => "certificates",
         };
-        [collection].into_iter().chain(name).collect()
+        collection.split('/').chain(name).collect()
     }
 
     /// The objects in an answer from the route of all.
     pub fn items<T: serde::de::DeserializeOwned>(self, mut list: Value) -> anyhow::Result<Vec<T>> {
-        let key = if self == Self::Agent { "fogs" } else { self.path(None)[0] };
+        let key = match self {
+            Self::Agent => "fogs",
+            Self::Application => "applications",
+            Self::CatalogItem => "catalogItems",
+            _ => self.path(None)[0],
+        };
         let items = list.get_mut(key).map(Value::take).unwrap_or(list);
         serde_json::from_value(items).context("cannot read the controller's list")
     }

@@ -12,3 +12,4 @@ pub mod nodes;
 pub mod secret;
 pub mod sources;
 pub mod views;
+mod workloads;

@@ -32,6 +32,7 @@ pub struct Service {
     pub name: String,
     pub address: String,
     pub r#type: String,
+    pub resource: String,
     pub tenant: Option<String>,
     pub tags: Vec<String>,
     pub bridge_port: u16,

@@ -1,6 +1,7 @@
 //! Volume mounts: secrets that microservices may mount as directories of files.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +21,9 @@ pub struct VolumeMount {
     pub uuid: String,
     pub name: String,
     pub secret: String,
+    /// How often its files have changed.
+    #[serde(default)]
+    pub updates: u64,
     /// The nodes that it was linked to. A node whose microservice mounts it needs no link.
     pub linked: BTreeSet<NodeId>,
     pub history: History,
@@ -39,6 +43,29 @@ impl Fleet {
     pub fn volume_mount(&self, name: &str) -> Option<&VolumeMount> {
         self.workloads.volume_mounts.get(name).map(AsRef::as_ref)
     }
+
+    /// The mounts that each node is linked to, or that its microservices use.
+    pub fn mounts_by_node(&self) -> BTreeMap<&NodeId, BTreeSet<&str>> {
+        let linked = self
+            .volume_mounts()
+            .flat_map(|mount| mount.linked.iter().map(|node| (node, mount.name.as_str())));
+        let used = self
+            .microservices()
+            .flat_map(|one| one.container.mounts().map(|(_, name)| (&one.node, name)));
+        let mut mounts = BTreeMap::<_, BTreeSet<_>>::new();
+        for (node, name) in linked.chain(used) {
+            mounts.entry(node).or_default().insert(name);
+        }
+        mounts
+    }
+
+    /// Counts an update of every mount of this secret.
+    pub fn note_secret_changed(&mut self, secret: &str) {
+        let mounts = self.workloads.volume_mounts.values_mut();
+        mounts
+            .filter(|mount| mount.secret == secret)
+            .for_each(|mount| Arc::make_mut(mount).updates += 1);
+    }
 }
 
 impl Draft<'_> {
@@ -56,13 +83,18 @@ impl Draft<'_> {
             let message = "Selvedge has no config maps; use a Secret and secretName";
             return Err(Error::invalid("configMapName", message));
         }
-        let secret = required("secretName", present(&input.secret_name))?.into();
+        let secret: String = required("secretName", present(&input.secret_name))?.into();
         let mount = match self.fleet.volume_mount(name) {
-            Some(old) => VolumeMount { secret, ..old.clone() },
+            Some(old) => VolumeMount {
+                updates: old.updates + u64::from(old.secret != secret),
+                secret,
+                ..old.clone()
+            },
             None => VolumeMount {
                 uuid: new_id().to_string(),
                 name: name.into(),
                 secret,
+                updates: 0,
                 linked: BTreeSet::new(),
                 history: History::starting(self.now),
             },

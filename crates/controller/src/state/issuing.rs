@@ -1,0 +1,296 @@
+//! The rules for the authorities and certificates that users ask for.
+
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ToSpan};
+use selvedge_model::api::Action;
+use selvedge_model::documents::{AuthorityDocument, CertificateDocument, Issuance};
+use selvedge_model::fleet::{Error, ErrorKind, Kind, checked_host};
+use selvedge_pki::{Authority, CertificateInfo, Request, Validity};
+use selvedge_plan::AUTHORITY_MONTHS;
+
+use super::State;
+use super::records::{AuthorityRecord, Order, SecretType};
+use super::secrets::{check_name, credentials, encode_credentials};
+use crate::reconcile::certificates::{API_AUTHORITY, is_fabric_authority};
+
+const MAX_AUTHORITIES: usize = 1000;
+const MAX_MONTHS: u32 = 1200;
+const MAX_HOSTS: usize = 256;
+const MAX_SUBJECT_BYTES: usize = 256;
+const CERTIFICATE_MONTHS: u32 = 12;
+/// The routes of these names would hide such a certificate.
+const ROUTE_NAMES: [&str; 2] = ["ca", "expiring"];
+
+enum Source {
+    SelfSigned,
+    Secret,
+}
+
+impl State {
+    /// An authority is never replaced. A certificate is issued again if its order has changed.
+    pub fn apply_issuance(&mut self, issuance: &Issuance) -> Result<Action, Error> {
+        match issuance {
+            Issuance::Authority(document) => self.add_authority(document),
+            Issuance::Certificate(document) => self.order_certificate(document),
+        }
+        .map_err(|error| error.about(issuance.object()))
+    }
+
+    pub fn delete_issuance(&mut self, issuance: &Issuance) -> Result<(), Error> {
+        match issuance {
+            Issuance::Authority(document) => self.delete_authority(&document.name),
+            Issuance::Certificate(document) => self.delete_certificate(&document.name),
+        }
+    }
+
+    /// Makes the authority in a `tls` secret one that the controller signs with. A secret of the
+    /// authority's own name becomes the authority, and its key can no longer be read.
+    pub fn adopt_authority(
+        &mut self,
+        name: &str,
+        secret: &str,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        let stored = self.secrets.get(secret).filter(|stored| stored.kind == SecretType::Tls);
+        let stored = stored.ok_or_else(|| {
+            let message = format!("no Secret of type tls is named {secret:?}");
+            Error::new(ErrorKind::NotFound, message).in_field("secretName")
+        })?;
+        let record = imported(&stored.data, now)?;
+        if name == secret {
+            self.delete_secret(secret)?;
+        }
+        self.authorities.put(name, record);
+        Ok(())
+    }
+
+    pub fn delete_authority(&mut self, name: &str) -> Result<(), Error> {
+        let object = Kind::CertificateAuthority.named(name);
+        let of_nodes = self.leaves.iter().filter(|(_, leaf)| leaf.authority == name);
+        let ordered =
+            self.orders.iter().filter(|(_, order)| order.authority.as_deref() == Some(name));
+        if let Some(issued) =
+            of_nodes.map(|(name, _)| name).chain(ordered.map(|(name, _)| name)).next()
+        {
+            let message = format!("it has issued certificates, such as {issued}");
+            return Err(Error::new(ErrorKind::Conflict, message).about(object));
+        }
+        if name != API_AUTHORITY && self.authorities.remove(name) {
+            Ok(())
+        } else {
+            Err(Error::not_found(object))
+        }
+    }
+
+    pub fn delete_certificate(&mut self, name: &str) -> Result<(), Error> {
+        if self.authorities.get(name).is_some() {
+            return self.delete_authority(name);
+        }
+        if !self.orders.remove(name) && self.leaves.get(name).is_none() {
+            return Err(Error::not_found(Kind::Certificate.named(name)));
+        }
+        self.delete_secret(name)
+    }
+
+    /// For a node's certificate, the reconcile that ends this write does the issuing.
+    pub fn renew_certificate(&mut self, name: &str) -> Result<(), Error> {
+        let object = Kind::Certificate.named(name);
+        if let Some(mut leaf) = self.leaves.get(name).cloned() {
+            self.signer(&leaf.authority).map_err(|error| error.about(object))?;
+            if leaf.authority == selvedge_plan::Authority::Site.name() {
+                leaf.expires_at = leaf.issued_at;
+                self.leaves.put(name, leaf);
+            } else {
+                self.leaves.remove(name);
+            }
+            return Ok(());
+        }
+        match self.orders.get(name).cloned() {
+            Some(order) => self.fill(name, order).map(drop).map_err(|error| error.about(object)),
+            None if self.authorities.get(name).is_some() => {
+                Err(Error::new(ErrorKind::Validation, "an authority cannot be renewed")
+                    .about(object))
+            }
+            None => Err(Error::not_found(object)),
+        }
+    }
+
+    fn add_authority(&mut self, document: &AuthorityDocument) -> Result<Action, Error> {
+        let (name, now) = (document.name.as_str(), Timestamp::now());
+        check_route_name(name)?;
+        let secret = given(&document.secret_name).unwrap_or(name);
+        let source = source("type", &document.source)?;
+        let source =
+            source.ok_or_else(|| Error::invalid("type", "is required: self-signed or direct"))?;
+        if let Some(old) = self.authorities.get(name) {
+            let wanted = self.secrets.get(secret).filter(|_| matches!(source, Source::Secret));
+            let wanted = wanted.map(|secret| imported(&secret.data, now)).transpose()?;
+            return match wanted {
+                Some(wanted) if wanted.certificate != old.certificate => Err(already_in_use(name)),
+                _ => Ok(Action::Unchanged),
+            };
+        }
+        let is_own_secret = matches!(source, Source::Secret) && secret == name;
+        if self.secrets.get(name).is_some() && !is_own_secret {
+            return Err(Error::new(ErrorKind::Conflict, "a Secret has this name").in_field("name"));
+        }
+        if self.authorities.count() >= MAX_AUTHORITIES {
+            return Err(Error::invalid(
+                "name",
+                format!("the limit of {MAX_AUTHORITIES} is reached"),
+            ));
+        }
+        match source {
+            Source::Secret => self.adopt_authority(name, secret, now)?,
+            Source::SelfSigned => {
+                let months = months(document.expiration, AUTHORITY_MONTHS)?;
+                let made =
+                    Authority::generate(subject(&document.subject, name)?, lasting(months, now));
+                self.authorities.put(name, record(&made.map_err(cannot_sign)?, now));
+            }
+        }
+        Ok(Action::Created)
+    }
+
+    fn order_certificate(&mut self, document: &CertificateDocument) -> Result<Action, Error> {
+        let name = document.name.as_str();
+        check_route_name(name)?;
+        let hosts = document.hosts.split(',').map(str::trim).filter(|host| !host.is_empty());
+        let hosts: Vec<_> =
+            hosts.take(MAX_HOSTS + 1).map(host_pattern).collect::<Result<_, _>>()?;
+        if hosts.len() > MAX_HOSTS {
+            return Err(Error::invalid("hosts", format!("has more than {MAX_HOSTS} names")));
+        }
+        let signer = document.ca.clone().unwrap_or_default();
+        let authority = match (source("ca.type", &signer.source)?, given(&signer.secret_name)) {
+            (Some(Source::Secret), None) => {
+                return Err(Error::invalid("ca.secretName", "is required"));
+            }
+            (_, name) => name.map(String::from),
+        };
+        let order = Order {
+            subject: subject(&document.subject, name)?.into(),
+            hosts,
+            months: months(document.expiration, CERTIFICATE_MONTHS)?,
+            authority,
+        };
+        let is_taken = self.secrets.get(name).is_some()
+            || self.authorities.get(name).is_some()
+            || is_fabric_authority(name);
+        match self.orders.get(name) {
+            Some(old) if *old == order => Ok(Action::Unchanged),
+            None if is_taken => {
+                let message = "a Secret or an authority has this name";
+                Err(Error::new(ErrorKind::Conflict, message).in_field("name"))
+            }
+            _ => self.fill(name, order),
+        }
+    }
+
+    fn fill(&mut self, name: &str, order: Order) -> Result<Action, Error> {
+        let validity = lasting(order.months, Timestamp::now());
+        let signer = match &order.authority {
+            Some(authority) => self.signer(authority)?,
+            None => Authority::generate(&format!("{name} CA"), validity).map_err(cannot_sign)?,
+        };
+        let request =
+            Request { common_name: &order.subject, node: None, hosts: &order.hosts, validity };
+        let issued = signer.issue(request).map_err(cannot_sign)?;
+        self.orders.put(name, order);
+        self.put_secret(name, SecretType::Tls, encode_credentials(&issued))
+    }
+
+    fn signer(&self, name: &str) -> Result<Authority, Error> {
+        let stored =
+            self.authorities.get(name).filter(|_| name != API_AUTHORITY).ok_or_else(|| {
+                let message = format!("no CertificateAuthority is named {name:?}");
+                Error::new(ErrorKind::NotFound, message).in_field("ca.secretName")
+            })?;
+        check_unexpired(&stored.certificate, Timestamp::now())?;
+        Authority::from_pem(&stored.certificate, &stored.key).map_err(cannot_sign)
+    }
+}
+
+/// The authority in the data of a `tls` secret.
+pub fn imported(data: &super::secrets::Data, now: Timestamp) -> Result<AuthorityRecord, Error> {
+    let pair = credentials(data)?;
+    let authority = Authority::import(&pair.certificate, &pair.key).map_err(cannot_sign)?;
+    check_unexpired(authority.certificate_pem(), now)?;
+    Ok(AuthorityRecord { key: pair.key, ..record(&authority, now) })
+}
+
+pub fn already_in_use(authority: &str) -> Error {
+    let message = format!(
+        "the name is reserved for the authority {authority}, which exists and cannot be replaced; \
+         a fabric takes your own only before its first agent"
+    );
+    Error::invalid("name", message)
+}
+
+pub fn record(authority: &Authority, now: Timestamp) -> AuthorityRecord {
+    let certificate = authority.certificate_pem().into();
+    AuthorityRecord { certificate, key: authority.key_pem(), created_at: now }
+}
+
+pub fn lasting(months: u32, now: Timestamp) -> Validity {
+    let end = now.to_zoned(TimeZone::UTC).saturating_add(i64::from(months).months());
+    Validity::starting(now.into(), end.timestamp().duration_since(now).unsigned_abs())
+}
+
+fn check_unexpired(certificate: &str, now: Timestamp) -> Result<(), Error> {
+    if CertificateInfo::from_pem(certificate).map_err(cannot_sign)?.validity.until < now.as_second()
+    {
+        return Err(Error::new(ErrorKind::Validation, "the authority has expired"));
+    }
+    Ok(())
+}
+
+fn check_route_name(name: &str) -> Result<(), Error> {
+    if ROUTE_NAMES.contains(&name) {
+        return Err(Error::invalid("name", "is reserved; choose another"));
+    }
+    check_name(name)
+}
+
+fn given(text: &Option<String>) -> Option<&str> {
+    text.as_deref().map(str::trim).filter(|text| !text.is_empty())
+}
+
+fn source(field: &str, word: &Option<String>) -> Result<Option<Source>, Error> {
+    match given(word).map(str::to_ascii_lowercase).as_deref() {
+        None => Ok(None),
+        Some("self-signed") => Ok(Some(Source::SelfSigned)),
+        Some("direct") => Ok(Some(Source::Secret)),
+        Some("k8s-secret") => {
+            Err(Error::invalid(field, "k8s-secret needs a Kubernetes control plane"))
+        }
+        Some(_) => Err(Error::invalid(field, "is neither self-signed nor direct")),
+    }
+}
+
+/// Clients send 0 for what they leave unset.
+fn months(asked: Option<u32>, usual: u32) -> Result<u32, Error> {
+    match asked.filter(|months| *months != 0).unwrap_or(usual) {
+        months if months <= MAX_MONTHS => Ok(months),
+        _ => Err(Error::invalid("expiration", format!("is in months, {MAX_MONTHS} at most"))),
+    }
+}
+
+fn subject<'a>(asked: &'a Option<String>, name: &'a str) -> Result<&'a str, Error> {
+    let subject = given(asked).unwrap_or(name);
+    if subject.len() > MAX_SUBJECT_BYTES {
+        return Err(Error::invalid("subject", format!("is longer than {MAX_SUBJECT_BYTES} bytes")));
+    }
+    Ok(subject.strip_prefix("CN=").unwrap_or(subject))
+}
+
+fn host_pattern(typed: &str) -> Result<String, Error> {
+    match typed.strip_prefix("*.") {
+        Some(domain) => checked_host("hosts", domain).map(|domain| format!("*.{domain}")),
+        None => checked_host("hosts", typed),
+    }
+}
+
+fn cannot_sign(error: selvedge_pki::Error) -> Error {
+    Error::new(ErrorKind::Validation, error.to_string())
+}
