@@ -5,8 +5,10 @@
 mod access;
 mod agent_protocol;
 mod agents;
+mod certificates;
 mod files;
 mod harness;
+mod iofog_clients;
 mod listener;
 mod live;
 mod openapi;
@@ -15,3 +17,5 @@ mod restart;
 mod secrets;
 mod services;
 mod tenants;
+mod topology;
+mod workloads;
