@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use selvedge_model::ids::{Address, KeyId, NodeId};
+use selvedge_model::ids::{Address, KeyId, NodeId, TenantName};
 use selvedge_model::policy::{Denial, Policy, Role, Stamp};
 
 use crate::LinkError;
@@ -51,6 +51,20 @@ impl Access {
         stamp: &Stamp,
     ) -> Result<(), Denial> {
         self.ask(|policy| policy.may_accept(node, address, stamp))
+    }
+
+    /// The tenant of an AMQP client of `router`: its certificate's, or without one the router's.
+    pub fn tenant_of_client(
+        &self,
+        router: &NodeId,
+        certified: Option<&Certified>,
+    ) -> Result<Option<TenantName>, Denial> {
+        self.ask(|policy| match certified {
+            Some(Certified { node, key }) => {
+                policy.may_connect(router, node.as_ref().ok_or(Denial::NotClient)?, key)
+            }
+            None => policy.tenant_of(router),
+        })
     }
 
     fn ask<T: Default>(

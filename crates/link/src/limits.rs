@@ -13,6 +13,8 @@ pub const MAX_NODE_ID: usize = 128;
 pub const MAX_TEXT: usize = 255;
 /// Bytes after the known fields of an open.
 pub const MAX_OPEN_TAIL: usize = 4 * KIB;
+/// The namespace of an AMQP address, which is a DNS label.
+pub const MAX_NAMESPACE: usize = 63;
 pub const MAX_FEATURES: usize = 64;
 /// Interiors that one stream may cross.
 pub const MAX_HOPS: usize = 64;

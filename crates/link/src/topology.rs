@@ -103,7 +103,9 @@ impl Topology {
         let mut by_page = BTreeMap::<u8, BTreeMap<Address, Vec<Target>>>::new();
         for (address, targets) in offers {
             let hash = foldhash::fast::FixedState::default().hash_one(&address);
-            by_page.entry(1 + (hash % 255) as u8).or_default().insert(address, targets);
+            // Clients choose AMQP addresses, and must not be able to crowd Services off a page.
+            let first = if address.is_amqp() { 128 } else { 1 };
+            by_page.entry(first + (hash % 127) as u8).or_default().insert(address, targets);
         }
         for (number, changed) in by_page {
             self.rewrite(number, |page| {

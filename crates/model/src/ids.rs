@@ -65,10 +65,28 @@ shared_text! {
 
 shared_text! {
     /// What joins a TCP listener to its connectors: `NAME`, or `NAME.TENANT` for a tenant's Service.
+    /// The fabric routes AMQP addresses under this type too, in a space of their own.
     Address
 }
 
+/// Starts every AMQP address and ends its namespace. No TCP address may hold it.
+const AMQP_MARK: char = '\0';
+
 impl Address {
+    /// What AMQP clients of `namespace` call `name`.
+    pub fn amqp(namespace: &str, name: &str) -> Self {
+        format!("{AMQP_MARK}{namespace}{AMQP_MARK}{name}").into()
+    }
+
+    /// The namespace and name of an AMQP address.
+    pub fn amqp_parts(&self) -> Option<(&str, &str)> {
+        self.0.strip_prefix(AMQP_MARK)?.split_once(AMQP_MARK)
+    }
+
+    pub fn is_amqp(&self) -> bool {
+        self.amqp_parts().is_some()
+    }
+
     pub fn of_service(name: &str, tenant: Option<&TenantName>) -> Self {
         match tenant {
             Some(tenant) => format!("{name}.{tenant}").into(),

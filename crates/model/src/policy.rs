@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{Address, KeyId, NodeId, TenantName, namespace_of};
+use crate::ids::{Address, DEFAULT_NAMESPACE, KeyId, NodeId, TenantName, namespace_of};
 
 /// The distribution tag that makes a node select every Service of its own namespace's reach.
 pub const TAG_ALL: &str = "all";
@@ -18,10 +18,21 @@ pub struct Policy {
     pub nodes: BTreeMap<NodeId, NodeEntry>,
     pub services: BTreeMap<Address, ServiceEntry>,
     pub tenants: BTreeMap<TenantName, TenantEntry>,
+    /// By router, the nodes whose AMQP clients use it: itself, and any that have no router.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub clients: BTreeMap<NodeId, BTreeMap<NodeId, ClientEntry>>,
     /// Unknown fields are skipped, so a later release names here each restriction that a router
     /// must not overlook. A router that lacks one cannot read the policy, and so allows nothing new.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub requires: Vec<Requirement>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClientEntry {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<TenantName>,
+    /// The keys of the node's client certificate.
+    pub keys: BTreeSet<KeyId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,6 +125,12 @@ pub enum Denial {
     NamespaceNotAllowed,
     #[error("rule 7: a policy is required, and it is missing or damaged")]
     NoPolicy,
+    #[error("rule 8: the AMQP address belongs to a tenant that has no client on this node")]
+    OtherTenant,
+    #[error(
+        "rule 8: the certificate is not that of a node that uses this router; connect to the node's own router, or the one that its `networkRouter` names"
+    )]
+    NotClient,
 }
 
 impl Policy {
@@ -129,13 +146,42 @@ impl Policy {
         Ok(())
     }
 
+    /// The tenant of an AMQP client of `router` that holds `key` and the certificate of node `id`.
+    /// An edge knows only its own clients; an interior takes any node's.
+    pub fn may_connect(
+        &self,
+        router: &NodeId,
+        id: &NodeId,
+        key: &KeyId,
+    ) -> Result<Option<TenantName>, Denial> {
+        let listed_under = |router| self.clients.get(router)?.get(id);
+        let client = match self.node(router)?.role {
+            Role::Edge => listed_under(router),
+            Role::Interior => {
+                listed_under(id).or_else(|| self.clients.keys().find_map(listed_under))
+            }
+        };
+        let client = client.ok_or(Denial::NotClient)?;
+        if client.keys.contains(key) { Ok(client.tenant.clone()) } else { Err(Denial::RetiredKey) }
+    }
+
+    pub fn tenant_of(&self, id: &NodeId) -> Result<Option<TenantName>, Denial> {
+        Ok(self.node(id)?.tenant.clone())
+    }
+
     pub fn may_serve(&self, id: &NodeId, address: &Address) -> Result<(), Denial> {
+        if let Some((namespace, _)) = address.amqp_parts() {
+            return self.may_speak_for(id, namespace).map(drop);
+        }
         let (node, service) = (self.node(id)?, self.service(address)?);
         if service.backend.includes(id, node) { Ok(()) } else { Err(Denial::NotBackend) }
     }
 
     /// Whether `id` may open streams to `address`, and the stamp that they then carry.
     pub fn may_dial(&self, id: &NodeId, address: &Address) -> Result<Stamp, Denial> {
+        if let Some((namespace, _)) = address.amqp_parts() {
+            return self.may_speak_for(id, namespace);
+        }
         let node = self.node(id)?;
         // A tenant's node cannot tell another namespace's missing Service from a forbidden one.
         let owner = address.as_str().rsplit_once('.').map(|(_, tenant)| tenant);
@@ -156,7 +202,11 @@ impl Policy {
     /// The backend's router's own check of a stream that arrives with `stamp`.
     pub fn may_accept(&self, id: &NodeId, address: &Address, stamp: &Stamp) -> Result<(), Denial> {
         self.may_serve(id, address)?;
-        self.admits(self.service(address)?, stamp)
+        match address.amqp_parts() {
+            Some((namespace, _)) if namespace == namespace_of(stamp.tenant.as_ref()) => Ok(()),
+            Some(_) => Err(Denial::OtherTenant),
+            None => self.admits(self.service(address)?, stamp),
+        }
     }
 
     /// Whether nodes of `tenant` may have listeners for `service`.
@@ -165,6 +215,18 @@ impl Policy {
         let is_extra =
             |entry: &TenantEntry| entry.extra_allowed_namespaces.contains(namespace_of(tenant));
         tenant == Some(owner) || self.tenants.get(owner).is_some_and(is_extra)
+    }
+
+    /// An edge may use the AMQP addresses of its own namespace and of its declared clients'.
+    fn may_speak_for(&self, id: &NodeId, namespace: &str) -> Result<Stamp, Denial> {
+        let node = self.node(id)?;
+        let clients = self.clients.get(id).into_iter().flat_map(BTreeMap::values);
+        let mut tenants = [&node.tenant].into_iter().chain(clients.map(|client| &client.tenant));
+        if node.role == Role::Edge && !tenants.any(|it| namespace_of(it.as_ref()) == namespace) {
+            return Err(Denial::OtherTenant);
+        }
+        let tenant = (namespace != DEFAULT_NAMESPACE).then(|| namespace.into());
+        Ok(Stamp { tenant, gateway: false })
     }
 
     fn admits(&self, service: &ServiceEntry, stamp: &Stamp) -> Result<(), Denial> {

@@ -56,6 +56,14 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Lists the keys with which each node's AMQP clients may connect.
+    pub fn with_client_keys(mut self, keys: &CurrentKeys) -> Self {
+        for (id, client) in self.policy.clients.values_mut().flatten() {
+            client.keys = keys.get(id).cloned().unwrap_or_default();
+        }
+        self
+    }
+
     /// The whole fleet's tables.
     pub fn policy(&self) -> &Policy {
         &self.policy

@@ -10,7 +10,7 @@ use crate::Planner;
 
 impl Planner<'_> {
     /// Interiors judge everybody, so they get it all. An edge may stand at a customer's site, and
-    /// learns only of itself, its upstreams and the Services that it serves or dials.
+    /// learns only of itself, its AMQP clients, its upstreams and the Services that it serves or dials.
     pub fn node_policy(&self, agent: &Agent) -> Policy {
         match self.policy.nodes.get(&agent.uuid) {
             Some(node) if node.role == Role::Interior => self.policy.clone(),
@@ -22,6 +22,8 @@ impl Planner<'_> {
     fn edge_policy(&self, agent: &Agent, node: &NodeEntry) -> Policy {
         let mut view = Policy::default();
         view.nodes.insert(agent.uuid.clone(), node.clone());
+        let clients = self.policy.clients.get(&agent.uuid).cloned().unwrap_or_default();
+        view.clients.insert(agent.uuid.clone(), clients);
         for upstream in self.topology.upstreams(agent) {
             let id = self.fleet.router_agent(&upstream).map_or(DEFAULT_ROUTER, |a| a.uuid.as_str());
             if let Some((id, entry)) = self.policy.nodes.get_key_value(id) {

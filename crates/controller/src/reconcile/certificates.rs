@@ -24,6 +24,8 @@ pub struct Issued {
     pub names: HashMap<NodeId, Vec<String>>,
     /// The keys of the site certificates.
     pub keys: CurrentKeys,
+    /// The keys of the certificates that AMQP clients present.
+    pub client_keys: CurrentKeys,
 }
 
 /// Whether a secret's name is, or could become, that of the API's authority or a node's certificate.
@@ -92,6 +94,8 @@ pub fn issue(before: &State, state: &mut State, pass: Pass) -> Result<Issued, Re
             };
             if wanted.profile == Profile::SiteServer {
                 issued.keys.entry(agent.uuid.clone()).or_default().insert(key_id);
+            } else if wanted.profile == Profile::LocalAgent {
+                issued.client_keys.entry(agent.uuid.clone()).or_default().insert(key_id);
             }
             issued.names.entry(agent.uuid.clone()).or_default().push(wanted.name);
         }

@@ -123,7 +123,7 @@ pub fn derive(
     pass: Pass,
 ) -> Result<Vec<NodeId>, Refusal> {
     let fleet: Arc<Fleet> = state.fleet.clone();
-    let planner = Planner::new(&fleet, &issued.keys);
+    let planner = Planner::new(&fleet, &issued.keys).with_client_keys(&issued.client_keys);
     let gateway_secrets = state.gateway_credentials()?;
     state.check_secret_uses()?;
     let topology = fleet.topology();

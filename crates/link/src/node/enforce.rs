@@ -12,7 +12,8 @@ use crate::{LinkError, Reason};
 
 impl Node {
     /// Puts `settings` in force. Only streams whose access is withdrawn are disturbed.
-    pub fn configure(&mut self, settings: Settings, now: Instant) {
+    pub fn configure(&mut self, mut settings: Settings, now: Instant) {
+        self.keep_amqp_addresses(&mut settings);
         if settings.role != self.settings.role {
             for key in self.live_links() {
                 self.close_link(LinkKey(key), LinkError::Retired, now);
@@ -102,7 +103,7 @@ impl Node {
                 if acceptor.stamped_here {
                     access.may_dial(&acceptor.id.0.node, &end.address).map_err(Reason::Denied)?;
                 }
-                serves.contains(&end.address)
+                serves.contains(&end.address) || end.address.is_amqp()
             }
         };
         if still_configured { Ok(()) } else { Err(Reason::Withdrawn) }

@@ -24,6 +24,8 @@ pub(super) struct Opener {
     resuming: bool,
     /// Came from a bridge listener, so it ends when the address has none.
     pub bridged: bool,
+    /// The one node that it may go to, if its opener has chosen.
+    only: Option<NodeId>,
     refused_by: Vec<NodeId>,
     last_refusal: Option<Reason>,
     seeking_since: Instant,
@@ -41,7 +43,17 @@ impl Opener {
 impl Node {
     /// Opens a stream to `address`. It may be written to at once.
     pub fn open(&mut self, address: &Address, now: Instant) -> Result<StreamKey, Reason> {
-        self.open_after(address, None, now)
+        self.open_after(address, None, None, now)
+    }
+
+    /// As [`Node::open`], but to `server` or to nobody.
+    pub fn open_to(
+        &mut self,
+        address: &Address,
+        server: NodeId,
+        now: Instant,
+    ) -> Result<StreamKey, Reason> {
+        self.open_after(address, Some(server), None, now)
     }
 
     /// As [`Node::open`], for a caller whose dial of this node's own backends met with `refusal`.
@@ -51,12 +63,13 @@ impl Node {
         refusal: Reason,
         now: Instant,
     ) -> Result<StreamKey, Reason> {
-        self.open_after(address, Some(refusal), now)
+        self.open_after(address, None, Some(refusal), now)
     }
 
     fn open_after(
         &mut self,
         address: &Address,
+        only: Option<NodeId>,
         own_refusal: Option<Reason>,
         now: Instant,
     ) -> Result<StreamKey, Reason> {
@@ -69,6 +82,7 @@ impl Node {
             epoch: 0,
             resuming: false,
             bridged: self.settings.listens.contains(address),
+            only,
             refused_by: own_refusal.iter().map(|_| self.me.node.clone()).collect(),
             last_refusal: own_refusal,
             seeking_since: now,
@@ -144,6 +158,9 @@ impl Node {
     fn seek_destination(&mut self, key: usize, now: Instant) {
         let address = self.ends[key].address.clone();
         let mut paths = self.paths(&address);
+        if let Side::Opener(Opener { only: Some(only), .. }) = &self.ends[key].side {
+            paths.retain(|path| path.server.node == *only);
+        }
         let mut reason = if paths.is_empty() { self.why_unrouted(&address) } else { Reason::Busy };
         let Side::Opener(opener) = &mut self.ends[key].side else { return };
         paths.retain(|path| !opener.refused_by.contains(&path.server.node));

@@ -3,12 +3,12 @@ use selvedge_model::ids::{Address, NodeId};
 use selvedge_model::policy::{Denial, Role, Stamp};
 
 use super::{
-    DENIALS, FIRST_DENIAL_CODE, Frame, HEADER, Hello, Instance, Intent, Open, Page, REASONS,
-    TCP_SPACE, Target, kind,
+    AMQP_SPACE, DENIALS, FIRST_DENIAL_CODE, Frame, HEADER, Hello, Instance, Intent, Open, Page,
+    REASONS, TCP_SPACE, Target, kind,
 };
 use crate::Reason;
 use crate::limits::{
-    MAX_FEATURES, MAX_FRAME, MAX_HOPS, MAX_NODE_ID, MAX_OPEN_TAIL, MAX_PAGE_ENTRIES,
+    MAX_FEATURES, MAX_FRAME, MAX_HOPS, MAX_NAMESPACE, MAX_NODE_ID, MAX_OPEN_TAIL, MAX_PAGE_ENTRIES,
     MAX_PAGE_FRAME, MAX_TARGETS,
 };
 
@@ -220,10 +220,16 @@ fn node(body: &mut &[u8]) -> Result<NodeId, Malformed> {
 }
 
 fn address(body: &mut &[u8]) -> Result<Address, Malformed> {
-    if body.try_get_u8()? != TCP_SPACE {
-        return Err(Malformed::Invalid("address space"));
-    }
-    Ok(text(body)?.into())
+    let address = match body.try_get_u8()? {
+        TCP_SPACE => Some(Address::from(text(body)?)).filter(|address| !address.is_amqp()),
+        AMQP_SPACE => {
+            let parts @ (namespace, name) = (text(body)?, text(body)?);
+            Some(Address::amqp(namespace, name))
+                .filter(|it| namespace.len() <= MAX_NAMESPACE && it.amqp_parts() == Some(parts))
+        }
+        _ => None,
+    };
+    address.ok_or(Malformed::Invalid("address space"))
 }
 
 /// A reason from a later release ends the stream as a plain reset would.

@@ -3,8 +3,8 @@ use selvedge_model::ids::Address;
 use selvedge_model::policy::Role;
 
 use super::{
-    DENIALS, FIRST_DENIAL_CODE, Frame, HEADER, Hello, Instance, Intent, Open, Page, REASONS,
-    TCP_SPACE, Target, kind,
+    AMQP_SPACE, DENIALS, FIRST_DENIAL_CODE, Frame, HEADER, Hello, Instance, Intent, Open, Page,
+    REASONS, TCP_SPACE, Target, kind,
 };
 use crate::Reason;
 use crate::limits::MAX_TEXT;
@@ -134,8 +134,17 @@ fn put_instance(out: &mut Vec<u8>, instance: &Instance) {
 }
 
 fn put_address(out: &mut Vec<u8>, address: &Address) {
-    out.put_u8(TCP_SPACE);
-    put_text(out, address.as_str());
+    match address.amqp_parts() {
+        Some((namespace, name)) => {
+            out.put_u8(AMQP_SPACE);
+            put_text(out, namespace);
+            put_text(out, name);
+        }
+        None => {
+            out.put_u8(TCP_SPACE);
+            put_text(out, address.as_str());
+        }
+    }
 }
 
 fn put_list<T>(out: &mut Vec<u8>, items: &[T], put: impl Fn(&mut Vec<u8>, &T)) {

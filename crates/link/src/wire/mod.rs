@@ -141,8 +141,9 @@ mod kind {
     pub const OPTIONAL: u8 = 128;
 }
 
-/// The only address space so far. Another needs a feature in the hello.
+/// The address spaces. Another needs a feature in the hello.
 const TCP_SPACE: u8 = 0;
+const AMQP_SPACE: u8 = 1;
 
 /// Codes are positions in these tables, so entries are only ever added at the end.
 const REASONS: [Reason; 16] = [
@@ -163,7 +164,7 @@ const REASONS: [Reason; 16] = [
     Reason::Restarted,
     Reason::Withdrawn,
 ];
-const DENIALS: [Denial; 8] = [
+const DENIALS: [Denial; 10] = [
     Denial::UnknownNode,
     Denial::RetiredKey,
     Denial::NotInterior,
@@ -172,5 +173,7 @@ const DENIALS: [Denial; 8] = [
     Denial::NoListener,
     Denial::NamespaceNotAllowed,
     Denial::NoPolicy,
+    Denial::OtherTenant,
+    Denial::NotClient,
 ];
 const FIRST_DENIAL_CODE: u8 = 128;

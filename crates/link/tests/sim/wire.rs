@@ -8,6 +8,7 @@ use selvedge_link::limits::{
 use selvedge_link::wire::{
     Decoder, Frame, HEADER, Hello, Instance, Intent, Malformed, Open, Page, Piece, Target,
 };
+use selvedge_model::ids::Address;
 use selvedge_model::policy::{Denial, Role, Stamp};
 
 pub fn raw_frame(kind: u8, channel: u32, body: &[u8]) -> Vec<u8> {
@@ -157,14 +158,14 @@ fn every_reason_has_its_released_code() {
     #[rustfmt::skip]
     let denials = [
         UnknownNode, RetiredKey, NotInterior, UnknownService, NotBackend, NoListener,
-        NamespaceNotAllowed, NoPolicy,
+        NamespaceNotAllowed, NoPolicy, OtherTenant, NotClient,
     ];
     for (code, reason) in (0..).zip(reasons).chain((128..).zip(denials.map(Denied))) {
         let (frame, bytes) = (Frame::Close { channel: 7, reason }, raw_frame(23, 7, &[code]));
         assert_eq!(encoded(&frame), bytes);
         assert_eq!(one(&bytes), Ok(frame));
     }
-    for unknown in [16, 127, 136, 255] {
+    for unknown in [16, 127, 138, 255] {
         let reset = Frame::Close { channel: 7, reason: Reset };
         assert_eq!(one(&raw_frame(23, 7, &[unknown])), Ok(reset));
     }
@@ -245,6 +246,18 @@ fn names_that_are_not_valid_are_refused() {
         assert_eq!(one(&encoded(&frame)), Err(Malformed::Invalid("node id")));
     }
     assert_eq!(one(&raw_frame(5, 0, &[0, 1, 0xff, 1])), Err(Malformed::Invalid("text")));
-    assert_eq!(one(&raw_frame(5, 0, &[1, 1, b'a', 1])), Err(Malformed::Invalid("address space")));
+    assert_eq!(one(&raw_frame(5, 0, &[2, 1, b'a', 1])), Err(Malformed::Invalid("address space")));
     assert_eq!(one(&raw_frame(16, 7, &[3])), Err(Malformed::Invalid("intent")));
+}
+
+#[test]
+fn no_address_can_pass_for_one_of_another_space_or_namespace() {
+    let offer = Frame::Offer(Address::amqp("t", "q"), true);
+    let (bytes, mut written) = (raw_frame(5, 0, b"\x01\x01t\x01q\x01"), Vec::new());
+    offer.encode(&mut written);
+    assert_eq!(written, bytes);
+    assert!(one(&bytes).is_ok());
+    for body in [&b"\x00\x04\0t\0q\x01"[..], b"\x01\x03t\0u\x01q\x01"] {
+        assert_eq!(one(&raw_frame(5, 0, body)), Err(Malformed::Invalid("address space")));
+    }
 }

@@ -2,21 +2,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{DEFAULT_ROUTER, DefaultRouter, Environment, Fleet, RouterRef, Service};
+use super::{DEFAULT_ROUTER, DefaultRouter, Environment, Fleet, RouterRef, Routing, Service};
 use crate::ids::{Address, KeyId, NodeId};
-use crate::policy::{NodeEntry, Place, Policy, Role, ServiceEntry};
+use crate::policy::{ClientEntry, NodeEntry, Place, Policy, Role, ServiceEntry};
 
 /// The site keys that each node may link with.
 pub type CurrentKeys = BTreeMap<NodeId, BTreeSet<KeyId>>;
 
 impl Fleet {
-    /// The whole policy, as interiors hold it.
+    /// The whole policy, as interiors hold it, but for the keys of client certificates.
     pub fn policy(&self, keys: &CurrentKeys) -> Policy {
         let gateways: BTreeSet<_> =
             self.gateways().into_iter().map(|(agent, _)| &agent.uuid).collect();
         let keys_of = |id: &str| keys.get(id).cloned().unwrap_or_default();
         let mut policy = Policy::default();
         for agent in self.agents() {
+            let router = match &agent.routing {
+                Routing::None { network_router } => network_router.as_str().into(),
+                _ => agent.uuid.clone(),
+            };
+            let client = ClientEntry { tenant: agent.tenant.clone(), keys: BTreeSet::new() };
+            policy.clients.entry(router).or_default().insert(agent.uuid.clone(), client);
             let Some(role) = agent.role() else { continue };
             let tokens =
                 agent.tags.iter().filter_map(|tag| self.environment.distribution_token(tag));

@@ -41,7 +41,7 @@ fn keys(fleet: &Fleet) -> CurrentKeys {
 }
 
 fn plans(fleet: &Fleet) -> Plans {
-    let planner = Planner::new(fleet, &keys(fleet));
+    let planner = Planner::new(fleet, &keys(fleet)).with_client_keys(&keys(fleet));
     let secret = |name: &str| {
         Some(Credentials { ca: String::new(), certificate: name.into(), key: String::new() })
     };

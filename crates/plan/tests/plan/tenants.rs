@@ -1,4 +1,6 @@
 use selvedge_model::fleet::Fleet;
+use selvedge_model::ids::Address;
+use selvedge_model::policy::Denial;
 
 use crate::{apply, bridges, plans};
 
@@ -63,4 +65,31 @@ fn a_gateway_node_may_dial_its_targets_and_no_more() {
     let stamp = door.policy.may_dial(&door.node, &target).unwrap();
     assert_eq!(plans["a"].policy.may_accept(&plans["a"].node, &target, &stamp), Ok(()));
     assert!(plans["hub"].policy.may_dial(&door.node, &"redis.globex".into()).is_err());
+}
+
+#[test]
+fn an_edge_speaks_amqp_only_for_the_tenants_of_its_own_clients() {
+    let guest = "Agent {name: guest} {routerMode: none, networkRouter: door, tenant: acme}";
+    let plans = plans(&apply(&two_tenants(), guest));
+    for (node, allowed) in
+        [("a", &["acme"][..]), ("g", &["globex"]), ("door", &["acme", "default"])]
+    {
+        for namespace in ["acme", "globex", "default"] {
+            let (id, address) = (&plans[node].node, Address::amqp(namespace, "q"));
+            let verdict =
+                if allowed.contains(&namespace) { Ok(()) } else { Err(Denial::OtherTenant) };
+            for judge in [&plans["hub"].policy, &plans[node].policy] {
+                assert_eq!(judge.may_serve(id, &address), verdict, "{node} {namespace}");
+                assert_eq!(judge.may_dial(id, &address).map(drop), verdict, "{node} {namespace}");
+            }
+        }
+    }
+
+    let connect = |router: &str, key: &str| {
+        plans[router].policy.may_connect(&plans[router].node, &plans["guest"].node, &key.into())
+    };
+    assert_eq!(connect("door", "guest"), Ok(Some("acme".into())));
+    assert_eq!(connect("hub", "guest"), Ok(Some("acme".into())));
+    assert_eq!(connect("a", "guest"), Err(Denial::NotClient));
+    assert_eq!(connect("door", "an earlier key"), Err(Denial::RetiredKey));
 }

@@ -43,6 +43,7 @@ impl Node {
             .outdated_offers
             .extend(addresses.chain(&before.serves).chain(&self.settings.serves).cloned());
         routing.changed = true;
+        self.note_all_moved();
         for key in self.live_links() {
             let link = &mut self.links[key];
             let Some(peer) = &link.peer else { continue };
@@ -87,6 +88,9 @@ impl Node {
     }
 
     pub(in crate::node) fn link_cost_changed(&mut self, key: usize) {
+        if self.links[key].peer_role == Role::Interior {
+            self.note_all_moved();
+        }
         let link = &self.links[key];
         self.routing.outdated_offers.extend(link.offers.iter().cloned());
         self.routing.neighbours_outdated |=
@@ -149,6 +153,7 @@ impl Node {
         self.expect_peer(key, Role::Interior, Role::Edge)?;
         if let Some(dialled) = self.routing.dialled.get_mut(address) {
             dialled.answers.insert(key, answer);
+            self.note_moved(address);
             self.routing.changed = true;
         }
         Ok(())
@@ -217,7 +222,9 @@ impl Node {
             outdated.append(&mut changes.addresses);
             if changes.paths {
                 outdated.extend(self.routing.followed.keys().cloned());
+                self.note_all_moved();
             }
+            outdated.iter().for_each(|address| self.note_moved(address));
             outdated.iter().for_each(|address| self.update_followers(address));
         }
         self.routing.unchecked = true;
@@ -298,7 +305,7 @@ impl Node {
         }
     }
 
-    fn tell_upstreams(&mut self, note: impl Fn(&mut crate::node::Link) -> bool) {
+    pub(super) fn tell_upstreams(&mut self, note: impl Fn(&mut crate::node::Link) -> bool) {
         if !self.is_interior() {
             for key in self.links_to_interiors() {
                 note(&mut self.links[key]);

@@ -1,5 +1,6 @@
 //! Where an address is served, and which link leads there.
 
+mod clients;
 mod exchange;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,6 +34,8 @@ pub(super) struct Routing {
     followed: BTreeMap<Address, Followed>,
 
     outdated_offers: BTreeSet<Address>,
+    /// Watched AMQP addresses that the driver should ask about again.
+    moved: BTreeSet<Address>,
     neighbours_outdated: bool,
     /// A route has changed since the last refresh.
     pub changed: bool,
@@ -62,6 +65,7 @@ impl Routing {
             offered: BTreeMap::new(),
             followed: BTreeMap::new(),
             outdated_offers: BTreeSet::new(),
+            moved: BTreeSet::new(),
             neighbours_outdated: false,
             changed: false,
             unchecked: false,
