@@ -122,8 +122,8 @@ impl Files {
         &mut self,
         config: &RouterConfig,
     ) -> Result<BTreeMap<String, Credentials>, Error> {
-        let profiles =
-            setup::link_profiles(config).filter_map(|name| config.ssl_profiles.get_key_value(name));
+        let profiles = setup::profiles_in_use(config)
+            .filter_map(|name| config.ssl_profiles.get_key_value(name));
         let profiles: BTreeMap<&String, &SslProfile> = profiles.collect();
         profiles
             .into_iter()

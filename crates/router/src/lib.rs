@@ -1,4 +1,4 @@
-//! The Selvedge router: sockets and TLS around the link protocol, and TCP bridges.
+//! The Selvedge router: sockets and TLS around the link protocol and AMQP, and TCP bridges.
 //!
 //! Every byte is moved by one thread, the *plane*, which never waits on anything but its sockets.
 //! Whatever is slow (names, proxies, TLS handshakes, backend dials) runs on the caller's tokio
@@ -6,6 +6,7 @@
 //!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
+mod amqps;
 mod backend;
 mod connect;
 mod dialer;

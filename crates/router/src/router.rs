@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use selvedge_link::{Access, Reason};
-use selvedge_model::ids::{Address, NodeId};
-use selvedge_model::policy::Role;
+use selvedge_link::{Access, Certified, Reason};
+use selvedge_model::ids::{Address, NodeId, TenantName};
+use selvedge_model::policy::{Denial, Role};
 use selvedge_model::status::{LinkState, LinkStatus, RouterStatus};
 use tokio::sync::{Mutex, Notify, watch};
 
@@ -99,8 +99,9 @@ impl Router {
             backends,
         }));
         shared.local_streams.revoke(|address| shared.local_backends(address).err());
+        let rules = setup.config.addresses.values().cloned().collect();
         let settings = Box::new(setup.link_settings(options));
-        shared.mailbox.ask(|done| Command::Configure { id, settings, ports, done }).await;
+        shared.mailbox.ask(|done| Command::Configure { id, settings, ports, rules, done }).await;
 
         let wanted: BTreeMap<Target, &String> = setup
             .config
@@ -200,6 +201,14 @@ impl Shared {
             .ok_or_else(|| format!("SSL profile {name:?} has no usable credentials"))
     }
 
+    pub fn tenant_of_client(
+        &self,
+        certified: Option<&Certified>,
+    ) -> Result<Option<TenantName>, Denial> {
+        let current = self.current.load();
+        current.access.tenant_of_client(&current.id, certified)
+    }
+
     pub fn backends(&self, address: &Address) -> Option<Arc<Backends>> {
         self.current.load().backends.get(address).cloned()
     }
@@ -216,13 +225,13 @@ impl Shared {
     }
 }
 
-/// The profiles that links use, and the first that had to stay as it was.
+/// The profiles in use, and the first that had to stay as it was.
 fn profiles(
     setup: &Setup,
     old: &BTreeMap<String, Arc<Profile>>,
 ) -> (BTreeMap<String, Arc<Profile>>, Option<Error>) {
     let (mut profiles, mut unusable) = (BTreeMap::new(), None);
-    for name in setup::link_profiles(&setup.config).collect::<BTreeSet<_>>() {
+    for name in setup::profiles_in_use(&setup.config).collect::<BTreeSet<_>>() {
         let built = match (setup.credentials.get(name), old.get(name)) {
             (Some(credentials), Some(old)) if old.credentials == *credentials => Ok(old.clone()),
             (Some(credentials), _) => Profile::new(credentials).map(Arc::new),

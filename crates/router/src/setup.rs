@@ -26,7 +26,7 @@ impl Default for Options {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Setup {
     pub config: RouterConfig,
-    /// By SSL profile. Only those that links use are needed.
+    /// By SSL profile. Only those that listeners and connectors name are needed.
     pub credentials: BTreeMap<String, Credentials>,
     pub access: Access,
 }
@@ -68,10 +68,9 @@ impl Setup {
     }
 }
 
-/// The SSL profiles of the listeners and connectors that carry links.
-pub(crate) fn link_profiles(config: &RouterConfig) -> impl Iterator<Item = &String> {
-    let listening = config.listeners.values().filter(|listener| listener.role != PortRole::Normal);
-    let profiles = listening.map(|listener| &listener.ssl_profile);
+/// The SSL profiles that listeners and connectors name.
+pub(crate) fn profiles_in_use(config: &RouterConfig) -> impl Iterator<Item = &String> {
+    let profiles = config.listeners.values().map(|listener| &listener.ssl_profile);
     profiles.chain(config.connectors.values().map(|connector| &connector.ssl_profile)).flatten()
 }
 
@@ -108,6 +107,14 @@ pub(crate) fn check(config: &RouterConfig) -> Result<(), Error> {
         )?;
         require(has_profile(&listener.ssl_profile), format!("listener {name:?}"), needs_profile)?;
     }
+    for (name, listener) in listeners.iter().filter(|(_, it)| it.role == PortRole::Normal) {
+        let is_plain = listener.ssl_profile.is_none() && !crate::amqps::needs_certificate(listener);
+        require(
+            is_plain || has_profile(&listener.ssl_profile),
+            format!("listener {name:?}"),
+            "AMQP clients authenticate only by certificate; set sslProfile to one of the config's SSL profiles",
+        )?;
+    }
     let (role, rule) = match metadata.mode {
         Role::Interior => {
             (PortRole::InterRouter, "an interior's connectors need the role inter-router")
@@ -129,11 +136,12 @@ pub(crate) fn check(config: &RouterConfig) -> Result<(), Error> {
     let listened = bridges.tcp_listeners.iter().map(|(name, listener)| (name, &listener.address));
     let served = bridges.tcp_connectors.iter().map(|(name, connector)| (name, &connector.address));
     for (name, address) in listened.chain(served) {
-        let fits = (1..=MAX_TEXT).contains(&address.as_str().len());
+        let fits =
+            (1..=MAX_TEXT).contains(&address.as_str().len()) && !address.as_str().contains('\0');
         require(
             fits,
             format!("bridge {name:?}"),
-            &format!("use an address of 1 to {MAX_TEXT} bytes"),
+            &format!("use an address of 1 to {MAX_TEXT} bytes, without NUL"),
         )?;
     }
     Ok(())

@@ -1,7 +1,8 @@
-//! TLS 1.3 for links: mutual, with the protocol's ALPN name, and errors that say what to do.
+//! TLS for links (1.3, mutual, with the protocol's ALPN name) and for AMQP clients, and errors that
+//! say what to do.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
@@ -25,6 +26,9 @@ pub(crate) struct Profile {
     pub credentials: Credentials,
     pub client: Arc<ClientConfig>,
     pub server: Arc<ServerConfig>,
+    roots: Arc<RootCertStore>,
+    /// For AMQP clients without and with certificates; made when the first one comes.
+    for_clients: [OnceLock<Result<Arc<ServerConfig>, String>>; 2],
 }
 
 impl Profile {
@@ -37,18 +41,45 @@ impl Profile {
         // The parser's own message could quote a line of the key.
         let key = PrivateKeyDer::from_pem_slice(credentials.key.as_bytes())
             .map_err(|_| "the key file holds no unencrypted PEM private key")?;
-        let (client, server) =
-            configs(Arc::new(roots), chain, key).map_err(|error| match error {
-                rustls::Error::InconsistentKeys(_) => {
-                    "the private key does not match the certificate".to_owned()
-                }
-                other => other.to_string(),
-            })?;
+        let roots = Arc::new(roots);
+        let (client, server) = configs(roots.clone(), chain, key).map_err(|error| match error {
+            rustls::Error::InconsistentKeys(_) => {
+                "the private key does not match the certificate".to_owned()
+            }
+            other => other.to_string(),
+        })?;
         Ok(Self {
             credentials: credentials.clone(),
             client: Arc::new(client),
             server: Arc::new(server),
+            roots,
+            for_clients: Default::default(),
         })
+    }
+
+    /// Clients' libraries are not ours to choose, so TLS 1.2 will do, and no ALPN name is needed.
+    pub fn for_clients(&self, mutual: bool) -> Result<Arc<ServerConfig>, String> {
+        let build = || {
+            let provider = Arc::new(aws_lc_rs::default_provider());
+            let verifier = match mutual {
+                true => WebPkiClientVerifier::builder_with_provider(
+                    self.roots.clone(),
+                    provider.clone(),
+                )
+                .build()
+                .map_err(|error| error.to_string())?,
+                false => WebPkiClientVerifier::no_client_auth(),
+            };
+            let mut config = ServerConfig::builder_with_provider(provider)
+                .with_safe_default_protocol_versions()
+                .map_err(|error| error.to_string())?
+                .with_client_cert_verifier(verifier)
+                .with_cert_resolver(self.server.cert_resolver.clone());
+            config.session_storage = Arc::new(NoServerSessionStorage {});
+            config.send_tls13_tickets = 0;
+            Ok(Arc::new(config))
+        };
+        self.for_clients[usize::from(mutual)].get_or_init(build).clone()
     }
 }
 
@@ -57,6 +88,10 @@ pub(crate) fn certified(connection: &CommonState) -> Result<Certified, String> {
     if connection.alpn_protocol() != Some(ALPN) {
         return Err(NO_ALPN.into());
     }
+    identify(connection)
+}
+
+pub(crate) fn identify(connection: &CommonState) -> Result<Certified, String> {
     let leaf = connection
         .peer_certificates()
         .and_then(<[_]>::first)

@@ -139,19 +139,24 @@ impl Process {
 
     /// Resident memory, in bytes.
     pub fn rss(&self) -> Result<u64> {
+        self.memory("VmRSS:")
+    }
+
+    /// The most that [`Process::rss`] has been.
+    pub fn peak_rss(&self) -> Result<u64> {
+        self.memory("VmHWM:")
+    }
+
+    fn memory(&self, label: &str) -> Result<u64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id()))?;
-        let field = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+        let field = status.lines().find_map(|line| line.strip_prefix(label));
         let kibibytes = field.with_context(|| format!("{} has exited", self.name))?;
         Ok(kibibytes.trim_end_matches("kB").trim().parse::<u64>()? * 1024)
     }
 
     /// Processor time used so far, by the program and by the kernel for it.
     pub fn cpu_time(&self) -> Result<Duration> {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.id()))?;
-        let (_, fields) = stat.rsplit_once(')').context("no command name in /proc/PID/stat")?;
-        // utime and stime, in hundredths of a second.
-        let ticks = fields.split_whitespace().skip(11).take(2).map(str::parse::<u64>);
-        Ok(Duration::from_millis(ticks.sum::<Result<u64, _>>()? * 10))
+        cpu_time_of(self.id())
     }
 
     fn log_tail(&self) -> String {
@@ -159,6 +164,14 @@ impl Process {
         let lines: Vec<_> = log.lines().collect();
         lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n")
     }
+}
+
+pub fn cpu_time_of(id: u32) -> Result<Duration> {
+    let stat = std::fs::read_to_string(format!("/proc/{id}/stat"))?;
+    let (_, fields) = stat.rsplit_once(')').context("no command name in /proc/PID/stat")?;
+    // utime and stime, in hundredths of a second.
+    let ticks = fields.split_whitespace().skip(11).take(2).map(str::parse::<u64>);
+    Ok(Duration::from_millis(ticks.sum::<Result<u64, _>>()? * 10))
 }
 
 impl Drop for Process {

@@ -8,7 +8,7 @@ use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
 use mio::Interest;
-use mio::net::{TcpListener, TcpStream};
+use mio::net::TcpListener;
 use selvedge_model::ids::Address;
 use selvedge_model::policy::Role;
 use selvedge_model::router_config::{PortRole, RouterConfig};
@@ -18,9 +18,9 @@ use socket2::{Domain, SockRef, Socket, Type};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
-use super::{Plane, Source};
+use super::{NewClient, Plane, Source};
 use crate::connect::{host_and_port, prepare_bridged, resolve};
-use crate::inbound;
+use crate::{amqps, inbound};
 
 const RETRY: Duration = Duration::from_secs(1);
 const BACKLOG: i32 = 4096;
@@ -41,21 +41,31 @@ pub(crate) struct Port {
 
 #[derive(Clone, Debug)]
 enum Purpose {
-    Links { role: Role, profile: String },
+    Links {
+        role: Role,
+        profile: String,
+    },
     Bridge(Address),
+    /// AMQP clients, over TLS if there is a profile.
+    Clients {
+        profile: Option<String>,
+        mutual: bool,
+    },
 }
 
 /// The ports that `config` asks for, with their hosts resolved.
 pub(crate) async fn ports(config: &RouterConfig) -> Vec<Port> {
     let mut ports = Vec::new();
     for (name, listener) in &config.listeners {
-        let role = match listener.role {
-            PortRole::Normal => continue,
-            PortRole::Edge => Role::Edge,
-            PortRole::InterRouter => Role::Interior,
+        let profile = listener.ssl_profile.clone();
+        let links = |role| Purpose::Links { role, profile: profile.clone().unwrap_or_default() };
+        let purpose = match listener.role {
+            PortRole::Normal => {
+                Purpose::Clients { profile, mutual: amqps::needs_certificate(listener) }
+            }
+            PortRole::Edge => links(Role::Edge),
+            PortRole::InterRouter => links(Role::Interior),
         };
-        let purpose =
-            Purpose::Links { role, profile: listener.ssl_profile.clone().unwrap_or_default() };
         ports.push(Port::new(name, &listener.host, listener.port, purpose).await);
     }
     for (name, listener) in &config.bridges.tcp_listeners {
@@ -249,7 +259,27 @@ impl Plane {
             match (socket.accept(), port.purpose.clone()) {
                 (Ok((socket, _)), Purpose::Bridge(address)) => self.open_bridge(address, socket),
                 (Ok((socket, from)), Purpose::Links { role, profile }) => {
-                    self.begin_handshake(socket, from, role, profile)
+                    let shared = self.shared.clone();
+                    self.begin_handshake(inbound::shake_hands(
+                        shared,
+                        socket.into(),
+                        from,
+                        role,
+                        profile,
+                    ))
+                }
+                (Ok((socket, from)), Purpose::Clients { profile: Some(profile), mutual }) => {
+                    let shared = self.shared.clone();
+                    self.begin_handshake(amqps::shake_hands(
+                        shared,
+                        socket.into(),
+                        from,
+                        profile,
+                        mutual,
+                    ))
+                }
+                (Ok((socket, remote)), Purpose::Clients { profile: None, .. }) => {
+                    self.add_client(NewClient { socket, remote, tls: None, certified: None })
                 }
                 (Err(error), _) if error.kind() == ErrorKind::WouldBlock => return,
                 (Err(error), _) if error.kind() == ErrorKind::ConnectionAborted => {}
@@ -274,7 +304,7 @@ impl Plane {
         let status = |Listener { port, socket, error }: &Listener| {
             let address = match &port.purpose {
                 Purpose::Bridge(address) => Some(address),
-                Purpose::Links { .. } => None,
+                Purpose::Links { .. } | Purpose::Clients { .. } => None,
             };
             let failure = address.and_then(|address| self.failures.get(address));
             ListenerStatus {
@@ -296,21 +326,13 @@ impl Plane {
         statuses
     }
 
-    fn begin_handshake(
-        &mut self,
-        socket: TcpStream,
-        from: SocketAddr,
-        role: Role,
-        profile: String,
-    ) {
+    fn begin_handshake(&mut self, handshake: impl Future<Output = ()> + Send + 'static) {
         let handshakes = &mut self.listeners.handshakes;
         while handshakes.pop_front_if(|handshake| handshake.is_finished()).is_some() {}
         if handshakes.len() >= MAX_HANDSHAKES {
             handshakes.retain(|handshake| !handshake.is_finished());
             handshakes.drain(..(handshakes.len() + 1).saturating_sub(MAX_HANDSHAKES));
         }
-        let handshake =
-            inbound::shake_hands(self.shared.clone(), socket.into(), from, role, profile);
         handshakes.push_back(AbortOnDropHandle::new(self.runtime.spawn(handshake)));
     }
 }

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use selvedge_link::{Reason, Settings, StreamKey};
 use selvedge_model::ids::{Address, NodeId};
+use selvedge_model::router_config::AddressRule;
 use tokio::sync::oneshot;
 
 use super::listeners::Port;
 use super::status::Snapshot;
-use super::{NewLink, Source};
+use super::{NewClient, NewLink, Source};
 use crate::pipe::{PlaneEnd, lock};
 
 /// Every stream, handshake and caller has at most one command waiting, and their limits are the
@@ -21,9 +22,11 @@ pub(crate) enum Command {
         id: NodeId,
         settings: Box<Settings>,
         ports: Vec<Port>,
+        rules: Vec<AddressRule>,
         done: oneshot::Sender<()>,
     },
     Link(Box<NewLink>),
+    Client(NewClient),
     /// The upstream with this id is no longer configured.
     Retire(u64),
     Backend {

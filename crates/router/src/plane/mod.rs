@@ -4,6 +4,7 @@
 //! something, so small messages share TLS records and system calls. No source gets more than one
 //! turn in a pass, and the buffers belong to the thread, not to connections.
 
+mod amqp;
 mod bridges;
 mod links;
 mod listeners;
@@ -16,16 +17,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mio::{Events, Poll, Token};
+use selvedge_amqp::ClientId;
 use selvedge_link::{Event, LinkError, LinkKey, Node, Reason, Settings, StreamKey};
 use selvedge_model::ids::{Address, NodeId};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tracing::error;
 
+pub(crate) use amqp::NewClient;
 pub(crate) use links::{Dialled, NewLink};
 pub(crate) use listeners::ports;
 pub(crate) use mailbox::{Command, Mailbox};
 
+use self::amqp::Amqp;
 use self::bridges::Bridge;
 use self::links::LinkSocket;
 use self::listeners::Listeners;
@@ -39,6 +43,7 @@ const MAX_DRAIN: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Source {
     Mailbox,
+    Client(ClientId),
     Listener(usize),
     Link(LinkKey),
     Bridge(StreamKey),
@@ -48,6 +53,7 @@ impl From<Source> for Token {
     fn from(source: Source) -> Self {
         Token(match source {
             Source::Mailbox => 0,
+            Source::Client(id) => (id.0 as usize) << 2,
             Source::Listener(key) => key << 2 | 1,
             Source::Link(key) => key.0 << 2 | 2,
             Source::Bridge(key) => key.0 << 2 | 3,
@@ -58,7 +64,8 @@ impl From<Source> for Token {
 impl From<Token> for Source {
     fn from(Token(token): Token) -> Self {
         match token & 3 {
-            0 => Source::Mailbox,
+            0 if token == 0 => Source::Mailbox,
+            0 => Source::Client(ClientId(token as u64 >> 2)),
             1 => Source::Listener(token >> 2),
             2 => Source::Link(LinkKey(token >> 2)),
             _ => Source::Bridge(StreamKey(token >> 2)),
@@ -74,6 +81,7 @@ struct Plane {
     now: Instant,
     links: foldhash::HashMap<LinkKey, Box<LinkSocket>>,
     bridges: foldhash::HashMap<StreamKey, Bridge>,
+    amqp: Amqp,
     listeners: Listeners,
     /// Sources that had more to do than one turn allows.
     unfinished: Vec<Source>,
@@ -101,6 +109,7 @@ pub(crate) fn spawn(
         poll,
         shared,
         runtime: Handle::current(),
+        amqp: Amqp::new(id.clone(), now),
         node: Node::new(id, boot_id(), settings, now),
         now,
         links: Default::default(),
@@ -163,6 +172,7 @@ impl Plane {
                     self.shared.mailbox.take().into_iter().for_each(|command| self.obey(command))
                 }
                 Source::Listener(key) => self.accept(key),
+                Source::Client(id) => self.client_ready(id, event),
                 Source::Link(key) => self.link_ready(key, event),
                 Source::Bridge(key) => self.bridge_ready(key, event),
             }
@@ -171,6 +181,7 @@ impl Plane {
             match source {
                 Source::Mailbox => {}
                 Source::Listener(key) => self.accept(key),
+                Source::Client(id) => self.continue_client(id),
                 Source::Link(key) => self.continue_link(key),
                 Source::Bridge(key) => self.continue_bridge(key),
             }
@@ -187,10 +198,15 @@ impl Plane {
             match event {
                 Event::LinkUp(key) => self.link_up(key),
                 Event::LinkClosing(key, error) => self.link_closing(key, &error),
+                Event::Incoming(key, address) if address.is_amqp() => {
+                    self.accept_trunk(key, &address)
+                }
                 Event::Incoming(key, address) => self.dial_backend(key, &address),
+                Event::Stream(key) if self.amqp.carries(key) => self.pump_trunk(key),
                 Event::Stream(key) => self.pump(key),
             }
         }
+        self.follow_exchange();
         while let Some(key) = self.node.next_writable() {
             self.write_link(key);
         }
@@ -201,20 +217,24 @@ impl Plane {
 
     fn obey(&mut self, command: Command) {
         match command {
-            Command::Configure { id, settings, ports, done } => {
+            Command::Configure { id, settings, ports, rules, done } => {
                 self.failures.retain(|address, _| settings.listens.contains(address));
                 if id == *self.node.id() {
                     self.node.configure(*settings, self.now);
                 } else {
                     self.end_everything();
+                    self.amqp = Amqp::new(id.clone(), self.now);
                     self.node = Node::new(id, boot_id(), *settings, self.now);
                 }
+                self.amqp.exchange.set_rules(rules);
+                self.judge_clients();
                 if !self.leaving {
                     self.set_listeners(ports);
                 }
                 let _ = done.send(());
             }
             Command::Link(link) => self.add_link(*link),
+            Command::Client(client) => self.add_client(client),
             Command::Retire(upstream) => self.retire(upstream),
             Command::Backend { key, serial, outcome } => self.backend_dialled(key, serial, outcome),
             Command::Open { address, pipe, refused_here } => {
@@ -225,6 +245,7 @@ impl Plane {
             Command::StopListening => (self.leaving, self.listeners) = (true, Listeners::default()),
             Command::Drain { limit, done } => {
                 self.obey(Command::StopListening);
+                self.amqp.exchange.retire();
                 let deadline = self.now + limit.min(MAX_DRAIN);
                 let (until, waiters) = self.draining.get_or_insert((deadline, Vec::new()));
                 *until = deadline.min(*until);
@@ -235,11 +256,15 @@ impl Plane {
     }
 
     fn patience(&self) -> Duration {
-        if !self.unfinished.is_empty() || !self.node.is_settled() {
+        if !self.unfinished.is_empty()
+            || !self.node.is_settled()
+            || !self.amqp.exchange.is_settled()
+        {
             return Duration::ZERO;
         }
         let others = [
             self.listeners.retry_at,
+            self.amqp.exchange.deadline(),
             self.orphans.front().map(|(at, ..)| *at),
             self.draining.as_ref().map(|(at, _)| *at),
         ];
@@ -251,13 +276,13 @@ impl Plane {
     }
 
     fn is_drained(&self) -> bool {
-        self.draining
-            .as_ref()
-            .is_some_and(|(until, _)| self.node.own_streams() == 0 || self.now >= *until)
+        let is_idle = || self.node.own_streams() == 0 && self.amqp.has_said_everything();
+        self.draining.as_ref().is_some_and(|(until, _)| is_idle() || self.now >= *until)
     }
 
     /// Resets this router's own streams and says goodbye on each link.
     fn end_everything(&mut self) {
+        self.end_amqp();
         for key in self.bridges.keys().copied().collect::<Vec<_>>() {
             self.reset(key, Reason::Withdrawn);
         }

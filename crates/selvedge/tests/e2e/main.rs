@@ -1,5 +1,6 @@
 //! The whole product, as separate processes on real sockets.
 
+mod amqp;
 mod commands;
 mod control_plane;
 mod exported;

@@ -105,6 +105,16 @@ impl Node {
         Ok(at)
     }
 
+    /// Adds a plain AMQP listener named `amqp` on a free port, and the multicast prefix `mc`.
+    pub fn listen_amqp(&mut self) -> Result<SocketAddr> {
+        let at = free_address(self.ip)?;
+        let listener = json!({"name": "amqp", "host": at.ip(), "port": at.port()});
+        self.config.listeners.insert("amqp".into(), serde_json::from_value(listener)?);
+        let multicast = json!({"prefix": "mc", "distribution": "multicast"});
+        self.config.addresses.insert("mc".into(), serde_json::from_value(multicast)?);
+        Ok(at)
+    }
+
     /// Adds or replaces the bridge connector named `address`.
     pub fn serve(&mut self, address: &str, backend: SocketAddr) -> &mut TcpConnector {
         let connector = TcpConnector {

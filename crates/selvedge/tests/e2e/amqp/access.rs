@@ -1,0 +1,184 @@
+//! Certificates and tenants, on a fleet with a controller.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use selvedge_testkit::{Fleet, Result, retry};
+
+use super::client::*;
+use super::run;
+
+/// Tenant `red` has the edges `near` and `far`, and `guest`, which has no router and uses `shared`.
+/// Tenant `blue` has the edge `rival`. The hub and `shared` have no tenant.
+pub fn tenants() -> Result<Fleet> {
+    let mut fleet = Fleet::start(crate::BIN)?;
+    let mut yaml = fleet.hub_yaml("hub") + &fleet.edge_yaml("shared", &[]);
+    for tenant in ["red", "blue"] {
+        yaml += &format!(
+            "apiVersion: selvedge.dev/v1\nkind: TFRTenant\nmetadata: {{name: {tenant}}}\nspec: {{}}\n---\n"
+        );
+    }
+    let edge = |name, tenant| format!("tenant: {tenant}, host: {}", fleet.ip(name));
+    for (name, spec) in [
+        ("near", edge("near", "red")),
+        ("far", edge("far", "red")),
+        ("rival", edge("rival", "blue")),
+        ("guest", "tenant: red, routerMode: none, networkRouter: shared".to_owned()),
+    ] {
+        yaml += &format!(
+            "apiVersion: iofog.org/v3\nkind: Agent\nmetadata: {{name: {name}}}\nspec: {{{spec}}}\n---\n"
+        );
+    }
+    fleet.apply(&yaml)?;
+    ["hub", "shared", "near", "far", "rival", "guest"]
+        .iter()
+        .try_for_each(|name| fleet.join(name))?;
+    fleet.settle()?;
+    Ok(fleet)
+}
+
+pub fn certificates(fleet: &Fleet, node: &str) -> PathBuf {
+    fleet.dir(node).join(format!("certs/router-local-agent-{node}"))
+}
+
+/// The site certificate of `near`, and the config and other files of its router.
+pub fn export_near(fleet: &Fleet) -> Result<PathBuf> {
+    let dir = fleet.dir("exported");
+    fleet.cli(&["export-router", "near", "--dir", &dir.to_string_lossy()])?.ok()?;
+    Ok(dir.join("router-site-server-near"))
+}
+
+async fn connect(fleet: &Fleet, node: &str, router: &str) -> Result<Client> {
+    let dir = certificates(fleet, node);
+    Client::secure(SocketAddr::new(fleet.ip(router), 5671), &dir, Some(&dir)).await
+}
+
+async fn local(fleet: &Fleet, router: &str) -> Result<Client> {
+    Client::plain(SocketAddr::new(fleet.ip(router), 5672)).await
+}
+
+#[test]
+fn a_client_reaches_only_its_own_tenants_addresses() -> Result<()> {
+    let fleet = tenants()?;
+    run(async {
+        let mut far = connect(&fleet, "far", "far").await?;
+        let (mut queue, mut topic) = (far.receiver("q").await?, far.receiver("mc/t").await?);
+        let mut insiders = [
+            connect(&fleet, "near", "near").await?,
+            local(&fleet, "near").await?,
+            connect(&fleet, "guest", "shared").await?,
+            connect(&fleet, "near", "hub").await?,
+        ];
+        // Each has the route by now, so a stranger on the same routers would have it too.
+        let mut senders = Vec::new();
+        for insider in &mut insiders {
+            let (mut one, mut all) = (insider.sender("q").await?, insider.sender("mc/t").await?);
+            pass(&mut one, &mut queue, 1).await?;
+            pass(&mut all, &mut topic, 2).await?;
+            senders.push((one, all));
+        }
+        let strangers = [
+            connect(&fleet, "rival", "rival").await?,
+            connect(&fleet, "rival", "hub").await?,
+            local(&fleet, "rival").await?,
+            local(&fleet, "shared").await?,
+            local(&fleet, "hub").await?,
+        ];
+        let mut attempts = tokio::task::JoinSet::new();
+        for mut stranger in strangers {
+            attempts.spawn(async move {
+                let mut relay = stranger.relay().await?;
+                for address in ["q", "mc/t", "\0red\0q"] {
+                    assert!(send_to(&mut relay, address, 666).await?.is_released());
+                }
+                anyhow::Ok(())
+            });
+        }
+        attempts.join_all().await.into_iter().collect::<Result<()>>()?;
+
+        // A stranger's receiver that takes nothing would stop a multicast that it was a part of.
+        let mut rival = connect(&fleet, "rival", "hub").await?;
+        let _spy = rival.limited_receiver("mc/t", 0).await?;
+        for (one, all) in &mut senders {
+            pass(one, &mut queue, 3).await?;
+            pass(all, &mut topic, 4).await?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn only_a_current_certificate_of_one_of_its_own_clients_opens_a_router() -> Result<()> {
+    let mut fleet = tenants()?;
+    let (trusted, site) = (certificates(&fleet, "near"), export_near(&fleet)?);
+    let near = SocketAddr::new(fleet.ip("near"), 5671);
+    run(async {
+        for (own, cause) in [
+            (None, "peer sent no certificates"),
+            (Some(site), "UnknownIssuer"),
+            (Some(certificates(&fleet, "rival")), "rule 8"),
+        ] {
+            assert!(Client::secure(near, &trusted, own.as_deref()).await.is_err(), "{cause}");
+            fleet.process("near").wait_for_line(&["AMQP", cause])?;
+        }
+
+        let mut retired = connect(&fleet, "guest", "shared").await?;
+        fleet.stop("guest")?;
+        std::fs::remove_dir_all(fleet.dir("guest"))?;
+        fleet.join("guest")?;
+        assert!(format!("{:?}", retired.connection.on_close().await).contains("retired"));
+
+        let mut deleted = connect(&fleet, "guest", "shared").await?;
+        fleet.stop("guest")?;
+        fleet.cli(&["delete", "agent", "guest"])?.ok()?;
+        assert!(
+            format!("{:?}", deleted.connection.on_close().await).contains("UnauthorizedAccess")
+        );
+        assert!(connect(&fleet, "guest", "shared").await.is_err());
+        Ok(())
+    })
+}
+
+#[test]
+fn the_hub_does_not_take_an_edges_word_for_its_tenant() -> Result<()> {
+    let fleet = tenants()?;
+    export_near(&fleet)?;
+    fleet.stop("near")?;
+    // With no policy, the tenant's own router puts its clients in the namespace `default`.
+    let path = fleet.dir("exported").join("skrouterd.json");
+    let config = std::fs::read_to_string(&path)?;
+    let own_ip = format!("\"{}\"", fleet.ip("near"));
+    std::fs::write(
+        &path,
+        config.replace("\"0.0.0.0\"", &own_ip).replace("\"127.0.0.1\"", &own_ip),
+    )?;
+    let mut command = fleet.command(&["router", "--config", &path.to_string_lossy()]);
+    let rogue = selvedge_testkit::Process::spawn("rogue", &mut command)?;
+    rogue.wait_for_line(&["link up"])?;
+    run(async {
+        let (mut rogue, mut shared) =
+            (local(&fleet, "near").await?, local(&fleet, "shared").await?);
+        let _receivers = (rogue.receiver("stolen").await?, shared.receiver("private").await?);
+        let (mut from_rogue, mut from_shared) = (rogue.relay().await?, shared.relay().await?);
+        let (sent, stolen) = tokio::try_join!(
+            send_to(&mut from_rogue, "private", 1),
+            send_to(&mut from_shared, "stolen", 2)
+        )?;
+        assert!(sent.is_released() && stolen.is_released());
+        Ok(())
+    })
+}
+
+#[test]
+fn a_taken_port_shows_in_the_nodes_status() -> Result<()> {
+    let mut fleet = Fleet::start(crate::BIN)?;
+    let _squatter = std::net::TcpListener::bind((fleet.ip("hub"), 5672))?;
+    fleet.apply(&fleet.hub_yaml("hub"))?;
+    fleet.join("hub")?;
+    retry("the port's error in the status", || {
+        let live = fleet.get("agent", "hub")?["live"].to_string();
+        anyhow::ensure!(live.contains("stop whatever holds the port"), "{live}");
+        Ok(())
+    })?;
+    run(async { connect(&fleet, "hub", "hub").await.map(drop) })
+}
