@@ -2,6 +2,7 @@
 //!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
+mod amqp;
 mod fabric;
 mod gateway;
 mod nginx;
@@ -48,6 +49,8 @@ enum Scenario {
     Requests,
     /// sockperf, alone and beside a bulk stream
     Latency,
+    /// Acknowledged AMQP messages a second
+    Amqp,
     /// Resident memory when idle, with idle connections and with stalled readers
     Memory,
     /// The pause in a stream when its hub is killed or frozen
@@ -83,6 +86,7 @@ impl Scenario {
             Self::Bulk => fabric::speed::bulk(settings),
             Self::Requests => fabric::speed::requests(settings),
             Self::Latency => fabric::speed::latency(settings),
+            Self::Amqp => amqp::run(settings),
             Self::Memory => fabric::memory::run(settings),
             Self::Failover => fabric::failover::run(settings),
             Self::Gateway => gateway::beside_peers(settings),

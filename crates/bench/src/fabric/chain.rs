@@ -49,6 +49,8 @@ pub fn contenders(settings: &Settings) -> Vec<(&'static str, Option<Peer>)> {
 pub struct Chain {
     /// Where clients connect: one for each backend, in order.
     pub fronts: Vec<SocketAddr>,
+    /// The plain AMQP ports of `near` and `far`, where those are routers.
+    pub amqp: [SocketAddr; 2],
     peer_processes: Option<Vec<Process>>,
     mesh: Mesh,
 }
@@ -64,8 +66,8 @@ impl Chain {
     pub fn start(settings: &Settings, peer: Option<Peer>, backends: &[SocketAddr]) -> Result<Self> {
         let mut mesh = Mesh::with_policy(&settings.binary)?;
         mesh.interior("hub", &[])?;
-        mesh.edge("near", &["hub"])?;
-        mesh.edge("far", &["hub"])?;
+        let mut edge = |name| mesh.edge(name, &["hub"])?.listen_amqp();
+        let amqp = [edge("near")?, edge("far")?];
         let probe = Backend::echo(mesh.spare_ip())?;
         let mut routes = Vec::new();
         for (index, &backend) in backends.iter().chain([&probe.address()]).enumerate() {
@@ -80,7 +82,7 @@ impl Chain {
         };
         let mut fronts: Vec<_> = routes.iter().map(|(front, _)| *front).collect();
         fronts.pop().map(wait_for_echo).transpose()?;
-        Ok(Self { fronts, peer_processes, mesh })
+        Ok(Self { fronts, amqp, peer_processes, mesh })
     }
 
     pub fn processes(&self) -> Vec<&Process> {
