@@ -120,9 +120,13 @@ fn the_router_microservice_publishes_link_ports_and_mounts_certificates() {
     );
     let planner = Planner::new(&fleet, &keys(&fleet));
     let of = |agent| planner.router_microservice(fleet.find_agent(agent).unwrap()).unwrap();
-    let ports = |agent| of(agent).ports.iter().map(|port| port.external).collect::<Vec<_>>();
-    assert_eq!((ports("hub"), of("hub").host_network_mode), (vec![5671, 45671, 55671], true));
-    assert_eq!((ports("plant-a"), of("plant-a").host_network_mode), (vec![5671], false));
+    let ports =
+        |agent| of(agent).container.ports.iter().map(|port| port.external).collect::<Vec<_>>();
+    assert_eq!(
+        (ports("hub"), of("hub").container.host_network_mode),
+        (vec![5671, 45671, 55671], true)
+    );
+    assert_eq!((ports("plant-a"), of("plant-a").container.host_network_mode), (vec![5671], false));
 
     let router = json!(of("plant-a"));
     assert_eq!(router["application"], "system-plant-a");

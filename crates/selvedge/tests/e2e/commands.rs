@@ -184,3 +184,32 @@ fn the_yaml_in_the_guide_is_accepted_without_a_warning() -> Result<()> {
     assert!(fleet.cli(&["invite", "plant"])?.ok()?.stderr.contains("--public-url"));
     Ok(())
 }
+
+#[test]
+fn workloads_are_listed_described_written_out_and_deleted() -> Result<()> {
+    let fleet = Fleet::start(BIN)?;
+    let workloads = "---\nkind: CatalogItem\nmetadata: {name: till}\nspec: {auto: 'till:1'}\n\
+        ---\nkind: Application\nmetadata: {name: shop}\nspec:\n  microservices:\n  - name: till\n    \
+        agent: {name: hub}\n    images: {catalogId: 6}\n    container: {env: [{key: PIN, value: sesame}]}\n";
+    fleet.apply(&(fleet.hub_yaml("hub") + workloads))?;
+    for (command, expected) in [
+        ("get applications", "0/1"),
+        ("get microservices", "hub has not joined"),
+        ("get microservice system-hub/router", "45671:45671/tcp"),
+        ("get catalog", "auto=till:1"),
+        ("get registries", "local"),
+        ("get volume-mounts", "router-site-server-hub"),
+        ("get certificates", "router-site-ca"),
+        ("describe application shop", "shop/till"),
+        ("describe microservice shop/till", "PIN"),
+    ] {
+        let shown = fleet.cli(&command.split(' ').collect::<Vec<_>>())?.ok()?.stdout;
+        assert!(shown.contains(expected) && !shown.contains("sesame"), "{command}: {shown}");
+    }
+    let exported = fleet.cli(&["get", "application", "shop", "-o", "yaml"])?.ok()?.stdout;
+    assert_eq!(fleet.apply(&exported)?.stdout, "Application/shop unchanged\n");
+    fleet.cli(&["delete", "catalog", "till"])?.refused(&["shop/till"])?;
+    fleet.cli(&["delete", "microservice", "shop/till"])?.ok()?;
+    assert_eq!(fleet.get("application", "shop")?["microservices"], json!([]));
+    Ok(())
+}
