@@ -159,3 +159,17 @@ async fn withdrawing_access_resets_a_local_backend_even_if_nobody_reads_its_stre
     assert!(read_all(&mut backend).await?.is_err());
     Ok(())
 }
+
+#[tokio::test]
+async fn removing_a_listener_leaves_the_streams_that_did_not_come_through_it() -> Result<()> {
+    let echo = Backend::echo([127, 0, 0, 1].into())?;
+    let fabric = Fabric::start("far", echo.address()).await?;
+    let mut stream = fabric.connect().await?;
+    let mut setup = setup(&fabric.mesh, "front", fabric.mesh.policy()?);
+    setup.config.bridges.tcp_listeners.clear();
+    fabric.front.apply(setup).await?;
+    stream.write_all(b"still here").await?;
+    stream.shutdown().await?;
+    assert_eq!(read_all(&mut stream).await??, b"still here");
+    Ok(())
+}

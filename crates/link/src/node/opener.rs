@@ -41,9 +41,9 @@ impl Opener {
 }
 
 impl Node {
-    /// Opens a stream to `address`. It may be written to at once.
+    /// Opens a stream to `address` for a listener's client. It may be written to at once.
     pub fn open(&mut self, address: &Address, now: Instant) -> Result<StreamKey, Reason> {
-        self.open_after(address, None, None, now)
+        self.open_after(address, self.settings.listens.contains(address), None, None, now)
     }
 
     /// As [`Node::open`], but to `server` or to nobody.
@@ -53,22 +53,24 @@ impl Node {
         server: NodeId,
         now: Instant,
     ) -> Result<StreamKey, Reason> {
-        self.open_after(address, Some(server), None, now)
+        self.open_after(address, false, Some(server), None, now)
     }
 
-    /// As [`Node::open`], for a caller whose dial of this node's own backends met with `refusal`.
-    pub fn open_elsewhere(
+    /// As [`Node::open`], for a caller in this process, whose stream needs no listener. `refusal`
+    /// is what this node's own backends have just answered it, if it dialled them.
+    pub fn open_unbridged(
         &mut self,
         address: &Address,
-        refusal: Reason,
+        refusal: Option<Reason>,
         now: Instant,
     ) -> Result<StreamKey, Reason> {
-        self.open_after(address, None, Some(refusal), now)
+        self.open_after(address, false, None, refusal, now)
     }
 
     fn open_after(
         &mut self,
         address: &Address,
+        bridged: bool,
         only: Option<NodeId>,
         own_refusal: Option<Reason>,
         now: Instant,
@@ -81,7 +83,7 @@ impl Node {
             committed: None,
             epoch: 0,
             resuming: false,
-            bridged: self.settings.listens.contains(address),
+            bridged,
             only,
             refused_by: own_refusal.iter().map(|_| self.me.node.clone()).collect(),
             last_refusal: own_refusal,

@@ -61,10 +61,9 @@ impl Plane {
         pipe: PlaneEnd,
         refused_here: Option<Reason>,
     ) {
-        let opened = match refused_here {
-            _ if self.draining.is_some() => Err(Reason::Withdrawn),
-            Some(refusal) => self.node.open_elsewhere(address, refusal, self.now),
-            None => self.node.open(address, self.now),
+        let opened = match self.draining {
+            Some(_) => Err(Reason::Withdrawn),
+            None => self.node.open_unbridged(address, refused_here, self.now),
         };
         match opened {
             Ok(key) => {
