@@ -28,6 +28,11 @@ pub const MAX_UNSETTLED: usize = 65_536;
 
 /// Message bytes that one session may have waiting in the router.
 pub const SESSION_BUDGET: usize = 8 * MIB;
+/// The same for one namespace and for the router. Past twice these, connections are closed.
+pub const NAMESPACE_BUDGET: usize = 64 * MIB;
+pub const ROUTER_BUDGET: usize = 256 * MIB;
+/// What a connection may have waiting, whatever the others have.
+pub const BASE_BUDGET: usize = 64 * KIB;
 /// A sender's credit is this many bytes' worth of its recent messages, up to [`MAX_CREDIT`].
 pub const LINK_BUDGET: usize = MIB;
 pub const MAX_CREDIT: usize = 512;
@@ -57,5 +62,6 @@ pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long the anonymous relay holds messages while it looks for a new address's receivers.
 pub const WAIT_FOR_ROUTE: Duration = Duration::from_secs(3);
 pub const TRUNK_RETRY: Duration = Duration::from_millis(250);
-/// A queue that has no link of its own goes after one to two of these without movement.
+/// After one to two of these without movement, a queue that has no link of its own goes, and a
+/// long message whose rest does not come loses its receivers.
 pub const SWEEP: Duration = Duration::from_secs(60);

@@ -6,8 +6,9 @@ use super::links::{Direction, Link};
 use super::{Connection, Ending, Event, LinkId, room};
 use crate::Fault;
 use crate::codec::{Flow, Transfer};
-use crate::fault::{ILLEGAL_STATE, INVALID_FIELD, TRANSFER_LIMIT, WINDOW_VIOLATION};
-use crate::limits::SESSION_BUDGET;
+use crate::fault::{
+    ILLEGAL_STATE, INVALID_FIELD, RESOURCE_LIMIT, TRANSFER_LIMIT, WINDOW_VIOLATION,
+};
 use crate::outcome::Outcome;
 
 /// The most that a disposition's frame takes besides its outcome.
@@ -102,9 +103,14 @@ impl Connection {
             (_, false) => Ending::Complete,
         };
         incoming.arriving = (ending == Ending::More).then_some(delivery);
+        if !self.budget.can_take(bytes.len()) {
+            let why = "too many messages wait in this router; send more slowly, or add receivers";
+            return Err(Fault::new(RESOURCE_LIMIT, why));
+        }
+        self.budget.take(bytes.len());
         incoming.held += bytes.len();
         session.held += bytes.len();
-        let pressed = session.held > SESSION_BUDGET / 2;
+        let pressed = session.held > self.budget.allowance(session.held) / 2;
         self.events.push_back(Event::Part(id, Part { begins, bytes, ending, pressed }));
         Ok(())
     }
@@ -135,6 +141,7 @@ impl Connection {
         };
         let (channel, count) = (*channel, count.min(incoming.held));
         incoming.held -= count;
+        self.budget.give_back(count);
         if let Some(session) = self.sessions.get_mut(&channel) {
             session.held -= count;
         }

@@ -208,7 +208,7 @@ impl Connection {
             delivery_count: Some(count),
             link_credit: Some(credit),
             drain,
-            ..session.flow()
+            ..session.flow(&self.budget)
         };
         let channel = link.channel;
         self.send(channel, flow);

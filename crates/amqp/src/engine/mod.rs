@@ -3,6 +3,7 @@
 //!
 //! Any breach of the protocol closes the whole connection, with the standard's error for it.
 
+mod budget;
 mod handshake;
 mod incoming;
 mod links;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 use bytes::{Bytes, BytesMut};
 use selvedge_model::ids::NodeId;
 
+pub(crate) use self::budget::{Budget, Pool};
 pub use self::handshake::Mechanism;
 pub(crate) use self::incoming::Part;
 pub(crate) use self::links::{LinkId, Request, Terminus};
@@ -71,6 +73,7 @@ pub(crate) struct Connection {
     mechanism: Mechanism,
     /// Why it is closed, or will be as soon as the client can be told.
     fault: Option<Fault>,
+    budget: Budget,
     input: BytesMut,
     output: Output,
     events: VecDeque<Event>,
@@ -92,12 +95,13 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub fn new(container: NodeId, mechanism: Mechanism, now: Instant) -> Self {
+    pub fn new(container: NodeId, mechanism: Mechanism, budget: Budget, now: Instant) -> Self {
         Self {
             phase: Phase::Header { authenticated: false },
             container,
             mechanism,
             fault: None,
+            budget,
             input: BytesMut::new(),
             output: Output::default(),
             events: VecDeque::new(),

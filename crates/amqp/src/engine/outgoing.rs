@@ -27,10 +27,12 @@ pub(super) struct Outgoing {
 /// The delivery that has begun and whose last frame has not been written.
 #[derive(Debug)]
 struct Sending {
-    id: u32,
+    /// Given with its first frame, since ids must leave in order.
+    id: Option<u32>,
     format: u32,
     settled: bool,
-    /// For a receiver that reports no outcomes, and whose delivery is accepted once it is written.
+    /// Passes to the session with the first frame, unless the receiver reports no outcomes. The
+    /// delivery is then accepted once it is written.
     unreported: Option<Ticket>,
     /// What the session's window has not let out yet.
     waiting: Option<(Vec<u8>, Ending)>,
@@ -76,12 +78,9 @@ impl Connection {
 
     /// Starts a delivery to a receiver that can begin one. [`Connection::write`] follows at once.
     pub fn begin(&mut self, id: LinkId, format: u32, ticket: Option<Ticket>) {
-        let Some((_, _, session, outgoing)) = outgoing(&mut self.links, &mut self.sessions, id)
-        else {
+        let Some((.., outgoing)) = outgoing(&mut self.links, &mut self.sessions, id) else {
             return;
         };
-        let delivery = session.next_delivery;
-        session.next_delivery = delivery.wrapping_add(1);
         outgoing.delivery_count = outgoing.delivery_count.wrapping_add(1);
         outgoing.credit -= 1;
         let settled = match outgoing.settle_mode {
@@ -89,13 +88,8 @@ impl Connection {
             ALWAYS_UNSETTLED => false,
             _ => ticket.is_none(),
         };
-        if !settled {
-            outgoing.unsettled += 1;
-            session.unsettled.insert(delivery, (id, ticket));
-        }
-        let unreported = ticket.filter(|_| settled);
         outgoing.sending =
-            Some(Sending { id: delivery, format, settled, unreported, waiting: None });
+            Some(Sending { id: None, format, settled, unreported: ticket, waiting: None });
     }
 
     /// Adds to the delivery that has begun. Only an abort may come while it cannot continue.
@@ -106,13 +100,23 @@ impl Connection {
             return;
         };
         let Some(sending) = &mut outgoing.sending else { return };
+        if sending.id.is_none() && session.peer_window > 0 {
+            let delivery = session.next_delivery;
+            (sending.id, session.next_delivery) = (Some(delivery), delivery.wrapping_add(1));
+            if !sending.settled {
+                outgoing.unsettled += 1;
+                session.unsettled.insert(delivery, (id, sending.unreported.take()));
+            }
+        }
         let per_frame = self.peer_max_frame - TRANSFER_OVERHEAD;
         let frames = Frames { channel, handle, per_frame, output: &mut self.output };
         sending.waiting = frames.write(session, sending, bytes, ending);
         if sending.waiting.is_some() || ending == Ending::More {
             return;
         }
-        if ending == Ending::Aborted && session.unsettled.remove(&sending.id).is_some() {
+        if ending == Ending::Aborted
+            && sending.id.and_then(|id| session.unsettled.remove(&id)).is_some()
+        {
             outgoing.unsettled -= 1;
         }
         let accepted = sending.unreported.filter(|_| ending == Ending::Complete);
@@ -165,7 +169,7 @@ impl Connection {
         }
     }
 
-    /// A link that goes in the middle of a delivery that no outcome was to be reported for.
+    /// A link that goes in the middle of a delivery whose ticket its session does not have.
     pub(super) fn abandon_unreported(&mut self, link: &Link) {
         if let Direction::Outgoing(Outgoing { sending: Some(sending), .. }) = &link.direction {
             self.report_lost([(0, sending.unreported)].into_iter());
@@ -235,7 +239,7 @@ impl Frames<'_> {
         mut bytes: &[u8],
         ending: Ending,
     ) -> Option<(Vec<u8>, Ending)> {
-        let tag = sending.id.to_be_bytes();
+        let tag = sending.id.unwrap_or_default().to_be_bytes();
         while session.peer_window > 0 {
             session.peer_window -= 1;
             session.next_outgoing = session.next_outgoing.wrapping_add(1);
@@ -243,7 +247,7 @@ impl Frames<'_> {
             let aborted = ending == Ending::Aborted;
             let transfer = Transfer {
                 handle: self.handle,
-                delivery_id: Some(sending.id),
+                delivery_id: sending.id,
                 delivery_tag: Some(&tag),
                 message_format: Some(sending.format),
                 settled: Some(sending.settled || aborted),

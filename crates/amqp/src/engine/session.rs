@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::links::Direction;
-use super::{Connection, LinkId, Ticket, room};
+use super::{Budget, Connection, LinkId, Ticket, room};
 use crate::Fault;
 use crate::codec::{Begin, Disposition, End, Flow};
 use crate::fault::{FRAMING_ERROR, ILLEGAL_STATE};
@@ -33,13 +33,13 @@ pub(super) struct Session {
 }
 
 impl Session {
-    fn affordable_window(&self) -> u32 {
-        (SESSION_BUDGET.saturating_sub(self.held) / MAX_FRAME) as u32
+    fn affordable_window(&self, budget: &Budget) -> u32 {
+        (budget.allowance(self.held).saturating_sub(self.held) / MAX_FRAME) as u32
     }
 
     /// Every flow states the session's windows, and so reopens the incoming one.
-    pub fn flow(&mut self) -> Flow<'static> {
-        self.window = self.affordable_window();
+    pub fn flow(&mut self, budget: &Budget) -> Flow<'static> {
+        self.window = self.affordable_window(budget).max(self.window);
         Flow {
             next_incoming_id: Some(self.next_incoming),
             incoming_window: self.window,
@@ -73,7 +73,7 @@ impl Connection {
         };
         let answer = Begin {
             remote_channel: Some(channel),
-            incoming_window: session.flow().incoming_window,
+            incoming_window: session.flow(&self.budget).incoming_window,
             outgoing_window: OUTGOING_WINDOW,
             handle_max: Some(MAX_LINKS as u32 - 1),
             ..Begin::default()
@@ -105,8 +105,8 @@ impl Connection {
             self.announce_room(Some(channel));
         }
         let Some(handle) = flow.handle else {
-            if flow.echo {
-                let answer = self.session(channel)?.flow();
+            if let Some(session) = self.sessions.get_mut(&channel).filter(|_| flow.echo) {
+                let answer = session.flow(&self.budget);
                 self.send(channel, answer);
             }
             return Ok(());
@@ -134,6 +134,14 @@ impl Connection {
         }
     }
 
+    /// A shared budget has room again. Returns whether any session may have been waiting for that.
+    pub fn reopen_windows(&mut self) -> bool {
+        let shut = self.sessions.iter().filter(|(_, session)| session.window == 0);
+        let channels: Vec<u16> = shut.map(|(channel, _)| *channel).collect();
+        channels.iter().for_each(|channel| self.session_changed(*channel));
+        !channels.is_empty()
+    }
+
     pub(super) fn flush(&mut self) {
         while let Some(link) = self.stale_links.pop() {
             self.send_link_flow(link);
@@ -142,9 +150,9 @@ impl Connection {
             self.send_settlements(channel);
             let Some(session) = self.sessions.get_mut(&channel) else { continue };
             session.stale = false;
-            let gain = session.affordable_window().saturating_sub(session.window);
+            let gain = session.affordable_window(&self.budget).saturating_sub(session.window);
             if gain >= WINDOW_STEP || gain > session.window {
-                let flow = session.flow();
+                let flow = session.flow(&self.budget);
                 self.send(channel, flow);
             }
         }

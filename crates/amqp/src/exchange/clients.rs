@@ -1,5 +1,6 @@
 //! Client connections: the driver's side of them, and what their events lead to.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use foldhash::HashMap;
@@ -9,7 +10,7 @@ use super::addresses::resolve;
 use super::senders::Sender;
 use super::{Action, ClientId, Exchange, Timer};
 use crate::Fault;
-use crate::engine::{Connection, Event, LinkId, Mechanism, Request, Terminus};
+use crate::engine::{Budget, Connection, Event, LinkId, Mechanism, Request, Terminus};
 use crate::fault::{FORCED, INVALID_FIELD};
 use crate::limits::{CLOSE_TIMEOUT, MAX_CONNECTIONS, MAX_OUTPUT};
 
@@ -34,14 +35,17 @@ impl Exchange {
         mechanism: Mechanism,
         now: Instant,
     ) -> ClientId {
-        let mut connection = Connection::new(self.me.clone(), mechanism, now);
-        let namespace = namespace.map_err(|refusal| connection.close(refusal));
+        let (namespace, refusal) = (namespace.clone().unwrap_or("".into()), namespace.err());
+        let pool = self.namespace_pools.entry(namespace.clone()).or_default().clone();
+        let budget = Budget::new(self.router_pool.clone(), pool);
+        let mut connection = Connection::new(self.me.clone(), mechanism, budget, now);
+        refusal.into_iter().for_each(|refusal| connection.close(refusal));
         if self.peers.clients.len() >= MAX_CONNECTIONS {
             connection.close(Fault::limit(MAX_CONNECTIONS, "AMQP connections on one router"));
         }
         let client = Client {
             connection,
-            namespace: namespace.unwrap_or_else(|()| "".into()),
+            namespace,
             senders: HashMap::default(),
             receivers: HashMap::default(),
             timer: None,
@@ -96,6 +100,10 @@ impl Exchange {
         self.peers.clients.get_mut(&id)?.connection.end(None);
         self.follow_client(id);
         let client = self.peers.clients.remove(&id)?;
+        if self.namespace_pools.get(&client.namespace).is_some_and(|it| Arc::strong_count(it) == 2)
+        {
+            self.namespace_pools.remove(&client.namespace);
+        }
         self.timers.remove(&(client.timer?, Timer::Client(id)));
         client.connection.fault().cloned()
     }
@@ -142,6 +150,14 @@ impl Exchange {
         client.timer = None;
         client.connection.handle_timeout(now);
         self.peers.client(id);
+    }
+
+    pub(super) fn reopen_windows(&mut self) {
+        let clients = self.peers.clients.iter_mut();
+        let waiting = clients.filter_map(|(id, it)| it.connection.reopen_windows().then_some(*id));
+        for id in waiting.collect::<Vec<_>>() {
+            self.peers.client(id);
+        }
     }
 
     pub(super) fn close_finished_clients(&mut self) {

@@ -8,7 +8,9 @@ use bytes::Buf;
 use super::Exchange;
 use super::feeds::{FeedId, Pending, Source};
 use super::peers::Outlet;
+use crate::Fault;
 use crate::engine::{Ending, Ticket};
+use crate::fault::RESOURCE_LIMIT;
 use crate::limits::CHUNK;
 use crate::outcome::Outcome;
 
@@ -55,6 +57,41 @@ impl Exchange {
         }
     }
 
+    /// A trunk has failed. A message that had yet to claim it will miss its receivers.
+    pub(super) fn miss_stop(&mut self, id: FeedId, lost: Outlet) {
+        if let Some(feed) = self.feeds.get_mut(&id)
+            && feed.stops.iter().any(|stop| matches!(stop, Stop::One(outlet) if *outlet == lost))
+            && let Some(ticket) = feed.underway.and_then(|underway| underway.ticket)
+            && let Some(pending) = feed.pending.get_mut(&ticket.number)
+        {
+            pending.outcome = pending.outcome.clone().and(Outcome::IN_DOUBT);
+        }
+    }
+
+    /// Frees the outlets of a client's message that waits for its rest, which is then discarded.
+    /// The rest may be stuck behind another message of its session that waits for these outlets.
+    pub(super) fn abort_if_stalled(&mut self, id: FeedId) {
+        let Some(feed) = self.feeds.get_mut(&id).filter(|it| !it.blocked && !it.runnable) else {
+            return;
+        };
+        let Some(underway) = feed.underway.as_mut().filter(|_| !feed.outlets.is_empty()) else {
+            return;
+        };
+        feed.outlets.drain(..).for_each(|outlet| self.peers.write(outlet, &[], Ending::Aborted));
+        if let Some(ticket) = &mut underway.ticket
+            && let Some(pending) = feed.pending.remove(&ticket.number)
+        {
+            // Under a new number, so that nothing that those outlets still report can count.
+            feed.last_number += 1;
+            ticket.number = feed.last_number;
+            let why = "the message stalled while it held a receiver; send long messages without pauses, and one at a time on a session";
+            let outcome = Outcome::refusal(&Fault::new(RESOURCE_LIMIT, why));
+            feed.pending.insert(ticket.number, Pending { awaited: 1, outcome, ..pending });
+        }
+        let address = feed.address.clone();
+        self.wake(&address);
+    }
+
     fn advance(&mut self, id: FeedId) -> Result<(), Halt> {
         let feed = self.feeds.get_mut(&id).ok_or(Halt::Starved)?;
         let message = feed.queue.front().ok_or(Halt::Starved)?;
@@ -76,10 +113,14 @@ impl Exchange {
         self.choose_stops(id)?;
         let feed = self.feeds.get_mut(&id).ok_or(Halt::Starved)?;
         let message = feed.queue.front().ok_or(Halt::Starved)?;
+        let misses_some = self.places.get(&feed.address).is_some_and(|place| {
+            place.multicast && feed.refused_by.iter().any(|server| place.servers.contains(server))
+        });
+        let outcome = if misses_some { Outcome::IN_DOUBT } else { Outcome::Unrouted };
         feed.last_number += 1;
         let ticket = message.delivery.map(|delivery| {
             // The message's own end is awaited too, so that no outcome comes before it.
-            let pending = Pending { delivery, awaited: 1, outcome: Outcome::Unrouted };
+            let pending = Pending { delivery, awaited: 1, outcome };
             feed.pending.insert(feed.last_number, pending);
             Ticket { feed: id, number: feed.last_number }
         });
@@ -107,16 +148,16 @@ impl Exchange {
             let may_return = feed.patient_until.is_some() || trunks().next().is_some();
             return if may_return { Err(Halt::Blocked) } else { Ok(()) };
         }
-        let routed = || trunks().filter(|(_, (_, routed))| *routed);
         if place.multicast {
-            let remote = routed().map(|(id, (server, _))| (server, Stop::One(Outlet::Trunk(id))));
+            let remote = trunks().map(|(id, (server, _))| (server, Stop::One(Outlet::Trunk(id))));
             let here = (!place.receivers.is_empty()).then_some((&self.me, Stop::Here));
             let mut stops: Vec<_> = remote.chain(here).collect();
             stops.sort_by(|a, b| b.0.cmp(a.0));
             feed.stops.extend(stops.into_iter().map(|(_, stop)| stop));
         } else {
             let local = place.receivers.iter().map(|link| Outlet::Receiver(*link));
-            let outlets = local.chain(routed().map(|(id, _)| Outlet::Trunk(id))).enumerate();
+            let routed = trunks().filter(|(_, (_, routed))| *routed);
+            let outlets = local.chain(routed.map(|(id, _)| Outlet::Trunk(id))).enumerate();
             let ready = outlets.filter_map(|(index, outlet)| {
                 let readiness = peers.readiness(outlet).filter(|it| it.can_begin)?;
                 Some(((readiness.load, index < place.turn, index), outlet))

@@ -258,7 +258,11 @@ impl Exchange {
         for (id, source) in still.collect::<Vec<_>>() {
             match source {
                 Source::Gone(_) => self.remove_feed(id),
-                _ => self.leave_relay_if_idle(id),
+                Source::Link(_) | Source::Relay(_) => {
+                    self.abort_if_stalled(id);
+                    self.leave_relay_if_idle(id);
+                }
+                Source::Trunk(_) => {}
             }
         }
         self.sweep_is_set = false;

@@ -18,15 +18,17 @@ mod trunk_wire;
 mod trunks;
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Instant;
 
 use foldhash::HashMap;
-use selvedge_model::ids::{Address, NodeId};
+use selvedge_model::ids::{Address, NodeId, TenantName};
 use selvedge_model::router_config::AddressRule;
 
 use self::addresses::Place;
 use self::feeds::{Feed, FeedId};
 use self::peers::Peers;
+use crate::engine::Pool;
 
 /// Valid from [`Exchange::connect`] until [`Exchange::remove_client`], and never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -78,6 +80,8 @@ pub struct Exchange {
     runnable: VecDeque<FeedId>,
     timers: BTreeSet<(Instant, Timer)>,
     sweep_is_set: bool,
+    router_pool: Arc<Pool>,
+    namespace_pools: HashMap<TenantName, Arc<Pool>>,
     orphaned_bytes: usize,
     last_id: u64,
     retiring: bool,
@@ -99,6 +103,8 @@ impl Exchange {
             runnable: VecDeque::new(),
             timers: BTreeSet::new(),
             sweep_is_set: false,
+            router_pool: Arc::default(),
+            namespace_pools: HashMap::default(),
             orphaned_bytes: 0,
             last_id: 0,
             retiring: false,
@@ -128,6 +134,9 @@ impl Exchange {
             if self.woken.is_empty() {
                 std::mem::take(&mut self.touched).iter().for_each(|address| self.review(address));
             }
+        }
+        if self.router_pool.take_relieved() {
+            self.reopen_windows();
         }
         if self.retiring {
             self.close_finished_clients();

@@ -43,6 +43,7 @@ pub struct Client {
     frames_received: u32,
     frames_granted: u32,
     next_delivery: u32,
+    deliveries_begun: u32,
     read: usize,
 }
 
@@ -232,7 +233,11 @@ impl Client {
                 self.frames_received += 1;
                 assert!(self.frames_received <= self.frames_granted, "past the session's window");
                 let link = &mut self.links[transfer.handle as usize];
-                link.count += u32::from(link.partial.is_none());
+                if link.partial.is_none() {
+                    assert_eq!(transfer.delivery_id, Some(self.deliveries_begun), "out of order");
+                    (link.count, self.deliveries_begun) =
+                        (link.count + 1, self.deliveries_begun + 1);
+                }
                 assert!(link.count <= link.limit, "past the link's credit");
                 link.settled = transfer.settled == Some(true);
                 link.partial.get_or_insert_default().extend(frame.payload);

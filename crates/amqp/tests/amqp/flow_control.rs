@@ -2,7 +2,7 @@
 
 use selvedge_amqp::Mechanism;
 use selvedge_amqp::codec::{Flow, Transfer};
-use selvedge_amqp::limits::{MAX_OUTPUT, SESSION_BUDGET};
+use selvedge_amqp::limits::{MAX_OUTPUT, NAMESPACE_BUDGET, SESSION_BUDGET};
 
 use crate::client::*;
 use crate::fabric::Fabric;
@@ -166,4 +166,80 @@ fn a_client_that_asks_and_does_not_read_is_not_read() {
     fabric[client].reads = true;
     fabric.run();
     assert!(fabric[client].outgoing.is_empty() && fabric[client].closed.is_none());
+}
+
+#[test]
+fn delivery_ids_leave_in_order_through_a_narrow_window() {
+    let mut fabric = Fabric::new(1);
+    let receiver = fabric.add(0, "default", Mechanism::Anonymous, Client::new(512, 1, None));
+    for _ in 0..8 {
+        fabric[receiver].receiver("mc/a", 1);
+    }
+    let sender = fabric.sender(0, Some("mc/a"));
+    fabric[sender].send(0, b"m");
+    for _ in 0..8 {
+        fabric.run();
+        fabric[receiver].reopen_window();
+    }
+    assert!((0..8).all(|link| fabric[receiver].accept_all(link) == [b"m"]));
+    fabric.run();
+    assert_eq!(fabric[sender].outcomes[&0], ACCEPTED);
+}
+
+#[test]
+fn a_message_whose_rest_is_stuck_behind_another_gives_up_its_receiver() {
+    for router in [0, 1] {
+        let mut fabric = Fabric::new(2);
+        let (receiver, sender) = (fabric.receiver(router, "q", 5), fabric.sender(0, Some("q")));
+        fabric[sender].sender(Some("q"));
+        let first = fabric[sender].begin(0);
+        fabric[sender].send_part(
+            0,
+            first,
+            &vec![1; 200_000],
+            Transfer { more: true, ..Default::default() },
+        );
+        fabric.run();
+        let second = fabric[sender].send(1, &vec![2; 2 * SESSION_BUDGET]);
+        fabric[sender].send_part(0, first, b"rest", Transfer::default());
+        fabric.wait(121);
+        assert!(fabric[receiver].links[0].inbox[0].1.is_none(), "it was not aborted");
+        assert_eq!(fabric[receiver].accept_all(0).len(), 1);
+        fabric.run();
+        assert!(fabric[sender].outcomes[&first].starts_with(&REJECTED[..3]));
+        assert_eq!(fabric[sender].outcomes[&second], ACCEPTED);
+    }
+}
+
+#[test]
+fn a_namespace_has_a_budget_that_costs_the_others_nothing() {
+    const SESSIONS: usize = NAMESPACE_BUDGET / SESSION_BUDGET;
+    let mut fabric = Fabric::new(1);
+    fabric.receiver(0, "stalled", 0);
+    let senders: Vec<_> =
+        (0..2 * SESSIONS + 1).map(|_| fabric.sender(0, Some("stalled"))).collect();
+    let message = vec![1; SESSION_BUDGET - 400_000];
+    for sender in &senders {
+        fabric[*sender].send(0, &message);
+        fabric.run();
+    }
+    assert_eq!(
+        fabric[senders[2 * SESSIONS]].closed.as_deref(),
+        Some("amqp:resource-limit-exceeded")
+    );
+
+    let [late, foreign] = ["default", "tenant"].map(|namespace| {
+        let client = fabric.add(0, namespace, Mechanism::Anonymous, Client::new(512, 9, None));
+        fabric[client].sender(Some("stalled"));
+        fabric[client].receiver("stalled", 0);
+        fabric.run();
+        fabric[client].send(0, &message[..1_000_000]);
+        fabric.run();
+        client
+    });
+    assert!(fabric[late].frames_held_back() > 0 && fabric[late].closed.is_none());
+    assert_eq!(fabric[foreign].frames_held_back(), 0);
+    senders.into_iter().for_each(|sender| fabric.unplug(sender));
+    fabric.run();
+    assert_eq!(fabric[late].frames_held_back(), 0);
 }

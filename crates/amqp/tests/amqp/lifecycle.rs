@@ -115,3 +115,29 @@ fn a_stopping_router_waits_for_outcomes() {
         assert_eq!(fabric[client].closed.as_deref(), Some("amqp:connection:forced"));
     }
 }
+
+#[test]
+fn multicast_is_not_accepted_while_a_receiver_is_out_of_reach() {
+    let mut fabric = Fabric::new(2);
+    let (near, far) = (fabric.receiver(0, "mc/a", 9), fabric.receiver(1, "mc/a", 2));
+    let sender = fabric.sender(0, Some("mc/a"));
+    fabric.cut_off.insert(1);
+    fabric[sender].send(0, b"delayed");
+    fabric.run();
+    fabric[near].accept_all(0);
+    fabric.run();
+    assert!(fabric[sender].outcomes.is_empty());
+    fabric.cut_off.clear();
+    fabric.run();
+    assert_eq!(fabric[far].accept_all(0), [b"delayed"]);
+
+    // The first of these goes into the trunk, and the second waits for its credit.
+    fabric[sender].send(0, b"lost");
+    fabric[sender].send(0, b"never sent");
+    fabric.run();
+    fabric.cut_off.insert(1);
+    fabric.fail_streams();
+    assert_eq!(fabric[near].accept_all(0).len(), 2);
+    fabric.run();
+    assert_eq!(outcomes(&fabric[sender]), [ACCEPTED, FAILED, FAILED]);
+}

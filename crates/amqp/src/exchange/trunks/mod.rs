@@ -11,6 +11,7 @@ pub(super) use self::sides::{Side, Trunk};
 
 use self::sides::{Receiving, Sending};
 use super::feeds::{FeedId, Message, Source};
+use super::peers::Outlet;
 use super::trunk_wire::{Breach, Record};
 use super::{Action, Exchange, Timer, TrunkId};
 use crate::engine::{Ending, Ticket};
@@ -99,6 +100,7 @@ impl Exchange {
             if !sending.finishing {
                 feed.refused_by.push(sending.server);
                 self.timers.insert((self.now + TRUNK_RETRY, Timer::Feed(trunk.feed)));
+                self.miss_stop(trunk.feed, Outlet::Trunk(id));
             }
         }
         for number in sending.unsettled.into_values() {
