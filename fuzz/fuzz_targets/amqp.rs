@@ -139,6 +139,9 @@ fuzz_target!(|steps: Vec<(u8, u8, &[u8])>| {
 
     assert!(!exchange.is_closed(bystander));
     clients.into_iter().chain([bystander]).for_each(|client| drop(exchange.remove_client(client)));
+    for name in ADDRESSES {
+        exchange.set_servers(&Address::amqp("default", name), Vec::new());
+    }
     for _ in 0..3 {
         settle(&mut exchange, &mut trunks, now);
         trunks.drain(..).for_each(|trunk| exchange.remove_trunk(trunk));
