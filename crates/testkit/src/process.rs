@@ -142,6 +142,11 @@ impl Process {
         self.memory("VmRSS:")
     }
 
+    /// The part of [`Process::rss`] that is not pages of files, such as the program's own code.
+    pub fn anonymous_rss(&self) -> Result<u64> {
+        self.memory("RssAnon:")
+    }
+
     /// The most that [`Process::rss`] has been.
     pub fn peak_rss(&self) -> Result<u64> {
         self.memory("VmHWM:")

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use selvedge_testkit::backend::ManualBackend;
 use selvedge_testkit::net::reset_on_close;
-use selvedge_testkit::{Backend, Loopback, connect, wait_until};
+use selvedge_testkit::{Backend, Loopback, Process, connect, wait_until};
 
 use super::chain::{Chain, contenders};
 use crate::Settings;
@@ -27,9 +27,10 @@ pub fn run(settings: &Settings) -> Result<Table> {
         let (quiet, endless) = (ManualBackend::start(ip)?, Backend::endless(ip, 0)?);
 
         let chain = Chain::start(settings, *peer, &[quiet.address()])?;
-        let idle = largest(&chain)?;
+        let idle = largest(&chain, Process::rss)?;
+        let idle_anonymous = largest(&chain, Process::anonymous_rss)?;
         let connections = open_idle(chain.fronts[0], &quiet)?;
-        let with_idle = largest(&chain)?;
+        let with_idle = largest(&chain, Process::rss)?;
         drop((connections, chain));
 
         let chain = Chain::start(settings, *peer, &[endless.address()])?;
@@ -37,14 +38,15 @@ pub fn run(settings: &Settings) -> Result<Table> {
         let readers = readers.collect::<Result<Vec<_>>>()?;
         wait_until("the downloads to start", || endless.accepted() >= STALLED_READERS)?;
         settle();
-        let with_stalled = largest(&chain)?;
+        let with_stalled = largest(&chain, Process::rss)?;
         drop(readers);
         settle();
         Ok(vec![
             ("Idle", idle),
+            ("Idle, without mapped files", idle_anonymous),
             ("5,000 idle connections", with_idle),
             ("200 stalled readers", with_stalled),
-            ("After the readers have left", largest(&chain)?),
+            ("After the readers have left", largest(&chain, Process::rss)?),
         ])
     })
 }
@@ -69,8 +71,8 @@ fn open_idle(front: SocketAddr, backend: &ManualBackend) -> Result<Vec<TcpStream
     Ok(sockets)
 }
 
-fn largest(chain: &Chain) -> Result<f64> {
+fn largest(chain: &Chain, measure: fn(&Process) -> Result<u64>) -> Result<f64> {
     let bytes =
-        chain.processes().iter().try_fold(0, |most, hop| hop.rss().map(|rss| rss.max(most)));
+        chain.processes().iter().try_fold(0, |most, hop| measure(hop).map(|rss| rss.max(most)));
     Ok(bytes? as f64 / (1024.0 * 1024.0))
 }
