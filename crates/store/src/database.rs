@@ -8,15 +8,21 @@ use std::path::Path;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use selvedge_model::node_plan::PlanVersion;
 use sqlx::any::AnyPoolOptions;
-use sqlx::migrate::{MigrateError, Migrator};
-use sqlx::{AnyPool, AssertSqlSafe, Executor};
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::{AnyPool, AssertSqlSafe, Executor, SqlStr};
 
 use crate::key::Key;
 use crate::{Error, Record, Write};
 
 /// A database's format is the number of the last migration applied to it. A change to the JSON
 /// of a record that older releases would misread needs a migration too.
-static MIGRATIONS: Migrator = sqlx::migrate!("migrations/sqlite");
+///
+/// They are listed by hand, since `sqlx::migrate!` would build the drivers and SQLite twice.
+fn migrations() -> Migrator {
+    let records = SqlStr::from_static(include_str!("../migrations/sqlite/0001_records.sql"));
+    let first = Migration::new(1, "records".into(), MigrationType::Simple, records, false);
+    Migrator::with_migrations(vec![first])
+}
 
 /// `FULL` syncs the log at each commit, so an acknowledged write outlives a power cut too.
 const SQLITE_SETTINGS: &str =
@@ -34,9 +40,9 @@ impl Store {
     /// Opens or creates an SQLite database. The key file is made only for a new database.
     pub async fn open(database: &Path, key_file: &Path) -> Result<Self, Error> {
         let pool = connect(database).await?;
-        MIGRATIONS.run(&pool).await.map_err(|error| match error {
+        migrations().run(&pool).await.map_err(|error| match error {
             MigrateError::VersionMissing(found) => {
-                let known = MIGRATIONS.iter().map(|step| step.version).max().unwrap_or(0);
+                let known = migrations().iter().map(|step| step.version).max().unwrap_or(0);
                 Error::NewerFormat { found, known }
             }
             other => Error::Migration(other),

@@ -1,0 +1,3 @@
+//! Selvedge on Kubernetes.
+//!
+//! This crate is part of the `selvedge` program and offers no Rust API to outsiders.
