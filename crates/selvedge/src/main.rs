@@ -2,17 +2,19 @@
 //!
 //! This crate offers no Rust API to outsiders.
 
+mod bundled;
 mod client;
 mod output;
 mod places;
 mod process;
+mod progress;
 mod serve;
 mod up;
 
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime;
 
 /// Connects services across sites that cannot reach each other, and gives each tenant one front
@@ -21,7 +23,7 @@ use tokio::runtime;
 #[command(
     name = "selvedge",
     version,
-    after_help = "Start with: selvedge up -f examples/hello.yaml"
+    after_help = "Start with: selvedge example hello | selvedge up -f -"
 )]
 struct Arguments {
     #[command(subcommand)]
@@ -32,6 +34,10 @@ struct Arguments {
 enum Command {
     /// Run a whole fabric on this machine
     Up(up::Arguments),
+    /// Print the YAML of an example fleet, for `up -f -`
+    Example(bundled::Example),
+    /// Print a shell's completion script
+    Completions(bundled::Completions),
     /// Run the controller, which keeps what is declared and plans each node
     Controller(Box<serve::controller::Arguments>),
     /// Run a node: join once, then follow the controller's plans
@@ -81,6 +87,8 @@ fn run(command: Command) -> anyhow::Result<()> {
     let outcome = runtime.block_on(async {
         match command {
             Command::Up(arguments) => arguments.run().await,
+            Command::Example(arguments) => arguments.run(),
+            Command::Completions(arguments) => arguments.run(Arguments::command()),
             Command::Controller(arguments) => arguments.run().await,
             Command::Agent(arguments) => arguments.run().await,
             Command::Router(arguments) => arguments.run().await,
@@ -102,8 +110,6 @@ fn run(command: Command) -> anyhow::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

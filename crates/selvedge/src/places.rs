@@ -4,6 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 
+/// The data directory of the Debian package's controller.
+pub const PACKAGED_CONTROLLER: &str = "/var/lib/selvedge-controller";
+
 pub fn controller_dir(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
     given.map_or_else(|| data_dir("controller"), Ok)
 }

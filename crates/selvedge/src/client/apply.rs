@@ -12,6 +12,7 @@ use super::api::Api;
 use super::kind::Kind;
 use super::sources;
 use crate::output::{endpoint, indented, note, say, table, word};
+use crate::progress::Progress;
 
 const ROLLOUT_POLL: Duration = Duration::from_millis(100);
 
@@ -85,7 +86,7 @@ async fn send_files(
 ) -> anyhow::Result<()> {
     let request = ApplyRequest { files: sources::read(paths)?, dry_run };
     let api = Api::from_environment()?;
-    let response = api.post(&[route], &request).await?;
+    let response = Progress::during("Checking the documents", api.post(&[route], &request)).await?;
     show(&response, dry_run)?;
     wait.if_asked(&api, &response.concerned).await
 }
@@ -134,11 +135,12 @@ pub async fn roll_out(
     limit: Duration,
 ) -> anyhow::Result<Vec<String>> {
     let start = Instant::now();
+    let progress = Progress::start("Waiting for the nodes");
     loop {
         let rollout: Rollout = api.post(&["rollout"], concerned).await?;
-        if rollout.waiting.is_empty() {
-            return Ok(rollout.offline);
-        }
+        let Some(first) = rollout.waiting.first() else { return Ok(rollout.offline) };
+        let left = rollout.waiting.len();
+        progress.show(&format!("Nodes to go: {left}. {}: {}", first.agent, first.reason));
         if start.elapsed() >= limit {
             let reasons = rollout.waiting.iter().map(|w| format!("\n  {}: {}", w.agent, w.reason));
             bail!(

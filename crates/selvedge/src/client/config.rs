@@ -13,7 +13,8 @@ pub const ADMIN_FILE: &str = "admin.yaml";
 /// `$SELVEDGE_CONFIG`, else the user's login, else `admin.yaml` in a default data directory.
 pub fn find() -> Option<PathBuf> {
     places::from_variable(VARIABLE).or_else(|| {
-        let dirs = [places::controller_dir(None), places::up_dir(None)];
+        let packaged = Ok(places::PACKAGED_CONTROLLER.into());
+        let dirs = [places::controller_dir(None), packaged, places::up_dir(None)];
         let admins = dirs.into_iter().flatten().map(|dir| dir.join(ADMIN_FILE));
         places::login_file().into_iter().chain(admins).find(|path| path.exists())
     })

@@ -5,6 +5,7 @@ mod commands;
 mod control_plane;
 mod exported;
 mod gateway;
+mod install;
 mod joining;
 mod main_job;
 mod networks;

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::net::{SocketAddr, TcpStream};
-use std::path::Path;
 
 use selvedge_testkit::{Backend, Fleet, Process, Result, Signal};
 
@@ -11,12 +10,12 @@ use crate::sites::{wait_for_echo, wait_until_closed};
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples");
 
-fn example(fleet: &Fleet, path: &Path) -> Result<String> {
+pub fn at_own_addresses(fleet: &Fleet, example: &str) -> String {
     let own = fleet.ip("controller").to_string();
-    Ok(fs::read_to_string(path)?.replace("127.0.0.", own.trim_end_matches('1')))
+    example.replace("127.0.0.", own.trim_end_matches('1'))
 }
 
-fn up(fleet: &Fleet, yaml: &str) -> Result<Process> {
+pub fn up(fleet: &Fleet, yaml: &str) -> Result<Process> {
     let file = fleet.dir("fleet.yaml");
     fs::write(&file, yaml)?;
     let mut command = fleet.command(&["up", "--listen", &fleet.controller_address().to_string()]);
@@ -37,7 +36,7 @@ fn every_example_shows_real_answers_twice_over_and_stops_cleanly() -> Result<()>
     assert!(!examples.is_empty());
     for entry in examples {
         let fleet = Fleet::prepare(BIN)?;
-        let yaml = example(&fleet, &entry.path())?;
+        let yaml = at_own_addresses(&fleet, &fs::read_to_string(entry.path())?);
         for action in ["created", "unchanged"] {
             let up = up(&fleet, &yaml)?;
             up.wait_for_line(&["Ready."])?;
