@@ -126,10 +126,10 @@ impl Client {
         Ok(Self { endpoint, signer: identity.signer().ok_or(Error::BadKey)? })
     }
 
-    /// Waits a while for a plan whose version is not `known`.
-    pub async fn poll(&self, known: PlanVersion) -> Result<Poll, Fault> {
+    /// Waits a while for a plan whose version is not `known`. With `delta`, a delta from that one will do.
+    pub async fn poll(&self, known: PlanVersion, delta: bool) -> Result<Poll, Fault> {
         let PlanVersion { epoch, revision } = known;
-        let query = PlanQuery { epoch, revision, wait: Some(DEFAULT_WAIT_SECONDS) };
+        let query = PlanQuery { epoch, revision, wait: Some(DEFAULT_WAIT_SECONDS), delta };
         let response = self.endpoint.send(self.signed(Method::GET, "plan")?.query(&query)).await?;
         if response.status() == StatusCode::NO_CONTENT {
             let report_wanted = response.headers().contains_key("selvedge-report");

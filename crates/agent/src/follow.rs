@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::status::NodeStatus;
-use serde::Deserialize;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use crate::backoff::Backoff;
 use crate::client::{Client, Poll};
+use crate::held::HeldPlan;
 use crate::node::Node;
 
 /// How often counters and round trips are reported, and a plan that failed is tried again.
@@ -23,15 +23,48 @@ const DAEMON_REPORT: Duration = Duration::from_secs(60);
 /// Changes that follow each other this closely go into one report.
 const COALESCE: Duration = Duration::from_millis(50);
 
-/// All that is read of a plan before it is handed on, so that one which this release cannot
-/// understand is reported, not fetched again and again.
-#[derive(Deserialize)]
-struct Versioned {
-    version: PlanVersion,
+/// What runs the plans. The load tool has its own, which opens no ports.
+pub trait Follower {
+    fn newest_version(&self) -> PlanVersion;
+    /// Takes a plan as it was sent.
+    fn receive(&mut self, sent: Arc<Vec<u8>>) -> impl Future<Output = ()>;
+    /// Tries again whatever failed.
+    fn catch_up(&mut self) -> impl Future<Output = ()>;
+    /// Resolves when the status may have changed by itself.
+    fn changed(&self) -> impl Future<Output = ()>;
+    /// Called after [`Self::changed`].
+    fn follow_workloads(&mut self) -> impl Future<Output = ()>;
+    fn status(&self) -> impl Future<Output = NodeStatus>;
+}
+
+impl Follower for Node<'_> {
+    fn newest_version(&self) -> PlanVersion {
+        Node::newest_version(self)
+    }
+
+    async fn receive(&mut self, sent: Arc<Vec<u8>>) {
+        Node::receive(self, sent).await;
+    }
+
+    async fn catch_up(&mut self) {
+        Node::catch_up(self).await;
+    }
+
+    async fn changed(&self) {
+        Node::changed(self).await;
+    }
+
+    async fn follow_workloads(&mut self) {
+        Node::follow_workloads(self).await;
+    }
+
+    async fn status(&self) -> NodeStatus {
+        Node::status(self).await
+    }
 }
 
 /// Returns only when the controller dismisses the node, with the reason.
-pub async fn follow(client: &Client, node: &mut Node<'_>) -> &'static str {
+pub async fn follow(client: &Client, node: &mut impl Follower) -> &'static str {
     let (plans, plan_updates) = watch::channel(Arc::default());
     let (status, status_updates) = watch::channel(NodeStatus::default());
     let report_wanted = Notify::new();
@@ -45,18 +78,19 @@ pub async fn follow(client: &Client, node: &mut Node<'_>) -> &'static str {
 
 async fn fetch_plans(
     client: &Client,
-    mut known: PlanVersion,
+    known: PlanVersion,
     plans: watch::Sender<Arc<Vec<u8>>>,
     report_wanted: &Notify,
 ) -> &'static str {
     let mut backoff = Backoff::default();
+    let mut held = HeldPlan::new(known);
     loop {
-        let outcome = client.poll(known).await.and_then(|poll| {
+        let outcome = client.poll(held.version(), held.takes_delta()).await.and_then(|poll| {
             match poll {
                 Poll::Changed(sent) => {
-                    let plan = serde_json::from_slice::<Versioned>(&sent);
-                    known = plan.map_err(|_| client.strange_answer())?.version;
-                    plans.send_replace(sent.into());
+                    if let Some(plan) = held.update(sent).map_err(|_| client.strange_answer())? {
+                        plans.send_replace(plan);
+                    }
                 }
                 Poll::Unchanged { report_wanted: true } => report_wanted.notify_one(),
                 Poll::Unchanged { report_wanted: false } => {}
@@ -80,7 +114,7 @@ async fn fetch_plans(
 }
 
 async fn tend(
-    node: &mut Node<'_>,
+    node: &mut impl Follower,
     mut plans: watch::Receiver<Arc<Vec<u8>>>,
     status: watch::Sender<NodeStatus>,
     report_wanted: &Notify,

@@ -3,13 +3,14 @@
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
 mod backoff;
-mod client;
+pub mod client;
 mod directory;
 mod envelope;
 pub mod files;
-mod follow;
+pub mod follow;
+mod held;
 mod hosts;
-mod identity;
+pub mod identity;
 mod join;
 mod node;
 mod placement;

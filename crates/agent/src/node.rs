@@ -238,7 +238,7 @@ impl<'a> Node<'a> {
         let setup = Setup {
             config,
             credentials: plan.credentials.clone(),
-            access: Access::Policy(Arc::new(plan.policy.clone())),
+            access: Access::Policy(plan.policy.clone()),
         };
         let failed = |error| format!("the router cannot run the plan: {error}");
         let dialer = if let Some(router) = &self.router {

@@ -9,7 +9,7 @@ pub use crate::unreachable::Unreachable;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// The plan of a hub with 10,000 nodes and as many Services is under 10 MiB.
-const MAX_BODY_BYTES: usize = 128 << 20;
+pub(crate) const MAX_BODY_BYTES: usize = 128 << 20;
 
 /// What a controller's certificate must lead up to.
 #[derive(Clone, Copy)]

@@ -153,6 +153,7 @@ impl Ledger {
             now: Timestamp::now(),
             certificate_lifetime: self.certificate_lifetime,
             refresh: mode == Mode::Refresh,
+            following: false,
         };
         let drafted = tokio::task::spawn_blocking(move || {
             let mut after = State::clone(&before);

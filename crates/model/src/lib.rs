@@ -4,6 +4,7 @@
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
 pub mod api;
+pub mod delta;
 pub mod documents;
 pub mod fleet;
 pub mod ids;

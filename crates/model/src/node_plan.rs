@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::delta::Delta;
 use crate::ids::NodeId;
 use crate::policy::Policy;
 use crate::router_config::RouterConfig;
@@ -34,18 +36,27 @@ pub struct PlanVersion {
 #[serde(rename_all = "camelCase")]
 pub struct NodePlan {
     pub version: PlanVersion,
+    /// By the name of the SSL profile, which is also the secret's.
+    pub credentials: BTreeMap<String, Credentials>,
+    pub policy: Arc<Policy>,
+    // The controller writes the fields above by themselves, and takes its text from here on.
     pub node: NodeId,
     pub name: String,
     /// Absent for `routerMode: none`.
     pub router: Option<RouterConfig>,
-    pub policy: Policy,
-    /// By the name of the SSL profile, which is also the secret's.
-    pub credentials: BTreeMap<String, Credentials>,
     /// Present on the nodes that a `TFRCluster` names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gateway: Option<GatewayPlan>,
     #[serde(default, skip_serializing_if = "WorkloadPlan::is_empty")]
     pub workloads: WorkloadPlan,
+}
+
+/// A plan, sent as what differs from the text of the one that the node holds. A whole plan reads
+/// as one without a `delta`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PlanDelta {
+    pub version: PlanVersion,
+    pub delta: Option<Delta>,
 }
 
 /// The three PEM files of a `tls` secret.

@@ -14,7 +14,7 @@ use crate::Planner;
 use crate::router::{LOOPBACK, NODE_HOST, by_name};
 
 /// The namespace that a Service admits; absent if it admits them all.
-type Reach<'a> = Option<&'a str>;
+pub(crate) type Reach<'a> = Option<&'a str>;
 
 #[derive(Default)]
 pub(crate) struct ServiceIndex<'a> {
@@ -46,7 +46,10 @@ impl<'a> ServiceIndex<'a> {
     }
 }
 
-fn reaches<'a>(fleet: &'a Fleet, service: &'a Service) -> impl Iterator<Item = Reach<'a>> {
+pub(crate) fn reaches<'a>(
+    fleet: &'a Fleet,
+    service: &'a Service,
+) -> impl Iterator<Item = Reach<'a>> {
     let own = service.tenant.as_ref().map(TenantName::as_str);
     let tenant = own.and_then(|name| fleet.tenant(name));
     let extra = tenant.into_iter().flat_map(|tenant| &tenant.spec.extra_allowed_namespaces);

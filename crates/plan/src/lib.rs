@@ -9,9 +9,11 @@ mod microservice;
 mod node_policy;
 mod open_ports;
 mod router;
+mod scope;
 mod workloads;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use selvedge_model::fleet::{Agent, Cluster, CurrentKeys, Fleet, Microservice, Topology};
 use selvedge_model::ids::NodeId;
@@ -24,6 +26,7 @@ pub use certificates::{
 };
 pub use microservice::{RouterMicroservice, router_uuid, system_application};
 pub use router::NODE_HOST;
+pub use scope::{Outside, Scope};
 pub use workloads::{Files, Surroundings};
 
 use bridges::ServiceIndex;
@@ -32,7 +35,7 @@ use bridges::ServiceIndex;
 pub struct Planner<'a> {
     fleet: &'a Fleet,
     topology: Topology<'a>,
-    policy: Policy,
+    policy: Arc<Policy>,
     services: ServiceIndex<'a>,
     gateways: BTreeMap<&'a NodeId, &'a Cluster>,
     microservices: BTreeMap<&'a NodeId, Vec<&'a Microservice>>,
@@ -52,21 +55,25 @@ impl<'a> Planner<'a> {
             topology: fleet.topology(),
             services: ServiceIndex::new(fleet, &policy),
             gateways: gateways.collect(),
-            policy,
+            policy: policy.into(),
         }
     }
 
     /// Lists the keys with which each node's AMQP clients may connect.
     pub fn with_client_keys(mut self, keys: &CurrentKeys) -> Self {
-        for (id, client) in self.policy.clients.values_mut().flatten() {
+        for (id, client) in Arc::make_mut(&mut self.policy).clients.values_mut().flatten() {
             client.keys = keys.get(id).cloned().unwrap_or_default();
         }
         self
     }
 
     /// The whole fleet's tables.
-    pub fn policy(&self) -> &Policy {
+    pub fn policy(&self) -> &Arc<Policy> {
         &self.policy
+    }
+
+    pub fn topology(&self) -> &Topology<'a> {
+        &self.topology
     }
 
     /// `secret` looks up a `tls` secret by name: the node's [`certificates`], and the gateway's.

@@ -1,6 +1,7 @@
 //! The part of the policy that each node is told.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use selvedge_model::fleet::{Agent, DEFAULT_ROUTER};
 use selvedge_model::ids::Address;
@@ -11,11 +12,11 @@ use crate::Planner;
 impl Planner<'_> {
     /// Interiors judge everybody, so they get it all. An edge may stand at a customer's site, and
     /// learns only of itself, its AMQP clients, its upstreams and the Services that it serves or dials.
-    pub fn node_policy(&self, agent: &Agent) -> Policy {
+    pub fn node_policy(&self, agent: &Agent) -> Arc<Policy> {
         match self.policy.nodes.get(&agent.uuid) {
             Some(node) if node.role == Role::Interior => self.policy.clone(),
-            Some(node) => self.edge_policy(agent, node),
-            None => Policy::default(),
+            Some(node) => self.edge_policy(agent, node).into(),
+            None => Arc::default(),
         }
     }
 

@@ -7,18 +7,18 @@ use selvedge_model::api::OpenedPort;
 use selvedge_model::fleet::Agent;
 use selvedge_model::policy::Role;
 
-use crate::Planner;
 use crate::router::LOOPBACK;
+use crate::{Planner, Scope};
 
 impl Planner<'_> {
-    /// What is open in this snapshot and was not in `before`.
-    pub fn ports_opened_since(&self, before: &Planner<'_>) -> Vec<OpenedPort> {
+    /// What is open in this snapshot and was not in `before`, on the nodes in `scope`.
+    pub fn ports_opened_since(&self, before: &Planner<'_>, scope: &Scope) -> Vec<OpenedPort> {
         let opened = |agent: &Agent| {
             let earlier = before.fleet.agent(&agent.uuid).map(|agent| before.open_ports_of(agent));
             let earlier = earlier.unwrap_or_default();
             self.open_ports_of(agent).into_iter().filter(move |port| !earlier.contains(port))
         };
-        self.fleet.agents().flat_map(opened).collect()
+        scope.agents(self.fleet).flat_map(opened).collect()
     }
 
     /// Link, gateway, bridge and published ports, in order of agent.

@@ -1,15 +1,16 @@
 //! Issuing the certificates that the fleet calls for, and dropping the rest.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use jiff::Timestamp;
-use selvedge_model::fleet::{Agent, CurrentKeys};
-use selvedge_model::ids::NodeId;
+use selvedge_model::fleet::Agent;
+use selvedge_model::ids::{KeyId, NodeId};
 use selvedge_pki::{Authority, CertificateInfo, Request, Validity};
 use selvedge_plan::{AUTHORITY_MONTHS, CertificateWanted, Profile};
 
 use super::Pass;
+use super::scope::Scope;
 use crate::http::refusal::Refusal;
 use crate::state::State;
 use crate::state::issuing::{lasting, record};
@@ -18,14 +19,16 @@ use crate::state::records::Leaf;
 /// Signs the API listener's certificate, and nothing that a node holds.
 pub const API_AUTHORITY: &str = "controller-api-ca";
 
+/// What a node's plan needs to know of its certificates.
 #[derive(Default)]
-pub struct Issued {
-    /// Each node's certificates.
-    pub names: HashMap<NodeId, Vec<String>>,
-    /// The keys of the site certificates.
-    pub keys: CurrentKeys,
-    /// The keys of the certificates that AMQP clients present.
-    pub client_keys: CurrentKeys,
+pub struct Held {
+    pub names: Vec<String>,
+    /// The keys of its site certificate.
+    pub site_keys: BTreeSet<KeyId>,
+    /// The keys of the certificate that its AMQP clients present.
+    pub client_keys: BTreeSet<KeyId>,
+    /// Changes whenever its credentials do.
+    pub serials: String,
 }
 
 /// Whether a secret's name is, or could become, that of the API's authority or a node's certificate.
@@ -61,48 +64,53 @@ pub fn retire_keys(state: &mut State, node: &NodeId) {
     }
 }
 
-pub fn issue(before: &State, state: &mut State, pass: Pass) -> Result<Issued, Refusal> {
+pub fn held(state: &State, agent: &Agent) -> Held {
+    let mut held = Held::default();
+    for profile in Profile::all_of(agent) {
+        let name = profile.name_for(agent);
+        let Some(leaf) = state.leaves.get(&name) else { continue };
+        match profile {
+            Profile::SiteServer => held.site_keys = [leaf.key_id.clone()].into(),
+            Profile::LocalAgent => held.client_keys = [leaf.key_id.clone()].into(),
+            Profile::LocalServer => {}
+        }
+        held.serials.push_str(&leaf.serial);
+        held.names.push(name);
+    }
+    held
+}
+
+/// Gives the nodes in `scope` the certificates that they lack, and drops those that they do not need.
+pub fn issue(before: &State, state: &mut State, scope: &Scope, pass: Pass) -> Result<(), Refusal> {
     let fleet = state.fleet.clone();
     let mut authorities = BTreeMap::new();
-    let mut issued = Issued::default();
-    for agent in fleet.agents() {
+    let mut names = HashSet::new();
+    for agent in scope.agents(&fleet) {
         let earlier = before.fleet.agent(&agent.uuid);
         let crossed_none =
             earlier.is_some_and(|old| old.role().is_some() != agent.role().is_some());
         for wanted in selvedge_plan::certificates(&fleet, agent) {
             let held = state.leaves.get(&wanted.name).filter(|leaf| leaf.node == agent.uuid);
-            let is_good = |leaf: &&Leaf| {
-                !crossed_none && leaf.hosts == wanted.hosts && !leaf.is_due(pass.now)
-            };
-            let key_id = match held.filter(is_good) {
-                Some(leaf) => leaf.key_id.clone(),
-                None => {
-                    let key = held.map(|leaf| leaf.key.clone());
-                    let signer = match authorities.entry(wanted.authority) {
-                        Entry::Occupied(known) => known.into_mut(),
-                        Entry::Vacant(new) => {
-                            new.insert(authority(state, wanted.authority.name(), pass.now)?)
-                        }
-                    };
-                    let replaced = before.leaves.get(&wanted.name);
-                    let leaf = sign(signer, agent, &wanted, key.as_deref(), replaced, pass)
-                        .map_err(|error| cannot_issue(&wanted.name, error))?;
-                    let key_id = leaf.key_id.clone();
-                    state.leaves.put(&wanted.name, leaf);
-                    key_id
-                }
-            };
-            if wanted.profile == Profile::SiteServer {
-                issued.keys.entry(agent.uuid.clone()).or_default().insert(key_id);
-            } else if wanted.profile == Profile::LocalAgent {
-                issued.client_keys.entry(agent.uuid.clone()).or_default().insert(key_id);
+            let is_good =
+                |leaf: &Leaf| !crossed_none && leaf.hosts == wanted.hosts && !leaf.is_due(pass.now);
+            if !held.is_some_and(is_good) {
+                let key = held.map(|leaf| leaf.key.clone());
+                let signer = match authorities.entry(wanted.authority) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => {
+                        new.insert(authority(state, wanted.authority.name(), pass.now)?)
+                    }
+                };
+                let replaced = before.leaves.get(&wanted.name);
+                let leaf = sign(signer, agent, &wanted, key.as_deref(), replaced, pass)
+                    .map_err(|error| cannot_issue(&wanted.name, error))?;
+                state.leaves.put(&wanted.name, leaf);
             }
-            issued.names.entry(agent.uuid.clone()).or_default().push(wanted.name);
+            names.insert(wanted.name);
         }
     }
-    let wanted: HashSet<&str> = issued.names.values().flatten().map(String::as_str).collect();
-    state.leaves.retain(|name, _| wanted.contains(name));
-    Ok(issued)
+    state.leaves.retain(|name, leaf| !scope.contains(&leaf.node) || names.contains(name));
+    Ok(())
 }
 
 /// With `key`, the node keeps it, and so keeps its links.

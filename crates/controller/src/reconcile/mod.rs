@@ -1,8 +1,13 @@
 //! Brings certificates and plans in line with the declared state, inside the write that changed it.
 
 pub mod certificates;
+mod ends;
 pub mod plans;
+pub mod scope;
 mod stamps;
+#[cfg(test)]
+mod tests;
+mod text;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,35 +26,36 @@ const MAX_DELETIONS: usize = 100_000;
 pub struct Pass {
     pub now: Timestamp,
     pub certificate_lifetime: Duration,
-    /// Run even if nothing that plans rest on was edited.
+    /// Go over every node, whatever was edited.
     pub refresh: bool,
+    /// Another replica made the change, with its certificates and stamps. Only plans are derived.
+    pub following: bool,
 }
 
 /// Returns the nodes whose plan changed. A write that touches nothing that plans rest on, such as
 /// an invite or a first join, costs the same in a fleet of any size.
 pub fn run(before: &State, after: &mut State, pass: Pass) -> Result<Vec<NodeId>, Refusal> {
-    let is_needed = pass.refresh
-        || !Arc::ptr_eq(&before.fleet, &after.fleet)
-        || after.leaves.changed().next().is_some()
-        || after.secrets.changed().any(|name| after.user_of_secret(name).is_some())
-        || after.enrolments.changed().any(|id| needs_other_images(before, after, id));
-    if !is_needed {
+    if !Arc::ptr_eq(&before.fleet, &after.fleet) || after.secrets.changed().next().is_some() {
+        after.check_secret_uses()?;
+    }
+    let mut scope = scope::between(before, after, pass);
+    if scope.is_empty() {
         return Ok(Vec::new());
     }
-    let fleet = after.fleet.clone();
-    for agent in before.fleet.agents().filter(|agent| fleet.agent(&agent.uuid).is_none()) {
-        after.enrolments.remove(agent.uuid.as_str());
-        after.stamps.remove(agent.uuid.as_str());
-        after.deletions.put(agent.uuid.as_str(), Deletion { deleted_at: pass.now });
+    if !pass.following {
+        let fleet = after.fleet.clone();
+        for agent in scope.agents(&before.fleet).filter(|agent| fleet.agent(&agent.uuid).is_none())
+        {
+            after.enrolments.remove(agent.uuid.as_str());
+            after.stamps.remove(agent.uuid.as_str());
+            after.deletions.put(agent.uuid.as_str(), Deletion { deleted_at: pass.now });
+        }
+        forget_oldest_deletions(after);
+        certificates::issue(before, after, &scope, pass)?;
+        // What was issued may concern further nodes.
+        scope = scope::between(before, after, pass);
     }
-    forget_oldest_deletions(after);
-    let issued = certificates::issue(before, after, pass)?;
-    plans::derive(before, after, issued, pass)
-}
-
-/// A node's images depend on the architecture that it reports when it joins.
-fn needs_other_images(before: &State, after: &State, id: &str) -> bool {
-    before.detected_arch(id) != after.detected_arch(id) && after.plans.runs_containers(id)
+    plans::derive(before, after, &scope, pass)
 }
 
 fn forget_oldest_deletions(state: &mut State) {

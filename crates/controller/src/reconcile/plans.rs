@@ -1,16 +1,20 @@
-//! Every node's plan, derived whole from one snapshot, and an index of each Service's ends.
+//! Every node's plan. Each is derived whole from one snapshot, and kept until a change puts its
+//! node in scope.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use aws_lc_rs::digest::{Context, SHA256};
-use selvedge_model::fleet::{Agent, Fleet};
-use selvedge_model::ids::{Address, NodeId};
-use selvedge_model::node_plan::{NodePlan, PlanVersion};
+use selvedge_model::fleet::{Agent, CurrentKeys, Fleet};
+use selvedge_model::ids::{Address, KeyId, NodeId};
+use selvedge_model::node_plan::{Credentials, NodePlan, PlanDelta, PlanVersion};
 use selvedge_model::policy::Role;
 use selvedge_plan::{Planner, Surroundings};
 
-use super::certificates::Issued;
+use super::certificates::{self, Held};
+pub use super::ends::{End, Ends};
+use super::ends::{Index, Moves, NodeEnds};
+use super::scope::Scope;
+use super::text::{History, Scribe, Text};
 use super::{Pass, stamps};
 use crate::http::refusal::Refusal;
 use crate::state::State;
@@ -19,17 +23,23 @@ use crate::state::State;
 const REPORT_BYTES: usize = 64 * 1024;
 const REPORT_BYTES_PER_ITEM: usize = 2 * 1024;
 
-#[derive(Default)]
+/// A copy shares each node's part with the original.
+#[derive(Clone, Default)]
 pub struct Plans {
-    nodes: HashMap<NodeId, Planned>,
-    ends: HashMap<Address, Ends>,
+    nodes: HashMap<NodeId, Arc<Planned>>,
+    ends: Index,
+    site_keys: Arc<CurrentKeys>,
+    client_keys: Arc<CurrentKeys>,
 }
 
 struct Planned {
-    /// The plan without its version and certificates. JSON is a fraction of the size of the maps.
-    json: Box<[u8]>,
+    text: Text,
+    /// What the text is sent as.
+    version: PlanVersion,
+    history: History,
     certificates: Vec<String>,
     upstreams: Vec<NodeId>,
+    ends: NodeEnds,
     report_items: usize,
     runs_containers: bool,
     beyond_plan: BeyondPlan,
@@ -44,23 +54,19 @@ struct BeyondPlan {
     generations: Vec<u64>,
 }
 
-#[derive(Default)]
-pub struct Ends {
-    pub listeners: Vec<End>,
-    pub backends: Vec<End>,
-}
-
-/// A `tcpListener` or a `tcpConnector` on one node.
-pub struct End {
-    pub node: NodeId,
-    pub name: String,
-    pub host: String,
-    pub port: u16,
-}
-
 impl Plans {
     pub fn without_credentials(&self, id: &NodeId) -> Option<NodePlan> {
-        serde_json::from_slice(&self.nodes.get(id)?.json).ok()
+        let text = self.nodes.get(id)?.text.whole(PlanVersion::default(), &BTreeMap::new());
+        serde_json::from_str(&text).ok()
+    }
+
+    /// A planner that knows every node's keys. `fleet` is that of the same state.
+    pub fn planner<'a>(&self, fleet: &'a Fleet) -> Planner<'a> {
+        Planner::new(fleet, &self.site_keys).with_client_keys(&self.client_keys)
+    }
+
+    pub fn count(&self) -> usize {
+        self.nodes.len()
     }
 
     pub fn certificate_names(&self, id: &NodeId) -> &[String] {
@@ -90,109 +96,180 @@ impl Plans {
         self.ends.get(address)
     }
 
-    /// Returns how many ends the node has.
-    fn index(&mut self, agent: &Agent, plan: &NodePlan) -> usize {
-        let Some(bridges) = plan.router.as_ref().map(|router| &router.bridges) else { return 0 };
-        let end = |name: &str, host: &str, port| End {
-            node: agent.uuid.clone(),
-            name: name.into(),
-            host: host.into(),
-            port,
-        };
-        // An edge's bridge listeners are for programs on that node.
-        let default_host =
-            if agent.role() == Some(Role::Interior) { "0.0.0.0" } else { "127.0.0.1" };
-        for listener in bridges.tcp_listeners.values() {
-            let host = listener.host.as_deref().unwrap_or(default_host);
-            let ends = self.ends.entry(listener.address.clone()).or_default();
-            ends.listeners.push(end(&listener.name, host, listener.port));
+    fn set_keys(&mut self, id: &NodeId, site: &BTreeSet<KeyId>, client: &BTreeSet<KeyId>) {
+        for (all, keys) in [(&mut self.site_keys, site), (&mut self.client_keys, client)] {
+            match all.get(id) {
+                None if keys.is_empty() => {}
+                Some(known) if known == keys => {}
+                _ if keys.is_empty() => drop(Arc::make_mut(all).remove(id)),
+                _ => drop(Arc::make_mut(all).insert(id.clone(), keys.clone())),
+            }
         }
-        for connector in bridges.tcp_connectors.values() {
-            let ends = self.ends.entry(connector.address.clone()).or_default();
-            ends.backends.push(end(&connector.name, &connector.host, connector.port));
-        }
-        bridges.tcp_listeners.len() + bridges.tcp_connectors.len()
     }
 }
 
-/// Sets `state.plans`, and stamps and returns the nodes whose plan changed.
+impl State {
+    /// The body that gives a node its plan: a delta from the plan that it `holds`, where there is
+    /// one, and else the whole.
+    pub fn plan_to_send(&self, id: &NodeId, holds: Option<PlanVersion>) -> Option<String> {
+        let (Planned { text, history, .. }, version) =
+            (&**self.plans.nodes.get(id)?, self.plan_version(id)?);
+        let credentials =
+            self.leaves_of(id).map(|(name, leaf)| Some((name, self.credentials(leaf)?)));
+        let credentials = credentials.collect::<Option<_>>()?;
+        match holds.and_then(|held| text.delta(history, held, version, &credentials)) {
+            Some(delta) => serde_json::to_string(&PlanDelta { version, delta: Some(delta) }).ok(),
+            None => Some(text.whole(version, &credentials)),
+        }
+    }
+}
+
+/// Derives the plans in `scope` into `state.plans`, and stamps and returns the nodes whose plan
+/// changed.
 pub fn derive(
     before: &State,
     state: &mut State,
-    mut issued: Issued,
+    scope: &Scope,
     pass: Pass,
 ) -> Result<Vec<NodeId>, Refusal> {
     let fleet: Arc<Fleet> = state.fleet.clone();
-    let planner = Planner::new(&fleet, &issued.keys).with_client_keys(&issued.client_keys);
     let gateway_secrets = state.gateway_credentials()?;
-    state.check_secret_uses()?;
-    let topology = fleet.topology();
-    let mut plans = Plans::default();
-    let mounts = fleet.mounts_by_node();
-    let mut replanned = Vec::new();
-    let fleet_size = issued.names.len() + fleet.services().count();
+    let (mut plans, mut moves) = (Plans::clone(&before.plans), Moves::default());
+    let none = NodeEnds::default();
 
-    for agent in fleet.agents() {
+    for gone in scope.agents(&before.fleet).filter(|agent| fleet.agent(&agent.uuid).is_none()) {
+        plans.set_keys(&gone.uuid, &BTreeSet::new(), &BTreeSet::new());
+        if let Some(old) = plans.nodes.remove(&gone.uuid) {
+            moves.note(&gone.uuid, &old.ends, &none);
+        }
+    }
+    let agents: Vec<_> =
+        scope.agents(&fleet).map(|agent| (agent, certificates::held(state, agent))).collect();
+    for (agent, held) in &agents {
+        plans.set_keys(&agent.uuid, &held.site_keys, &held.client_keys);
+    }
+
+    let planner = plans.planner(&fleet);
+    let mut deriver = Deriver {
+        before,
+        fleet: &fleet,
+        scribe: Scribe::new(planner.policy().clone()),
+        fleet_size: fleet.agents_by_id().len() + fleet.services().count(),
+        mounts: fleet.mounts_by_node(),
+        planner,
+        gateway_secrets,
+        pass,
+    };
+    let (derived, mut replanned) = (agents.len(), Vec::new());
+    for (agent, held) in agents {
         let id = &agent.uuid;
-        let plan = planner
-            .node_plan(id, PlanVersion::default(), |name| gateway_secrets.get(name).cloned());
-        let mut plan =
-            plan.ok_or_else(|| Refusal::internal(format!("{} has no plan", agent.name)))?;
-        let surroundings = Surroundings {
-            detected_arch: state.detected_arch(id.as_str()),
-            secret: &|name| state.secret_files(name),
-        };
-        plan.workloads = planner.workloads(agent, plan.router.as_ref(), surroundings);
-        let json = serde_json::to_vec(&plan).map_err(Refusal::internal)?.into_boxed_slice();
-        let certificates = issued.names.remove(id).unwrap_or_default();
-        let serials: String = certificates
-            .iter()
-            .filter_map(|name| Some(state.leaves.get(name)?.serial.as_str()))
-            .collect();
+        let new = Arc::new(deriver.node(state, agent, held)?);
+        let old = plans.nodes.insert(id.clone(), new.clone());
+        moves.note(id, old.as_ref().map_or(&none, |old| &old.ends), &new.ends);
+        if before.plan_version(id) != Some(new.version) {
+            replanned.push(id.clone());
+        }
+    }
+    plans.ends.apply(moves, &fleet);
+    state.plans = Arc::new(plans);
+    let revision = state.version.revision;
+    tracing::info!(revision, derived, changed = replanned.len(), "plans derived");
+    Ok(replanned)
+}
 
-        let mut digest = Context::new(&SHA256);
-        digest.update(&json);
-        digest.update(serials.as_bytes());
-        let plan_hash = hex::encode(digest.finish());
-        let old = state.stamps.get(id.as_str());
-        let is_new_plan = old.is_none_or(|old| old.plan_hash != plan_hash);
-        let own_mounts =
-            mounts.get(id).into_iter().flatten().filter_map(|name| fleet.volume_mount(name));
-        let beyond_plan = BeyondPlan {
-            mounts: own_mounts.map(|mount| (mount.name.clone(), mount.updates)).collect(),
-            generations: planner
-                .microservices_on(agent)
-                .iter()
-                .map(|one| one.history.generation)
-                .collect(),
-        };
-        if is_new_plan
-            || before.plans.nodes.get(id).is_none_or(|old| old.beyond_plan != beyond_plan)
-            || before.fleet.agent(id).is_none_or(|old| !std::ptr::eq(old, agent))
-        {
-            let mut stamp = old.cloned().unwrap_or_default();
-            stamps::mark_parts(&mut stamp, agent, &plan, &serials, &beyond_plan, pass.now);
-            if is_new_plan {
-                (stamp.plan_hash, stamp.revision) = (plan_hash, state.version.revision);
-                replanned.push(id.clone());
-            }
-            if old != Some(&stamp) {
-                state.stamps.put(id.as_str(), stamp);
+/// What the plans of one snapshot share.
+struct Deriver<'a> {
+    before: &'a State,
+    fleet: &'a Fleet,
+    planner: Planner<'a>,
+    scribe: Scribe,
+    fleet_size: usize,
+    mounts: BTreeMap<&'a NodeId, BTreeSet<&'a str>>,
+    gateway_secrets: BTreeMap<String, Credentials>,
+    pass: Pass,
+}
+
+impl Deriver<'_> {
+    fn node(&mut self, state: &mut State, agent: &Agent, held: Held) -> Result<Planned, Refusal> {
+        let id = &agent.uuid;
+        let old = self.before.plans.nodes.get(id);
+        let mut plan = self.plan(state, agent)?;
+        let text = self.scribe.write(&mut plan).map_err(Refusal::internal)?;
+        let beyond_plan = self.beyond_plan(agent);
+
+        if !self.pass.following {
+            let (stamp, plan_hash) = (state.stamps.get(id.as_str()), text.sha256(&held.serials));
+            let is_new_plan = stamp.is_none_or(|stamp| stamp.plan_hash != plan_hash);
+            if is_new_plan
+                || old.is_none_or(|old| old.beyond_plan != beyond_plan)
+                || self.before.fleet.agent(id).is_none_or(|old| !std::ptr::eq(old, agent))
+            {
+                let mut new = stamp.cloned().unwrap_or_default();
+                stamps::mark_parts(
+                    &mut new,
+                    agent,
+                    &plan,
+                    &held.serials,
+                    &beyond_plan,
+                    self.pass.now,
+                );
+                if is_new_plan {
+                    (new.plan_hash, new.revision) = (plan_hash, state.version.revision);
+                }
+                if stamp != Some(&new) {
+                    state.stamps.put(id.as_str(), new);
+                }
             }
         }
 
-        let upstreams = topology.upstreams(agent);
-        let upstreams =
-            upstreams.iter().filter_map(|router| Some(fleet.router_agent(router)?.uuid.clone()));
-        let upstreams: Vec<_> = upstreams.collect();
-        let links = if agent.role() == Some(Role::Interior) { fleet_size } else { upstreams.len() };
-        let report_items = plans.index(agent, &plan) + links + plan.workloads.workloads.len();
-        let runs_containers = !plan.workloads.is_empty();
-        plans.nodes.insert(
-            id.clone(),
-            Planned { json, certificates, upstreams, report_items, runs_containers, beyond_plan },
-        );
+        let version = state.plan_version(id).unwrap_or_default();
+        let history = match old {
+            Some(old) if old.version != version => {
+                self.scribe.extend(&old.history, old.version, &old.text, &text)
+            }
+            Some(old) if old.text == text => old.history.clone(),
+            _ => History::default(),
+        };
+        let upstreams = self.planner.topology().upstreams(agent);
+        let upstreams = upstreams.iter().filter_map(|router| self.fleet.router_agent(router));
+        let upstreams: Vec<_> = upstreams.map(|upstream| upstream.uuid.clone()).collect();
+        let is_interior = agent.role() == Some(Role::Interior);
+        let links = if is_interior { self.fleet_size } else { upstreams.len() };
+        let ends = NodeEnds::of(agent, &plan);
+        Ok(Planned {
+            report_items: ends.count() + links + plan.workloads.workloads.len(),
+            runs_containers: !plan.workloads.is_empty(),
+            certificates: held.names,
+            text,
+            version,
+            history,
+            upstreams,
+            ends,
+            beyond_plan,
+        })
     }
-    state.plans = Arc::new(plans);
-    Ok(replanned)
+
+    /// All but its version and credentials.
+    fn plan(&self, state: &State, agent: &Agent) -> Result<NodePlan, Refusal> {
+        let secret = |name: &str| self.gateway_secrets.get(name).cloned();
+        let plan = self.planner.node_plan(&agent.uuid, PlanVersion::default(), secret);
+        let mut plan =
+            plan.ok_or_else(|| Refusal::internal(format!("{} has no plan", agent.name)))?;
+        let surroundings = Surroundings {
+            detected_arch: state.detected_arch(agent.uuid.as_str()),
+            secret: &|name| state.secret_files(name),
+        };
+        plan.workloads = self.planner.workloads(agent, plan.router.as_ref(), surroundings);
+        Ok(plan)
+    }
+
+    fn beyond_plan(&self, agent: &Agent) -> BeyondPlan {
+        let names = self.mounts.get(&agent.uuid).into_iter().flatten();
+        let mounts = names.filter_map(|name| self.fleet.volume_mount(name));
+        let microservices = self.planner.microservices_on(agent).iter();
+        BeyondPlan {
+            mounts: mounts.map(|mount| (mount.name.clone(), mount.updates)).collect(),
+            generations: microservices.map(|one| one.history.generation).collect(),
+        }
+    }
 }

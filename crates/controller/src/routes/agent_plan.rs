@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use axum::Json;
 use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use selvedge_model::api::{DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS, PlanQuery};
 use selvedge_model::node_plan::PlanVersion;
@@ -23,7 +23,7 @@ pub fn routes() -> Routes {
 
 /// The caller's plan, as soon as its version differs from the one given.
 #[utoipa::path(get, path = "/agent/plan", tag = "agent protocol", params(PlanQuery), responses(
-    (status = 200, body = Object, description = "The plan, with the node's certificates and keys"),
+    (status = 200, body = Object, description = "The plan, with the node's certificates and keys; or, if `delta` allows it, a delta"),
     (status = 204, description = "No change. With `selvedge-report: wanted`, the controller lacks the node's status"),
 ))]
 async fn poll_plan(app: Shared, node: Node, Query(query): Query<PlanQuery>) -> Answer<Response> {
@@ -38,9 +38,9 @@ async fn poll_plan(app: Shared, node: Node, Query(query): Query<PlanQuery>) -> A
             let state = app.state();
             node.confirm(&state)?;
             if state.plan_version(&node.id) != Some(known) {
-                let plan = state.node_plan(&node.id);
+                let plan = state.plan_to_send(&node.id, query.delta.then_some(known));
                 let plan = plan.ok_or_else(|| Refusal::internal("an agent has no plan"))?;
-                return Ok(Json(plan).into_response());
+                return Ok(([(CONTENT_TYPE, "application/json")], plan).into_response());
             }
         }
         if node.contact.should_ask_for_report() {

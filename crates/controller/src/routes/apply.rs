@@ -11,7 +11,7 @@ use selvedge_model::api::{
 };
 use selvedge_model::documents::{self, Documents};
 use selvedge_model::fleet::{CurrentKeys, Error, ErrorKind, Kind, ObjectRef, Outcome};
-use selvedge_plan::Planner;
+use selvedge_plan::{Planner, Scope};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -172,9 +172,10 @@ pub async fn respond(written: Written<Report>) -> Answer<Json<ApplyResponse>> {
         let keys = CurrentKeys::new();
         let [before, after] =
             [&written.before, &written.after].map(|state| Planner::new(&state.fleet, &keys));
+        let replanned = Scope::Nodes(written.replanned.iter().cloned().collect());
         Json(ApplyResponse {
             version: written.after.version,
-            opened_ports: after.ports_opened_since(&before),
+            opened_ports: after.ports_opened_since(&before, &replanned),
             concerned: concerned(&written, &before, &after),
             changes: written.value.changes,
             warnings: written.value.warnings,

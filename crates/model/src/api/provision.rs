@@ -76,4 +76,8 @@ pub struct PlanQuery {
     /// Seconds to hold the request while the plan stays the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<u64>,
+    /// The node has that version's text as it was sent, so a delta from it will do.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[param(required = false)]
+    pub delta: bool,
 }

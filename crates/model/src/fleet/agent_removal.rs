@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::change::Draft;
+use super::difference::differing_keys;
 use super::error::listed;
 use super::{Agent, DefaultRouter, Error, ErrorKind, Kind, RouterRef, Routing, Service, Warning};
 use crate::ids::NodeId;
@@ -23,8 +24,10 @@ impl Draft<'_> {
             Some(new) => old.role().is_some() && new.role().is_none(),
             None => true,
         };
+        let changed = differing_keys(&self.before.agents, &self.fleet.agents);
+        let changed = changed.into_iter().filter_map(|id| self.before.agent(id));
         let gone: BTreeSet<NodeId> =
-            self.before.agents().filter(is_gone).map(|agent| agent.uuid.clone()).collect();
+            changed.filter(is_gone).map(|agent| agent.uuid.clone()).collect();
         if gone.is_empty() {
             return Ok(());
         }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::difference::differing_keys;
 use super::{
-    AgentInput, Error, Fleet, History, Kind, ObjectRef, RouterInput, ServiceInput, Warning,
+    Agent, AgentInput, Error, Fleet, History, Kind, ObjectRef, RouterInput, ServiceInput, Warning,
     WorkloadChange,
 };
 use crate::api::{Action, ObjectChange};
@@ -174,6 +175,14 @@ impl<'a> Draft<'a> {
         differ(self.before.agents.get(id), self.fleet.agents.get(id))
     }
 
+    /// The agents that the batch made or altered, in order of name.
+    pub fn changed_agents(&self) -> Vec<&Agent> {
+        let ids = differing_keys(&self.before.agents, &self.fleet.agents);
+        let mut agents: Vec<_> = ids.into_iter().filter_map(|id| self.fleet.agent(id)).collect();
+        agents.sort_by_key(|agent| &agent.name);
+        agents
+    }
+
     pub fn service_changed(&self, address: &Address) -> bool {
         differ(self.before.services.get(address), self.fleet.services.get(address))
     }
@@ -242,24 +251,24 @@ struct Ledger {
 
 impl Ledger {
     /// Notes what became of each object, and advances the history of those that were updated.
-    fn record<Key: Ord, T: Clone + PartialEq>(
+    fn record<Key: Clone + Ord, T: Clone + PartialEq>(
         &mut self,
         old: &BTreeMap<Key, Arc<T>>,
         new: &mut BTreeMap<Key, Arc<T>>,
         reference: impl Fn(&T) -> ObjectRef,
         history: impl Fn(&mut T) -> &mut History,
     ) {
-        for (_, object) in old.iter().filter(|(key, _)| !new.contains_key(key)) {
-            self.actions.insert(reference(object), Action::Deleted);
-        }
-        for (key, object) in new {
-            let earlier = old.get(key);
-            if earlier.is_none() {
-                self.actions.insert(reference(object), Action::Created);
-            } else if differ(earlier, Some(object)) {
-                history(Arc::make_mut(object)).advance(self.now);
-                self.actions.insert(reference(object), Action::Updated);
-            }
+        for key in differing_keys(old, new).into_iter().cloned().collect::<Vec<_>>() {
+            let (object, action) = match (old.get(&key), new.get_mut(&key)) {
+                (Some(_), Some(object)) => {
+                    history(Arc::make_mut(object)).advance(self.now);
+                    (reference(object), Action::Updated)
+                }
+                (Some(object), None) => (reference(object), Action::Deleted),
+                (None, Some(object)) => (reference(object), Action::Created),
+                (None, None) => continue,
+            };
+            self.actions.insert(object, action);
         }
     }
 }

@@ -146,7 +146,7 @@ impl<'a> Islands<'a> {
     fn of(fleet: &'a Fleet) -> Self {
         let topology = fleet.topology();
         let mut neighbours = BTreeMap::from([(RouterRef::Default, Vec::new())]);
-        for agent in fleet.agents().filter(|agent| agent.mode() == RouterMode::Interior) {
+        for agent in fleet.agents_by_id().filter(|agent| agent.mode() == RouterMode::Interior) {
             let router = fleet.canonical(&RouterRef::Agent(agent.uuid.clone()));
             let upstreams = topology.upstreams(agent);
             for upstream in &upstreams {

@@ -59,7 +59,7 @@ impl Draft<'_> {
         let mut claim = |node, port, address, owner| {
             claims.entry((node, port)).or_default().push((address, owner));
         };
-        for agent in self.fleet.agents() {
+        for agent in self.fleet.agents_by_id() {
             if agent.has_plain_amqp() {
                 claim(&agent.uuid, AMQP_PORT, LOOPBACK, Owner::PlainAmqp(agent));
             }
@@ -159,7 +159,7 @@ impl Draft<'_> {
             .collect();
         let key = &self.fleet.environment.tag_key;
         let mut warnings = Vec::new();
-        for agent in self.fleet.agents().filter(|agent| self.agent_changed(&agent.uuid)) {
+        for agent in self.changed_agents() {
             let Some(node) = policy.nodes.get(&agent.uuid) else { continue };
             for (index, tag) in agent.tags.iter().enumerate() {
                 if tokens.contains(tag.as_str()) && !node.tags.contains(tag) {

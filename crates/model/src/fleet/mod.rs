@@ -14,6 +14,7 @@ mod check_links;
 mod check_ports;
 mod check_tenants;
 mod default_router;
+mod difference;
 mod error;
 mod policy_tables;
 mod rows;
@@ -38,6 +39,7 @@ pub use agent::{
 };
 pub use agent_input::{AgentInput, AgentSettings, RouterInput, Whole};
 pub use change::{Change, Context, Outcome};
+pub use difference::Difference;
 pub use error::{Error, ErrorKind, Kind, Location, ObjectRef, Subject, Warning};
 pub(crate) use error::{quoted, suggestion};
 pub use policy_tables::CurrentKeys;
@@ -135,6 +137,11 @@ impl Fleet {
     /// In order of name.
     pub fn agents(&self) -> impl Iterator<Item = &Agent> {
         self.agent_ids.values().filter_map(|id| self.agent(id))
+    }
+
+    /// Several times quicker than [`Self::agents`], where the order does not matter.
+    pub fn agents_by_id(&self) -> impl ExactSizeIterator<Item = &Agent> {
+        self.agents.values().map(Arc::as_ref)
     }
 
     pub fn agent(&self, id: &NodeId) -> Option<&Agent> {

@@ -16,7 +16,7 @@ impl Fleet {
             self.gateways().into_iter().map(|(agent, _)| &agent.uuid).collect();
         let keys_of = |id: &str| keys.get(id).cloned().unwrap_or_default();
         let mut policy = Policy::default();
-        for agent in self.agents() {
+        for agent in self.agents_by_id() {
             let router = match &agent.routing {
                 Routing::None { network_router } => network_router.as_str().into(),
                 _ => agent.uuid.clone(),

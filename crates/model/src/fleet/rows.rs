@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::change::differ;
+use super::difference::differing_keys;
 use super::{
     Agent, Application, CatalogItem, Cluster, Environment, Fleet, Microservice, Registry, Service,
     Tenant, VolumeMount,
@@ -152,9 +152,7 @@ fn table_changes<Key: Ord + Display, T: PartialEq + Serialize>(
     old: &BTreeMap<Key, Arc<T>>,
     new: &BTreeMap<Key, Arc<T>>,
 ) -> Vec<RowChange> {
-    let deleted = old.keys().filter(|key| !new.contains_key(key));
-    let written = new.keys().filter(|key| differ(old.get(key), new.get(key)));
-    deleted.chain(written).map(|key| row(kind, key, new.get(key))).collect()
+    differing_keys(old, new).into_iter().map(|key| row(kind, key, new.get(key))).collect()
 }
 
 fn row(kind: &str, key: impl Display, object: Option<&impl Serialize>) -> RowChange {

@@ -140,7 +140,7 @@ impl Draft<'_> {
 
     /// Every port that something declared listens on, on any node.
     fn declared_ports(&self) -> BTreeSet<u16> {
-        let routers = self.fleet.agents().flat_map(|agent| agent.router_ports());
+        let routers = self.fleet.agents_by_id().flat_map(|agent| agent.router_ports());
         let gateways = self.fleet.clusters().flat_map(|cluster| cluster.spec.ingress.ports());
         let mut ports: BTreeSet<u16> = routers.map(|(_, port)| port).chain(gateways).collect();
         for service in self.fleet.services() {

@@ -41,7 +41,7 @@ impl Fleet {
         for cluster in self.clusters() {
             let named = &cluster.spec.ingress.agents;
             let mut agents: Vec<_> = match named.as_slice() {
-                [] => self.agents().filter(|agent| agent.is_system()).collect(),
+                [] => self.agents_by_id().filter(|agent| agent.is_system()).collect(),
                 named => named.iter().filter_map(|name| self.find_agent(name)).collect(),
             };
             agents.sort_by_key(|agent| &agent.name);

@@ -239,7 +239,7 @@ fn an_apply_tells_which_ports_it_opens() {
          Service {name: shut} {type: agent, resource: hub, targetPort: 1, private: true, expose: [{agent: plant-a, address: 0.0.0.0, port: 80}]}",
     );
     let (old, new) = (Planner::new(&before, &keys(&before)), Planner::new(&after, &keys(&after)));
-    let opened = new.ports_opened_since(&old);
+    let opened = new.ports_opened_since(&old, &selvedge_plan::Scope::Everything);
     let opened = opened
         .iter()
         .map(|p| format!("{} {}:{} {} {}", p.agent, p.host, p.port, p.purpose, p.local_only));
