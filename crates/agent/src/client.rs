@@ -1,11 +1,11 @@
 //! The requests that an agent makes of its controller.
 
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, Ordering};
 use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use selvedge_model::api::{
-    DEFAULT_WAIT_SECONDS, ErrorBody, PREFIX, PlanQuery, ProvisionRequest, Provisioned, code,
+    SPREAD_HEADER,    DEFAULT_WAIT_SECONDS, ErrorBody, PREFIX, PlanQuery, ProvisionRequest, Provisioned, code,
 };
 use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::status::NodeStatus;
@@ -60,14 +60,14 @@ pub struct Endpoint {
 pub struct Client {
     endpoint: Endpoint,
     signer: Signer,
+    is_polling: AtomicBool,
+    spread_seconds: AtomicU8,
 }
 
 pub enum Poll {
     /// The plan as it was sent.
     Changed(Vec<u8>),
-    Unchanged {
-        report_wanted: bool,
-    },
+    Unchanged,
 }
 
 impl Endpoint {
@@ -123,17 +123,29 @@ impl Endpoint {
 impl Client {
     pub fn new(identity: &Identity) -> Result<Self, Error> {
         let endpoint = Endpoint::new(&identity.controller, identity.ca_fingerprint.as_deref())?;
-        Ok(Self { endpoint, signer: identity.signer().ok_or(Error::BadKey)? })
+        let signer = identity.signer().ok_or(Error::BadKey)?;
+        Ok(Self { endpoint, signer, is_polling: false.into(), spread_seconds: 0.into() })
+    }
+
+    /// The time over which the controller wants its nodes to spread their news.
+    pub fn spread(&self) -> Duration {
+        Duration::from_secs(self.spread_seconds.load(Ordering::Relaxed).into())
     }
 
     /// Waits a while for a plan whose version is not `known`. With `delta`, a delta from that one will do.
     pub async fn poll(&self, known: PlanVersion, delta: bool) -> Result<Poll, Fault> {
         let PlanVersion { epoch, revision } = known;
         let query = PlanQuery { epoch, revision, wait: Some(DEFAULT_WAIT_SECONDS), delta };
-        let response = self.endpoint.send(self.signed(Method::GET, "plan")?.query(&query)).await?;
+        let request = self.signed(Method::GET, "plan")?.query(&query);
+        self.is_polling.store(true, Ordering::Relaxed);
+        let response = self.endpoint.send(request).await;
+        self.is_polling.store(false, Ordering::Relaxed);
+        let response = response?;
+        let spread = response.headers().get(SPREAD_HEADER);
+        let spread = spread.and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+        self.spread_seconds.store(spread.unwrap_or(0), Ordering::Relaxed);
         if response.status() == StatusCode::NO_CONTENT {
-            let report_wanted = response.headers().contains_key("selvedge-report");
-            return Ok(Poll::Unchanged { report_wanted });
+            return Ok(Poll::Unchanged);
         }
         self.endpoint.body(response).await.map(Poll::Changed)
     }
@@ -159,7 +171,12 @@ impl Client {
     fn signed(&self, method: Method, route: &str) -> Result<RequestBuilder, Fault> {
         let offset = self.endpoint.clock_offset.load(Ordering::Relaxed);
         let token = self.signer.token(jiff::Timestamp::now().as_second() + offset)?;
-        Ok(self.endpoint.request(method, route).bearer_auth(token))
+        let request = self.endpoint.request(method, route).bearer_auth(token);
+        // The poll has the one connection that is worth keeping.
+        Ok(match self.is_polling.load(Ordering::Relaxed) {
+            true => request.header(reqwest::header::CONNECTION, "close"),
+            false => request,
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Staying in touch with the controller: plans come down, and status goes up.
 //!
-//! The three loops share only their latest values, so a slow report never delays a plan.
+//! A node keeps one connection, since each costs the controller memory. Its regular report goes
+//! between two polls, and only news that cannot wait opens another for a moment.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -9,19 +10,23 @@ use std::time::Duration;
 use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::status::NodeStatus;
 use tokio::sync::{Notify, watch};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::backoff::Backoff;
 use crate::client::{Client, Poll};
 use crate::held::HeldPlan;
 use crate::node::Node;
 
-/// How often counters and round trips are reported, and a plan that failed is tried again.
-const REFRESH: Duration = Duration::from_secs(15);
+/// How often a plan that failed is tried again.
+const RETRY: Duration = Duration::from_secs(15);
 /// How often the version and uptime go along with a report.
 const DAEMON_REPORT: Duration = Duration::from_secs(60);
 /// Changes that follow each other this closely go into one report.
 const COALESCE: Duration = Duration::from_millis(50);
+/// The longest that a report can delay the next poll, and so a plan.
+const BETWEEN_POLLS: Duration = Duration::from_secs(2);
+/// For this long after a plan, someone may be waiting for what comes of it.
+const ROLLOUT: Duration = Duration::from_secs(5);
 
 /// What runs the plans. The load tool has its own, which opens no ports.
 pub trait Follower {
@@ -63,16 +68,23 @@ impl Follower for Node<'_> {
     }
 }
 
+/// How the poll takes turns with the reports.
+#[derive(Default)]
+struct Turns {
+    report_wanted: Notify,
+    reported: Notify,
+}
+
 /// Returns only when the controller dismisses the node, with the reason.
 pub async fn follow(client: &Client, node: &mut impl Follower) -> &'static str {
     let (plans, plan_updates) = watch::channel(Arc::default());
     let (status, status_updates) = watch::channel(NodeStatus::default());
-    let report_wanted = Notify::new();
+    let turns = Turns::default();
     let known = node.newest_version();
     tokio::select! {
-        reason = fetch_plans(client, known, plans, &report_wanted) => reason,
-        never = tend(node, plan_updates, status, &report_wanted) => match never {},
-        never = send_reports(client, status_updates) => match never {},
+        reason = fetch_plans(client, known, plans, &turns) => reason,
+        never = tend(client, node, plan_updates, status, &turns) => match never {},
+        never = send_reports(client, status_updates, &turns) => match never {},
     }
 }
 
@@ -80,69 +92,83 @@ async fn fetch_plans(
     client: &Client,
     known: PlanVersion,
     plans: watch::Sender<Arc<Vec<u8>>>,
-    report_wanted: &Notify,
+    turns: &Turns,
 ) -> &'static str {
     let mut backoff = Backoff::default();
     let mut held = HeldPlan::new(known);
     loop {
-        let outcome = client.poll(held.version(), held.takes_delta()).await.and_then(|poll| {
-            match poll {
-                Poll::Changed(sent) => {
-                    if let Some(plan) = held.update(sent).map_err(|_| client.strange_answer())? {
-                        plans.send_replace(plan);
-                    }
-                }
-                Poll::Unchanged { report_wanted: true } => report_wanted.notify_one(),
-                Poll::Unchanged { report_wanted: false } => {}
-            }
-            Ok(())
+        let outcome = client.poll(held.version(), held.takes_delta()).await;
+        let outcome = outcome.and_then(|poll| match poll {
+            Poll::Changed(sent) => held.update(sent).map_err(|_| client.strange_answer()),
+            Poll::Unchanged => Ok(None),
         });
         match outcome {
-            Ok(()) => {
+            Ok(plan) => {
                 backoff.succeeded();
-                tokio::time::sleep(COALESCE).await;
+                let reported = timeout(BETWEEN_POLLS, turns.reported.notified());
+                match plan {
+                    Some(plan) => drop(plans.send_replace(plan)),
+                    None => turns.report_wanted.notify_one(),
+                }
+                let _ = tokio::join!(reported, sleep(COALESCE));
             }
             Err(fault) => match fault.dismissal() {
                 Some(reason) => return reason,
-                None => {
-                    report_wanted.notify_one();
-                    backoff.failed(fault).await;
-                }
+                None => backoff.failed(fault).await,
             },
         }
     }
 }
 
 async fn tend(
+    client: &Client,
     node: &mut impl Follower,
     mut plans: watch::Receiver<Arc<Vec<u8>>>,
     status: watch::Sender<NodeStatus>,
-    report_wanted: &Notify,
+    turns: &Turns,
 ) -> Infallible {
-    let mut refresh = tokio::time::interval(REFRESH);
-    refresh.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut retry = tokio::time::interval_at(Instant::now() + RETRY, RETRY);
+    retry.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut rollout_ends = Instant::now() + ROLLOUT;
+    let mut news_due = Some(Instant::now());
     loop {
-        let mut even_if_unchanged = false;
-        tokio::select! {
+        let worth_sending: fn(&NodeStatus, &NodeStatus) -> bool = tokio::select! {
             Ok(()) = plans.changed() => {
                 let sent = plans.borrow_and_update().clone();
                 node.receive(sent).await;
+                rollout_ends = Instant::now() + ROLLOUT;
+                |_, _| true
             }
             () = node.changed() => {
                 node.follow_workloads().await;
-                tokio::time::sleep(COALESCE).await;
+                let now = Instant::now();
+                let spread = if now < rollout_ends { Duration::ZERO } else { client.spread() };
+                news_due.get_or_insert_with(|| now + COALESCE + spread.mul_f64(fastrand::f64()));
+                continue;
             }
-            () = report_wanted.notified() => even_if_unchanged = true,
-            _ = refresh.tick() => node.catch_up().await,
-        }
+            () = sleep_until(news_due.unwrap_or(rollout_ends)), if news_due.is_some() => {
+                news_due = None;
+                NodeStatus::ne
+            }
+            () = turns.report_wanted.notified() => |_, _| true,
+            _ = retry.tick() => {
+                node.catch_up().await;
+                |old, new| (old.applied, &old.error) != (new.applied, &new.error)
+            }
+        };
         let now = node.status().await;
-        if even_if_unchanged || *status.borrow() != now {
+        if worth_sending(&status.borrow(), &now) {
             status.send_replace(now);
+            news_due = None;
         }
     }
 }
 
-async fn send_reports(client: &Client, mut status: watch::Receiver<NodeStatus>) -> Infallible {
+async fn send_reports(
+    client: &Client,
+    mut status: watch::Receiver<NodeStatus>,
+    turns: &Turns,
+) -> Infallible {
     let mut backoff = Backoff::default();
     let start = Instant::now();
     let mut daemon_due = start;
@@ -153,6 +179,7 @@ async fn send_reports(client: &Client, mut status: watch::Receiver<NodeStatus>) 
             outcome = client.report_daemon(start.elapsed()).await;
             daemon_due = Instant::now() + DAEMON_REPORT;
         }
+        turns.reported.notify_waiters();
         match outcome {
             Ok(()) => backoff = Backoff::default(),
             Err(fault) => {

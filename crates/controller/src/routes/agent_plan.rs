@@ -6,7 +6,7 @@ use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use selvedge_model::api::{DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS, PlanQuery};
+use selvedge_model::api::{DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS, PlanQuery, SPREAD_HEADER};
 use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::status::NodeStatus;
 use tokio::time::{Instant, sleep_until};
@@ -16,6 +16,9 @@ use super::{Answer, Refusal, Routes};
 use crate::app::Shared;
 use crate::auth::agents::Node;
 use crate::http::extract::{Body, FLEET_BODY_LIMIT, Query};
+
+/// When a hub fails, every node has news at once. About this many a second get to tell it.
+const NEWS_A_SECOND: usize = 1000;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(report_live)).routes(routes!(poll_plan))
@@ -31,6 +34,8 @@ async fn poll_plan(app: Shared, node: Node, Query(query): Query<PlanQuery>) -> A
     let known = PlanVersion { epoch: query.epoch, revision: query.revision };
     let wait = query.wait.unwrap_or(DEFAULT_WAIT_SECONDS).min(MAX_WAIT_SECONDS);
     let deadline = Instant::now() + Duration::from_secs(wait);
+    let spread = app.state().plans.count() / NEWS_A_SECOND;
+    let spread = (spread > 0).then(|| [(SPREAD_HEADER, spread.min(DEFAULT_WAIT_SECONDS as usize))]);
     loop {
         // Made before the state is read, so that no change can slip between the two.
         let woken = node.contact.wake.notified();
@@ -40,7 +45,7 @@ async fn poll_plan(app: Shared, node: Node, Query(query): Query<PlanQuery>) -> A
             if state.plan_version(&node.id) != Some(known) {
                 let plan = state.plan_to_send(&node.id, query.delta.then_some(known));
                 let plan = plan.ok_or_else(|| Refusal::internal("an agent has no plan"))?;
-                return Ok(([(CONTENT_TYPE, "application/json")], plan).into_response());
+                return Ok((spread, [(CONTENT_TYPE, "application/json")], plan).into_response());
             }
         }
         if node.contact.should_ask_for_report() {
@@ -53,7 +58,7 @@ async fn poll_plan(app: Shared, node: Node, Query(query): Query<PlanQuery>) -> A
         }
     }
     let wanted = (!node.contact.has_reported()).then_some([("selvedge-report", "wanted")]);
-    Ok((StatusCode::NO_CONTENT, wanted, ()).into_response())
+    Ok((StatusCode::NO_CONTENT, spread, wanted, ()).into_response())
 }
 
 /// Replaces what the controller knows of the caller's links, listeners and backends.

@@ -8,6 +8,8 @@ use crate::ids::NodeId;
 /// How long a plan poll is held when it names no `wait`, and the longest that it may ask for.
 pub const DEFAULT_WAIT_SECONDS: u64 = 25;
 pub const MAX_WAIT_SECONDS: u64 = 300;
+/// On the answers to a plan poll: the seconds over which nodes should spread unprompted reports.
+pub const SPREAD_HEADER: &str = "selvedge-report-spread";
 /// The longest life, from `iat` to `exp`, of an agent's token.
 pub const AGENT_TOKEN_SECONDS: i64 = 600;
 
