@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use selvedge_model::api::{
-    SPREAD_HEADER,    DEFAULT_WAIT_SECONDS, ErrorBody, PREFIX, PlanQuery, ProvisionRequest, Provisioned, code,
+    DEFAULT_WAIT_SECONDS, ErrorBody, PREFIX, PlanQuery, ProvisionRequest, Provisioned,
+    SPREAD_HEADER, code,
 };
 use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::status::NodeStatus;

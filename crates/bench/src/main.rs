@@ -3,9 +3,11 @@
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
 mod amqp;
+mod crowd;
 mod fabric;
 mod gateway;
 mod nginx;
+mod scale;
 mod table;
 mod tools;
 
@@ -21,7 +23,10 @@ use crate::table::Table;
 
 /// Measures Selvedge beside its peers. Tables go to stdout, progress to stderr.
 #[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true)]
 struct Arguments {
+    #[command(subcommand)]
+    tool: Option<Tool>,
     /// What to measure [default: everything]
     scenarios: Vec<Scenario>,
     /// The selvedge program [default: a release build of this workspace]
@@ -39,6 +44,22 @@ struct Arguments {
     /// Which chains to measure beside Selvedge's [default: all that are installed]
     #[arg(long, value_delimiter = ',', num_args = 0..=1)]
     peers: Option<Vec<Peer>>,
+    /// The sizes of fleet for `scale`
+    #[arg(long, value_delimiter = ',', default_value = "10000,1000")]
+    #[arg(value_parser = value_parser!(u32).range(1..=50_000))]
+    nodes: Vec<u32>,
+    /// How many Services `scale` adds, one at a time
+    #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..=5000))]
+    changes: u32,
+    /// How long `scale` watches the fleet at rest
+    #[arg(long, default_value_t = scale::REST_SECONDS, value_parser = value_parser!(u64).range(1..=86_400))]
+    rest_seconds: u64,
+}
+
+#[derive(clap::Subcommand)]
+enum Tool {
+    /// Run many edge nodes against a controller on this machine
+    Crowd(crowd::Arguments),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -61,6 +82,8 @@ enum Scenario {
     Tenants,
     /// The gateway's resident memory with 5,000 idle WebSockets
     Websockets,
+    /// One controller and one hub with thousands of nodes
+    Scale,
     /// One bulk stream over a 200 ms round trip (needs root)
     LongLink,
     /// What an idle link sends in a day (needs root)
@@ -74,6 +97,9 @@ pub struct Settings {
     pub seconds: u64,
     pub idle_seconds: u64,
     pub peers: Vec<Peer>,
+    pub nodes: Vec<u32>,
+    pub changes: u32,
+    pub rest_seconds: u64,
 }
 
 impl Scenario {
@@ -92,6 +118,7 @@ impl Scenario {
             Self::Gateway => gateway::beside_peers(settings),
             Self::Tenants => gateway::many_tenants(settings),
             Self::Websockets => gateway::websockets(settings),
+            Self::Scale => scale::run(settings),
             Self::LongLink => fabric::wide_area::long_link(settings),
             Self::IdleLink => fabric::wide_area::idle_link(settings),
         };
@@ -100,13 +127,27 @@ impl Scenario {
 }
 
 fn main() -> Result<()> {
-    let Arguments { mut scenarios, binary, rounds, seconds, idle_seconds, peers } =
-        Arguments::parse();
+    let Arguments {
+        tool,
+        mut scenarios,
+        binary,
+        rounds,
+        seconds,
+        idle_seconds,
+        peers,
+        nodes,
+        changes,
+        rest_seconds,
+    } = Arguments::parse();
     process::keep_logs_quiet();
     net::raise_file_limit()?;
+    if let Some(Tool::Crowd(crowd)) = tool {
+        return crowd.run();
+    }
     let binary = binary.map_or_else(build_release, |path| Ok(std::path::absolute(path)?))?;
     let peers = peers.unwrap_or_else(Peer::installed);
-    let settings = Settings { binary, rounds, seconds, idle_seconds, peers };
+    let settings =
+        Settings { binary, rounds, seconds, idle_seconds, peers, nodes, changes, rest_seconds };
 
     if scenarios.is_empty() {
         scenarios = Scenario::value_variants().to_vec();

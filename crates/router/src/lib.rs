@@ -16,10 +16,11 @@ mod log_limit;
 mod pipe;
 mod plane;
 mod proxy;
+pub mod redial;
 mod router;
 mod setup;
 mod status_file;
-mod tls;
+pub mod tls;
 mod upstream;
 
 pub use dialer::{DialError, Dialer, FabricStream};

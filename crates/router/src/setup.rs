@@ -47,7 +47,7 @@ pub enum Error {
 const MAX_GRACE: Duration = Duration::from_secs(24 * 60 * 60);
 
 impl Setup {
-    pub(crate) fn link_settings(&self, options: &Options) -> Settings {
+    pub fn link_settings(&self, options: &Options) -> Settings {
         let RouterConfig { metadata, bridges, .. } = &self.config;
         Settings {
             role: metadata.mode,

@@ -16,13 +16,13 @@ use selvedge_link::{ALPN, Certified};
 use selvedge_model::node_plan::Credentials;
 
 /// Long enough for a satellite link that stalls in the middle of a handshake.
-pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 
 const NO_ALPN: &str = "the peer does not offer the ALPN name selvedge/1; only Selvedge routers can link to this \
                        one, and skupper-router cannot";
 
 #[derive(Debug)]
-pub(crate) struct Profile {
+pub struct Profile {
     pub credentials: Credentials,
     pub client: Arc<ClientConfig>,
     pub server: Arc<ServerConfig>,
@@ -84,7 +84,7 @@ impl Profile {
 }
 
 /// Who is at the other end of a finished handshake.
-pub(crate) fn certified(connection: &CommonState) -> Result<Certified, String> {
+pub fn certified(connection: &CommonState) -> Result<Certified, String> {
     if connection.alpn_protocol() != Some(ALPN) {
         return Err(NO_ALPN.into());
     }

@@ -16,16 +16,9 @@ use tracing::warn;
 use crate::connect::{host_and_port, unbracketed};
 use crate::pipe::lock;
 use crate::plane::{Command, Dialled, NewLink};
+use crate::redial::Pauses;
 use crate::router::Shared;
 use crate::{proxy, tls};
-
-const FIRST_DELAY: Duration = Duration::from_millis(100);
-/// Short while streams may still be waiting for this link, and longer once the upstream is plainly away.
-const MAX_DELAY: Duration = Duration::from_secs(2);
-const MAX_DELAY_WHEN_AWAY: Duration = Duration::from_secs(15);
-const AWAY_AFTER: Duration = Duration::from_secs(120);
-/// A link that lasted this long starts the back-off afresh.
-const STABLE_AFTER: Duration = Duration::from_secs(1);
 
 /// What makes a connector the same one. Its name does not, as promoting a hub swaps names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,13 +76,10 @@ struct Redialler {
 impl Redialler {
     async fn run(self) {
         let mut applied = self.shared.applied.subscribe();
-        let (mut delay, mut last_up) = (FIRST_DELAY, Instant::now());
+        let mut pauses = Pauses::new(Instant::now());
         loop {
             applied.mark_unchanged();
             let (error, lasted) = self.link_once().await.unwrap_or_else(|error| (error, None));
-            if lasted.is_some_and(|lasted| lasted >= STABLE_AFTER) {
-                (delay, last_up) = (FIRST_DELAY, Instant::now());
-            }
             let is_news = lock(&self.last_error).replace(error.clone()).as_ref() != Some(&error);
             if is_news && lasted.is_none() {
                 warn!(upstream = %host_and_port(&self.target.host, self.target.port), "cannot link: {error}");
@@ -98,15 +88,10 @@ impl Redialler {
                 self.shared.changed.notify_one();
             }
             tokio::select! {
-                () = sleep(delay.mul_f64(0.5 + fastrand::f64() / 2.0)) => {}
+                () = sleep(pauses.after(lasted, Instant::now())) => {}
                 // A new certificate or policy may be just what was missing.
                 _ = applied.changed() => {}
             }
-            delay = (delay * 2).min(if last_up.elapsed() < AWAY_AFTER {
-                MAX_DELAY
-            } else {
-                MAX_DELAY_WHEN_AWAY
-            });
         }
     }
 
