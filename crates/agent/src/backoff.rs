@@ -1,24 +1,28 @@
 //! Pauses between attempts to reach the controller.
 
+use std::collections::VecDeque;
 use std::fmt::Display;
 use std::time::Duration;
 
 const FIRST: Duration = Duration::from_millis(200);
 const LONGEST: Duration = Duration::from_secs(5);
+const REMEMBERED_FAULTS: usize = 32;
 
 #[derive(Default)]
 pub struct Backoff {
     pause: Duration,
-    /// A fault is logged once, not once an attempt: an outage can last for weeks.
-    logged: Option<String>,
+    /// A fault is logged once, not once an attempt: an outage can last for weeks, and each of the
+    /// controller's URLs has a fault of its own.
+    logged: VecDeque<String>,
 }
 
 impl Backoff {
     pub async fn failed(&mut self, fault: impl Display) {
         let fault = fault.to_string();
-        if self.logged.as_ref() != Some(&fault) {
+        if !self.logged.contains(&fault) {
             tracing::warn!("{fault}; trying again");
-            self.logged = Some(fault);
+            self.logged.truncate(REMEMBERED_FAULTS - 1);
+            self.logged.push_front(fault);
         }
         self.pause().await;
     }
@@ -30,7 +34,7 @@ impl Backoff {
     }
 
     pub fn succeeded(&mut self) {
-        if std::mem::take(self).logged.is_some() {
+        if !std::mem::take(self).logged.is_empty() {
             tracing::info!("in touch with the controller again");
         }
     }

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use selvedge_model::api::{
-    DEFAULT_WAIT_SECONDS, ErrorBody, PREFIX, PlanQuery, ProvisionRequest, Provisioned,
-    SPREAD_HEADER, code,
+    CONTROLLERS_HEADER, DEFAULT_WAIT_SECONDS, ErrorBody, PREFIX, PlanQuery, ProvisionRequest,
+    Provisioned, SPREAD_HEADER, code,
 };
 use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::status::NodeStatus;
 
 use crate::Error;
+use crate::controllers::Controllers;
 use crate::identity::{Identity, Signer};
 use crate::transport::{self, SetupError, Trust, Unreachable};
 
@@ -53,7 +54,7 @@ impl Fault {
 /// A controller, before the node has an identity.
 pub struct Endpoint {
     http: reqwest::Client,
-    url: String,
+    pub controllers: Controllers,
     /// Seconds from this machine's clock to the controller's, which judges the tokens.
     clock_offset: AtomicI64,
 }
@@ -75,28 +76,40 @@ impl Endpoint {
     pub fn new(url: &str, ca_fingerprint: Option<&str>) -> Result<Self, SetupError> {
         let trust = ca_fingerprint.map_or(Trust::SystemRoots, Trust::Fingerprint);
         let http = transport::builder(url, trust)?.read_timeout(READ_TIMEOUT).build()?;
-        Ok(Self { http, url: url.trim_end_matches('/').to_owned(), clock_offset: 0.into() })
+        Ok(Self { http, controllers: Controllers::new(url), clock_offset: 0.into() })
     }
 
     pub async fn provision(&self, key: &str) -> Result<Provisioned, Fault> {
         let request = ProvisionRequest { key: key.to_owned(), arch_id: arch_id(), engine: None };
         let response = self.send(self.request(Method::POST, "provision").json(&request)).await?;
         serde_json::from_slice(&self.body(response).await?)
-            .map_err(|_| Fault::Strange(self.url.clone()))
+            .map_err(|_| Fault::Strange(self.controllers.current()))
     }
 
     fn request(&self, method: Method, route: &str) -> RequestBuilder {
-        self.http.request(method, format!("{}{PREFIX}/agent/{route}", self.url))
+        self.http.request(method, format!("{}{PREFIX}/agent/{route}", self.controllers.current()))
     }
 
+    /// After a fault that another replica might not have, the next request goes to another.
     async fn send(&self, request: RequestBuilder) -> Result<Response, Fault> {
-        let response = request.send().await.map_err(|error| self.unreachable(error.into()))?;
+        let url = self.controllers.current();
+        let response =
+            request.send().await.map_err(|error| self.unreachable(&url, error.into()))?;
         self.compare_clocks(&response);
         let status = response.status();
         if status.is_success() {
+            let listed = response.headers().get(CONTROLLERS_HEADER);
+            if let Some(urls) = listed.and_then(|urls| urls.to_str().ok()) {
+                self.controllers.learn(urls.split_whitespace());
+            }
             return Ok(response);
         }
-        let body = transport::refusal(response).await.map_err(|cause| self.unreachable(cause))?;
+        let body = transport::refusal(response).await;
+        let body = body.map_err(|cause| self.unreachable(&url, cause))?;
+        // A refusal without a name is a balancer's.
+        if status.is_server_error() || body.name.is_empty() {
+            self.controllers.move_on(&url);
+        }
         Err(Fault::Refused { status, body: body.into() })
     }
 
@@ -113,11 +126,13 @@ impl Endpoint {
     }
 
     async fn body(&self, response: Response) -> Result<Vec<u8>, Fault> {
-        transport::body(response).await.map_err(|cause| self.unreachable(cause))
+        let url = self.controllers.current();
+        transport::body(response).await.map_err(|cause| self.unreachable(&url, cause))
     }
 
-    fn unreachable(&self, cause: Unreachable) -> Fault {
-        Fault::Unreachable { url: self.url.clone(), cause }
+    fn unreachable(&self, url: &str, cause: Unreachable) -> Fault {
+        self.controllers.move_on(url);
+        Fault::Unreachable { url: url.to_owned(), cause }
     }
 }
 
@@ -166,7 +181,13 @@ impl Client {
     }
 
     pub fn strange_answer(&self) -> Fault {
-        Fault::Strange(self.endpoint.url.clone())
+        let url = self.endpoint.controllers.current();
+        self.endpoint.controllers.move_on(&url);
+        Fault::Strange(url)
+    }
+
+    pub fn controllers(&mut self) -> &mut Controllers {
+        &mut self.endpoint.controllers
     }
 
     fn signed(&self, method: Method, route: &str) -> Result<RequestBuilder, Fault> {

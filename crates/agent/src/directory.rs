@@ -1,7 +1,8 @@
-//! The agent's directory: `lock`, `identity`, `plan`, and `certs/` for the node's own clients.
+//! The agent's directory: `lock`, `identity`, `plan`, `controllers`, and `certs/` for the node's
+//! own clients.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use selvedge_model::node_plan::NodePlan;
@@ -13,6 +14,7 @@ use crate::identity::Identity;
 
 const IDENTITY: &str = "identity";
 const PLAN: &str = "plan";
+const CONTROLLERS: &str = "controllers";
 const CERTIFICATES: &str = "certs";
 /// How the names of the credentials meant for a node's own programs begin.
 const CLIENT_PROFILE: &str = "router-local-agent-";
@@ -53,7 +55,9 @@ impl Directory {
     }
 
     pub fn check_writable(&self) -> Result<(), Error> {
-        tempfile::tempfile_in(&self.path).map(drop).map_err(failed("write to", &self.path))
+        // A full disk still has room for an empty file.
+        let write = |mut file: File| file.write_all(&[b'\n'; 16 << 10]).and(file.sync_all());
+        tempfile::tempfile_in(&self.path).and_then(write).map_err(failed("write to", &self.path))
     }
 
     pub fn identity(&self) -> Result<Option<Identity>, Error> {
@@ -62,6 +66,16 @@ impl Directory {
 
     pub fn keep_identity(&self, identity: &Identity) -> Result<(), Error> {
         self.write(IDENTITY, serde_json::json!(identity).to_string().as_bytes())
+    }
+
+    /// The controller's URLs. None if the file is unusable, since the next poll replaces it.
+    pub fn controllers(&self) -> Vec<String> {
+        let file = fs::read(self.path.join(CONTROLLERS)).unwrap_or_default();
+        serde_json::from_slice(envelope::open(&file).unwrap_or_default()).unwrap_or_default()
+    }
+
+    pub fn keep_controllers(&self, urls: &[String]) -> Result<(), Error> {
+        self.write(CONTROLLERS, serde_json::json!(urls).to_string().as_bytes())
     }
 
     pub fn plan(&self) -> Result<Option<NodePlan>, Error> {

@@ -3,33 +3,39 @@
 use reqwest::StatusCode;
 use selvedge_model::invite::Invite;
 
-use crate::Error;
 use crate::backoff::Backoff;
 use crate::client::{Endpoint, Fault};
 use crate::directory::Directory;
 use crate::envelope::sha256;
 use crate::identity::Identity;
+use crate::{Error, Options};
 
 /// The directory's identity, or a new one if `invite` is not the one that it came from.
-pub async fn identity(directory: &Directory, invite: Option<&Invite>) -> Result<Identity, Error> {
+pub async fn identity(directory: &Directory, options: &Options) -> Result<Identity, Error> {
     let stored = directory.identity();
-    let Some(invite) = invite else {
+    let Some(invite) = &options.join else {
         return stored?.ok_or_else(|| Error::NotJoined(directory.path().to_owned()));
     };
     match stored {
         Ok(Some(identity)) if identity.invite == sha256(invite.key.as_bytes()) => Ok(identity),
-        Ok(_) => join(directory, invite).await,
+        Ok(_) => join(directory, invite, options).await,
         Err(error) => {
             tracing::warn!("{error}");
-            join(directory, invite).await
+            join(directory, invite, options).await
         }
     }
 }
 
-async fn join(directory: &Directory, invite: &Invite) -> Result<Identity, Error> {
+async fn join(
+    directory: &Directory,
+    invite: &Invite,
+    options: &Options,
+) -> Result<Identity, Error> {
     // The invite works once, so find out first whether its result can be kept.
     directory.check_writable()?;
-    let endpoint = Endpoint::new(&invite.url, invite.ca_fingerprint.as_deref())?;
+    let mut endpoint = Endpoint::new(&invite.url, invite.ca_fingerprint.as_deref())?;
+    endpoint.controllers.prefer(&options.controllers).map_err(Error::ControllerUrl)?;
+    endpoint.controllers.learn(invite.others.iter().map(String::as_str));
     let mut backoff = Backoff::default();
     let provisioned = loop {
         match endpoint.provision(&invite.key).await {
@@ -49,6 +55,7 @@ async fn join(directory: &Directory, invite: &Invite) -> Result<Identity, Error>
     // An earlier plan holds retired keys, and its version may be another controller's.
     directory.forget_plan()?;
     directory.keep_identity(&identity)?;
+    directory.keep_controllers(&invite.others)?;
     tracing::info!(node = %identity.node, controller = %identity.controller, "joined");
     Ok(identity)
 }

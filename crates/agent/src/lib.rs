@@ -4,6 +4,7 @@
 
 mod backoff;
 pub mod client;
+mod controllers;
 mod directory;
 mod envelope;
 pub mod files;
@@ -35,6 +36,8 @@ use crate::node::Node;
 pub struct Options {
     pub data_dir: PathBuf,
     pub join: Option<Invite>,
+    /// URLs of the controller, to try before those that the node knows.
+    pub controllers: Vec<String>,
     /// The one address that the node's listeners use.
     pub bind: Option<IpAddr>,
     /// How long a stream waits for a path to return.
@@ -62,6 +65,10 @@ pub enum Error {
     InviteRefused(String),
     #[error("the node's key is unusable; join again with a new invite")]
     BadKey,
+    #[error(
+        "--controller {0} is not a URL with the same scheme, such as https://, as the invite's"
+    )]
+    ControllerUrl(String),
     #[error("cannot set up HTTPS: {0}")]
     Transport(#[from] transport::SetupError),
     #[error(
@@ -73,15 +80,24 @@ pub enum Error {
 /// Runs the node until `stop` is cancelled or the controller dismisses it.
 pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error> {
     let directory = Directory::lock(&options.data_dir)?;
-    let joining = join::identity(&directory, options.join.as_ref());
+    let joining = join::identity(&directory, &options);
     let Some(identity) = stop.run_until_cancelled(joining).await.transpose()? else {
         return Ok(());
     };
-    let client = Client::new(&identity)?;
+    let mut client = Client::new(&identity)?;
+    client.controllers().prefer(&options.controllers).map_err(Error::ControllerUrl)?;
+    client.controllers().learn(directory.controllers().iter().map(String::as_str));
+    let listed = client.controllers().listed();
     let mut node = Node::new(&options, &directory, identity.node.clone());
     node.resume().await;
 
-    match stop.run_until_cancelled(follow::follow(&client, &mut node)).await {
+    let following = async {
+        tokio::select! {
+            reason = follow::follow(&client, &mut node) => reason,
+            never = controllers::keep(listed, &directory) => match never {},
+        }
+    };
+    match stop.run_until_cancelled(following).await {
         None => {
             tracing::info!("stopping");
             node.stop(options.drain).await;

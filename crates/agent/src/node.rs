@@ -200,7 +200,7 @@ impl<'a> Node<'a> {
             let show = |v: PlanVersion| format!("epoch {}, revision {}", v.epoch, v.revision);
             return self.refuse(format!(
                 "refused a plan ({}) older than the one in force ({}); if the controller's \
-                 database was put back from a copy, join this node again with a new invite",
+                 database was put back from a copy, take a backup of it and restore that",
                 show(plan.version),
                 show(self.newest),
             ));

@@ -9,7 +9,7 @@ pub use crate::unreachable::Unreachable;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// The plan of a hub with 10,000 nodes and as many Services is under 10 MiB.
-pub(crate) const MAX_BODY_BYTES: usize = 128 << 20;
+pub const MAX_BODY_BYTES: usize = 128 << 20;
 
 /// What a controller's certificate must lead up to.
 #[derive(Clone, Copy)]
@@ -48,11 +48,15 @@ pub fn builder(url: &str, trust: Trust<'_>) -> Result<ClientBuilder, SetupError>
     })
 }
 
-pub async fn body(mut response: Response) -> Result<Vec<u8>, Unreachable> {
+pub async fn body(response: Response) -> Result<Vec<u8>, Unreachable> {
+    body_within(response, MAX_BODY_BYTES).await
+}
+
+pub async fn body_within(mut response: Response, limit: usize) -> Result<Vec<u8>, Unreachable> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
-        if body.len() + chunk.len() > MAX_BODY_BYTES {
-            let limit = MAX_BODY_BYTES >> 20;
+        if body.len() + chunk.len() > limit {
+            let limit = limit >> 20;
             return Err(Unreachable::Network(format!("its answer is larger than {limit} MiB")));
         }
         body.extend_from_slice(&chunk);

@@ -6,10 +6,13 @@
 mod app;
 mod auth;
 mod http;
+mod ledger;
 mod live;
 mod options;
 mod presence;
 mod reconcile;
+mod replica;
+mod restore;
 mod routes;
 mod start;
 mod state;
@@ -19,6 +22,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 pub use options::{Options, Tls};
+pub use restore::{Restored, restore};
+pub use selvedge_store::{Backup, PostgresUrl};
 pub use start::Controller;
 
 /// Why a controller cannot start.

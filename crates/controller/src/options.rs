@@ -6,13 +6,20 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use selvedge_model::api::DEFAULT_PORT;
+use selvedge_store::{Location, PostgresUrl};
+
+const DATABASE_FILE: &str = "controller.db";
+const KEY_FILE: &str = "master.key";
 
 #[derive(Clone)]
 pub struct Options {
     pub data_dir: PathBuf,
     /// `[::]` means every address of both families. Port 0 takes a free port.
     pub listen: SocketAddr,
-    /// The URL by which nodes reach the controller. Its host goes on the generated certificate.
+    /// SQLite in the data directory if absent.
+    pub database: Option<PostgresUrl>,
+    /// The URLs by which nodes reach the controller, parted by commas. Their hosts go on the
+    /// generated certificate.
     pub public_url: Option<String>,
     pub tls: Tls,
     /// The key that seals secrets; `master.key` in the data directory if absent.
@@ -47,6 +54,7 @@ impl Options {
         Self {
             data_dir: data_dir.into(),
             listen: (Ipv6Addr::UNSPECIFIED, DEFAULT_PORT).into(),
+            database: None,
             public_url: None,
             tls: Tls::Generated,
             key_file: None,
@@ -58,5 +66,16 @@ impl Options {
             access_token_lifetime: Duration::from_secs(900),
             refresh_token_lifetime: Duration::from_secs(3600),
         }
+    }
+
+    pub(crate) fn database_location(&self) -> Location {
+        match &self.database {
+            Some(url) => Location::Postgres(url.clone()),
+            None => Location::Sqlite(self.data_dir.join(DATABASE_FILE)),
+        }
+    }
+
+    pub(crate) fn key_path(&self) -> PathBuf {
+        self.key_file.clone().unwrap_or_else(|| self.data_dir.join(KEY_FILE))
     }
 }

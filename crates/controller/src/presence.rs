@@ -1,5 +1,7 @@
 //! What nodes have reported, and which are in touch. None of it is stored or waits for a write.
 
+mod shared;
+
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -8,22 +10,27 @@ use jiff::Timestamp;
 use selvedge_model::api::AgentClaims;
 use selvedge_model::ids::NodeId;
 use selvedge_model::status::NodeStatus;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+pub use shared::Sighting;
 use tokio::sync::{Notify, OwnedMutexGuard};
 
 use crate::auth::agents::UsedTokens;
 use crate::http::refusal::Refusal;
+use crate::replica::Peers;
 
 /// How long a node counts as online between one poll and the next.
 const BETWEEN_POLLS: Duration = Duration::from_secs(5);
 /// An agent holds one. The rest are polls that it gave up on without our hearing of it.
 const MAX_POLLS: usize = 16;
 
-#[derive(Default)]
-pub struct Presence(Mutex<HashMap<NodeId, Arc<Contact>>>);
+pub struct Presence {
+    contacts: Mutex<HashMap<NodeId, Arc<Contact>>>,
+    peers: Arc<Peers>,
+}
 
-#[derive(Default)]
 pub struct Contact {
+    id: NodeId,
+    peers: Arc<Peers>,
     /// Signalled when the node's plan or key has changed.
     pub wake: Notify,
     writing: Arc<tokio::sync::Mutex<()>>,
@@ -38,6 +45,7 @@ struct Inner {
     asked_for_report: bool,
     last_request: Option<Instant>,
     seen: Seen,
+    sharing: shared::Sharing,
 }
 
 /// A copy of what is known about a node.
@@ -51,7 +59,7 @@ pub struct Seen {
 }
 
 /// The part of ioFog's status report that the API gives back.
-#[derive(Default, Deserialize, utoipa::ToSchema)]
+#[derive(Default, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DaemonReport {
     pub daemon_status: Option<String>,
@@ -72,25 +80,31 @@ pub struct DaemonReport {
 
 impl Presence {
     pub fn contact(&self, id: &NodeId) -> Arc<Contact> {
-        lock(&self.0).entry(id.clone()).or_default().clone()
+        let new = || {
+            let (id, peers) = (id.clone(), self.peers.clone());
+            let (wake, writing, inner) = Default::default();
+            Arc::new(Contact { id, peers, wake, writing, inner })
+        };
+        lock(&self.contacts).entry(id.clone()).or_insert_with(new).clone()
     }
 
     pub fn seen(&self, id: &NodeId) -> Seen {
-        let Some(contact) = lock(&self.0).get(id).cloned() else { return Seen::default() };
+        let Some(contact) = lock(&self.contacts).get(id).cloned() else { return Seen::default() };
         let inner = lock(&contact.inner);
         let recent = inner.last_request.is_some_and(|time| time.elapsed() < BETWEEN_POLLS);
-        Seen { online: inner.polls > 0 || recent, ..inner.seen.clone() }
+        let is_polling = inner.polls > 0 || !inner.sharing.polled_on.is_empty();
+        Seen { online: is_polling || recent, ..inner.seen.clone() }
     }
 
     pub fn wake(&self, id: &NodeId) {
-        if let Some(contact) = lock(&self.0).get(id) {
+        if let Some(contact) = lock(&self.contacts).get(id) {
             contact.wake.notify_waiters();
         }
     }
 
     /// For a node that is gone, or whose key is no longer the one that reported.
     pub fn forget(&self, id: &NodeId) {
-        if let Some(contact) = lock(&self.0).remove(id) {
+        if let Some(contact) = lock(&self.contacts).remove(id) {
             contact.wake.notify_waiters();
         }
     }
@@ -103,6 +117,7 @@ impl Contact {
         inner.tokens.spend(claims, now.as_second())?;
         inner.last_request = Some(Instant::now());
         inner.seen.last_active = Some(now);
+        self.share();
         Ok(())
     }
 
@@ -113,6 +128,7 @@ impl Contact {
             return Err(Refusal::busy(format!("this node already holds {MAX_POLLS} polls")));
         }
         inner.polls += 1;
+        self.share();
         Ok(Poll(self))
     }
 
@@ -139,13 +155,13 @@ impl Contact {
         }
         let mut inner = lock(&self.inner);
         inner.seen.status = Some(Arc::new(status));
-        inner.seen.last_report = Some(Timestamp::now());
+        self.note_report(&mut inner);
     }
 
     pub fn report_daemon(&self, report: DaemonReport) {
         let mut inner = lock(&self.inner);
         inner.seen.daemon = Some(Arc::new(report));
-        inner.seen.last_report = Some(Timestamp::now());
+        self.note_report(&mut inner);
     }
 }
 
@@ -155,6 +171,7 @@ impl Drop for Poll<'_> {
     fn drop(&mut self) {
         let mut inner = lock(&self.0.inner);
         inner.polls -= 1;
+        self.0.share();
         inner.last_request = Some(Instant::now());
     }
 }

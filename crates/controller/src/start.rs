@@ -14,19 +14,19 @@ use selvedge_store::Store;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::app::{App, Ledger, Mode};
+use crate::app::{App, Mode};
 use crate::auth::bootstrap;
 use crate::auth::users::Sessions;
 use crate::http::server;
 use crate::http::tls::ListenerTls;
 use crate::http::urls::Urls;
+use crate::ledger::Ledger;
 use crate::presence::Presence;
 use crate::reconcile::certificates::{API_AUTHORITY, authority};
+use crate::replica::{self, Freshness, Peers};
 use crate::state::State;
 use crate::{Error, Options, Tls, routes};
 
-const DATABASE_FILE: &str = "controller.db";
-const KEY_FILE: &str = "master.key";
 const ADMIN_FILE: &str = "admin.yaml";
 const CA_FILE: &str = "ca.crt";
 const LOCK_FILE: &str = "controller.lock";
@@ -52,7 +52,9 @@ impl Controller {
         let address = listener.local_addr().map_err(cannot_listen)?;
         let urls = Urls::new(&options, address)?;
 
-        let ledger = open_ledger(&options).await?;
+        let peers = Arc::new(Peers::new(&options));
+        let presence = Arc::new(Presence::new(peers.clone()));
+        let ledger = open_ledger(&options, presence.clone()).await?;
         let given = options.clone();
         let prepared = ledger.write(Mode::Refresh, move |state| {
             let is_generated = matches!(given.tls, Tls::Generated);
@@ -81,21 +83,28 @@ impl Controller {
             password,
         };
         let app = Arc::new(App {
+            spent_tokens: ledger.store.spent_tokens(),
             ledger,
-            presence: Presence::default(),
+            presence,
+            peers,
+            freshness: options.database.is_some().then(Freshness::default),
             sessions: Sessions::new(&admin.session_key, &options)?,
-            public_url: urls.public,
+            public_urls: urls.public,
+            knows_its_url: urls.is_known,
             root,
             started: Instant::now(),
             stopping: CancellationToken::new(),
         });
+        app.announce_urls().await?;
         if let (Tls::Generated, Some(root)) = (&options.tls, &client_config.ca) {
             // For curl, and for `selvedge login` on other machines.
             let path = options.data_dir.join(CA_FILE);
-            std::fs::write(&path, root).map_err(|cause| Error::File { path, cause })?;
+            if !holds(&path, root) {
+                std::fs::write(&path, root).map_err(|cause| Error::File { path, cause })?;
+            }
         }
         write_admin_file(&options.data_dir, &client_config)?;
-        tracing::info!(%address, public_url = %app.public_url, "controller listening");
+        tracing::info!(%address, public_url = %app.public_urls.join(","), "controller listening");
         Ok(Self { app, listener, tls, address, client_config, _lock: lock })
     }
 
@@ -111,18 +120,18 @@ impl Controller {
     /// Serves until `stop`, then gives requests in progress `drain` to finish.
     pub async fn serve(self, stop: CancellationToken, drain: Duration) {
         let app = self.app;
-        let routes = routes::router(app.clone());
+        let routes = replica::guard(routes::router(app.clone()), &app);
         let serving = server::serve(self.listener, self.tls, routes, app.stopping.clone(), drain);
         let background = async {
             stop.run_until_cancelled(app.keep_renewing()).await;
             app.stopping.cancel();
         };
-        tokio::join!(serving, background);
+        replica::accompany(&app, async { tokio::join!(serving, background) }).await;
         app.ledger.store.close().await;
     }
 }
 
-fn lock_directory(directory: &Path) -> Result<File, Error> {
+pub(crate) fn lock_directory(directory: &Path) -> Result<File, Error> {
     let unusable = |cause| Error::File { path: directory.into(), cause };
     DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(unusable)?;
     let lock = File::create(directory.join(LOCK_FILE)).map_err(unusable)?;
@@ -133,22 +142,29 @@ fn lock_directory(directory: &Path) -> Result<File, Error> {
     }
 }
 
-async fn open_ledger(options: &Options) -> Result<Ledger, Error> {
-    let key_file = options.key_file.clone().unwrap_or_else(|| options.data_dir.join(KEY_FILE));
-    let store = Store::open(&options.data_dir.join(DATABASE_FILE), &key_file).await?;
+async fn open_ledger(options: &Options, presence: Arc<Presence>) -> Result<Ledger, Error> {
+    let store = Store::open(&options.database_location(), &options.key_path()).await?;
     let environment = Environment {
         namespace: options.namespace.clone(),
         bridge_ports: options.bridge_ports.clone(),
         ..Environment::default()
     };
-    let state = State::load(&store, environment).await?;
-    Ok(Ledger::new(store, state, options.certificate_lifetime))
+    let state = State::load(store.load().await?, environment)?;
+    Ok(Ledger::new(store, state, presence, options.certificate_lifetime))
 }
 
 fn write_admin_file(directory: &Path, config: &ClientConfig) -> Result<(), Error> {
     let path = directory.join(ADMIN_FILE);
     serde_saphyr::to_string(config)
         .map_err(std::io::Error::other)
-        .and_then(|yaml| selvedge_store::write_private(&path, yaml.as_bytes()))
+        .and_then(|yaml| match holds(&path, &yaml) {
+            true => Ok(()),
+            false => selvedge_store::write_private(&path, yaml.as_bytes()),
+        })
         .map_err(|cause| Error::File { path, cause })
+}
+
+/// A restart that writes nothing works on a full disk.
+fn holds(path: &Path, text: &str) -> bool {
+    std::fs::read_to_string(path).is_ok_and(|held| held == text)
 }

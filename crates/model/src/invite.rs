@@ -14,6 +14,9 @@ const PREFIX: &str = "selvedge1.";
 pub struct Invite {
     /// The controller, without `/api/v3`.
     pub url: String,
+    /// Further URLs of the controller or its replicas.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<String>,
     /// The SHA-256, in lower-case hex, of the root certificate that ends the controller's chain.
     /// Absent for plain HTTP, and for a chain that rests on the system's roots.
     #[serde(rename = "ca", default, skip_serializing_if = "Option::is_none")]
@@ -70,6 +73,7 @@ mod tests {
     fn a_token_survives_wrapping_and_damage_is_named() {
         let invite = Invite {
             url: "https://[::1]:51121".into(),
+            others: vec!["https://[::1]:51122".into()],
             ca_fingerprint: Some("ab".repeat(32)),
             key: "key".into(),
         };

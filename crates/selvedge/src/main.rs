@@ -61,6 +61,10 @@ enum Command {
     ExportRouter(client::export::Arguments),
     /// Store or replace a TLS certificate and key, for the gateway
     Secret(client::secret::Arguments),
+    /// Save everything that a running controller stores, keys included, in one file
+    Backup(client::backup::Backup),
+    /// Fill a controller's database, SQLite or PostgreSQL, from a backup
+    Restore(client::backup::Restore),
     /// Use a controller on another machine
     Login(client::login::Arguments),
 }
@@ -100,6 +104,8 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Promote(arguments) => arguments.run().await,
             Command::ExportRouter(arguments) => arguments.run().await,
             Command::Secret(arguments) => arguments.run().await,
+            Command::Backup(arguments) => arguments.run().await,
+            Command::Restore(arguments) => arguments.run().await,
             Command::Login(arguments) => arguments.run().await,
         }
     });

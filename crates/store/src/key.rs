@@ -6,7 +6,7 @@ use std::path::Path;
 use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use aws_lc_rs::{hmac, rand};
 
-use crate::{Error, Record, write_private};
+use crate::{Error, write_private};
 
 pub struct Key {
     /// Tells keys apart and reveals nothing about them.
@@ -22,13 +22,17 @@ impl Key {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
             Err(cause) => return Err(Error::File { path: path.into(), cause }),
         };
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
         let mut bytes = [0; 32];
         hex::decode_to_slice(text.trim_ascii(), &mut bytes)
             .map_err(|_| Error::MalformedKey(path.into()))?;
         Self::new(&bytes).map(Some)
     }
 
-    pub fn create(path: &Path) -> Result<Self, Error> {
+    pub fn read_or_create(path: &Path) -> Result<Self, Error> {
+        if let Some(key) = Self::read(path)? {
+            return Ok(key);
+        }
         let mut bytes = [0; 32];
         rand::fill(&mut bytes)?;
         write_private(path, format!("{}\n", hex::encode(bytes)).as_bytes())
@@ -43,10 +47,8 @@ impl Key {
     }
 
     /// The nonce, then the ciphertext and its tag.
-    pub fn seal(&self, record: &Record) -> Result<Vec<u8>, Error> {
-        let mut body = record.json.clone().into_bytes();
-        let identity = identity(&record.kind, &record.name);
-        let nonce = self.cipher.seal_in_place_append_tag(identity, &mut body)?;
+    pub fn seal(&self, kind: &str, name: &str, mut body: Vec<u8>) -> Result<Vec<u8>, Error> {
+        let nonce = self.cipher.seal_in_place_append_tag(identity(kind, name), &mut body)?;
         Ok([&nonce.as_ref()[..], &body].concat())
     }
 

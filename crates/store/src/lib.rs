@@ -1,17 +1,31 @@
-//! The Selvedge controller's database: JSON records, some of them encrypted, and one revision
-//! that orders every write.
+//! The Selvedge controller's database, in SQLite or PostgreSQL: JSON records, some of them
+//! encrypted, and one revision that orders every write.
 //!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
+mod backup;
+mod channel;
+mod connection;
 mod database;
 mod key;
+mod location;
 mod private_file;
+mod reading;
+mod schema;
+mod spent;
+mod writing;
 
 use std::io;
 use std::path::PathBuf;
 
-pub use database::Store;
+pub use backup::{Backup, BackupError};
+pub use channel::{Channel, Listener};
+pub use database::{Store, next_epoch};
+pub use location::{Location, PostgresUrl};
 pub use private_file::write_private;
+use selvedge_model::node_plan::PlanVersion;
+pub use spent::{Spending, SpentTokens};
+pub use writing::Writing;
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Record {
@@ -31,10 +45,46 @@ pub enum Write {
     },
 }
 
+/// One point in a database's history. The default is before any.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Position {
+    pub version: PlanVersion,
+    /// Random. A database that has been put back may reach the same version by other writes.
+    pub commit_id: i64,
+}
+
+/// What takes a reader from the position that it knows to the latest.
+pub struct Changes {
+    pub position: Position,
+    pub extent: Extent,
+    /// Deletions come first, so one may be followed by a record of the same name.
+    pub writes: Vec<Write>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extent {
+    /// Only what has changed.
+    Difference,
+    /// Every record: the reader is new, or far behind, or a backup has been restored.
+    Whole,
+    /// Every record, because the database has lost writes that the reader saw.
+    Rewound,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("the database URL is not valid: {0}")]
+    Url(&'static str),
+    #[error("cannot open {place}: {cause}")]
+    Connect { place: String, cause: Box<Error> },
     #[error("the database failed: {0}")]
-    Database(#[from] sqlx::Error),
+    Database(sqlx::Error),
+    #[error("the database's disk is full; free some space on it")]
+    Full,
+    #[error("the database did not answer within {0} s")]
+    Silent(u64),
+    #[error("cannot tell whether the change was stored, so look before repeating it: {0}")]
+    Uncertain(Box<Error>),
     #[error("cannot bring the database up to date: {0}")]
     Migration(sqlx::migrate::MigrateError),
     #[error(
@@ -45,22 +95,48 @@ pub enum Error {
     File { path: PathBuf, cause: io::Error },
     #[error("{} is not a key file: it must hold 64 hex digits", .0.display())]
     MalformedKey(PathBuf),
-    #[error("the key file {} is missing, and the database's secrets need it; put it back", .0.display())]
+    #[error(
+        "the key file {} is missing, and the database's secrets need it; put it back, or copy it \
+         from another replica",
+        .0.display()
+    )]
     MissingKey(PathBuf),
-    #[error("{} is not the key that this database was encrypted with; put the right one back", .0.display())]
+    #[error(
+        "{} is not the key that this database was encrypted with; put the right one back, or copy \
+         it from another replica",
+        .0.display()
+    )]
     WrongKey(PathBuf),
-    #[error("the record {kind}/{name} is damaged; restore the database from a copy")]
+    #[error("the record {kind}/{name} is damaged; restore a backup")]
     Damaged { kind: String, name: String },
+    #[error("a controller is running on this database; stop every replica first")]
+    InUse,
+    #[error("the database already holds a controller's data; give --replace to discard that")]
+    NotEmpty,
     #[error("the system's cryptography failed")]
     Cryptography,
     #[error("the database has moved on since it was read")]
     Stale,
 }
 
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        // SQLITE_FULL, and PostgreSQL's disk_full.
+        match code(&error).as_deref() {
+            Some("13" | "53100") => Self::Full,
+            _ => Self::Database(error),
+        }
+    }
+}
+
 impl From<aws_lc_rs::error::Unspecified> for Error {
     fn from(_: aws_lc_rs::error::Unspecified) -> Self {
         Self::Cryptography
     }
+}
+
+fn code(error: &sqlx::Error) -> Option<std::borrow::Cow<'_, str>> {
+    error.as_database_error()?.code()
 }
 
 #[cfg(test)]

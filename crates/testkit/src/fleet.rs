@@ -187,9 +187,21 @@ impl Fleet {
         self.launch(name, &["agent", "--join", &token])
     }
 
+    /// The same, with an invite that was given earlier.
+    pub fn begin_join_by(&mut self, name: &str, invite: &str) -> Result<&Process> {
+        self.launches.insert(name.into(), Launch::default());
+        self.launch(name, &["agent", "--join", invite])
+    }
+
     /// Starts an agent from its directory, and waits for nothing.
     pub fn start_agent(&mut self, name: &str) -> Result<()> {
-        self.launch(name, &["agent"]).map(drop)
+        self.start_agent_with(name, &[])
+    }
+
+    /// `args` hold for this start only.
+    pub fn start_agent_with(&mut self, name: &str, args: &[&str]) -> Result<()> {
+        self.launches.entry(name.into()).or_default();
+        self.launch(name, &[&["agent"], args].concat()).map(drop)
     }
 
     /// Waits until each running agent has its plan, and its links to running agents are up.
@@ -240,9 +252,26 @@ impl Fleet {
 
     pub fn start_controller(&mut self) -> Result<()> {
         self.launch(CONTROLLER, &[CONTROLLER])?;
-        let process = self.process(CONTROLLER);
+        self.wait_for_controller(CONTROLLER)
+    }
+
+    /// Starts a controller of any name on `ip(name)`, and waits for nothing.
+    pub fn begin_replica(&mut self, name: &str, args: &[&str]) -> Result<&Process> {
+        let listen = SocketAddr::new(self.ip(name), self.controller_address.port()).to_string();
+        self.launches.insert(name.into(), Launch::new(args, &[("SELVEDGE_LISTEN", &listen)]));
+        self.launch(name, &[CONTROLLER])
+    }
+
+    /// Runs a client command against the controller of that name.
+    pub fn cli_at(&self, name: &str, args: &[&str], input: &str) -> Result<Output> {
+        let config = self.dir(name).join("admin.yaml");
+        Output::of(self.command(args).env("SELVEDGE_CONFIG", config), input)
+    }
+
+    pub fn wait_for_controller(&self, name: &str) -> Result<()> {
+        let process = self.process(name);
         retry("the controller to answer", || match process.is_running() {
-            true => self.cli(&["get", "agents"])?.ok().map(drop),
+            true => self.cli_at(name, &["get", "agents"], "")?.ok().map(drop),
             false => Ok(()),
         })?;
         ensure!(process.is_running(), "the controller exited:\n{}", process.log());

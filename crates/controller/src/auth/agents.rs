@@ -14,6 +14,7 @@ use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use selvedge_model::api::{AGENT_TOKEN_SECONDS, AgentClaims, AgentKey, code};
 use selvedge_model::ids::NodeId;
+use selvedge_store::Spending;
 use serde::Deserialize;
 
 use super::{bearer, random};
@@ -71,6 +72,11 @@ impl FromRequestParts<Arc<App>> for Node {
         check_times(&claims, now)?;
         let contact = app.presence.contact(&id);
         contact.admit(&claims, now)?;
+        // With the disk full, nodes must still get their plans, and memory alone has to do.
+        let (name, expiry) = (format!("{id} {}", claims.jti), claims.exp + LEEWAY_SECONDS);
+        if app.spent_tokens.spend(&name, expiry).await == Spending::Repeated {
+            return Err(already_used());
+        }
         Ok(Self { id, contact, public_key })
     }
 }
@@ -86,7 +92,7 @@ pub fn generate_key() -> Result<AgentKey, Refusal> {
     })
 }
 
-/// The ids of one node's tokens that have been used and have not expired.
+/// The ids of one node's tokens that this controller has taken and that have not expired.
 #[derive(Default)]
 pub struct UsedTokens {
     expiry_by_hash: HashMap<u64, i64>,
@@ -107,10 +113,7 @@ impl UsedTokens {
             None => Ok(()),
             Some(earlier) => {
                 self.expiry_by_hash.insert(hash, earlier.max(claims.exp));
-                Err(Refusal::agent(
-                    code::ALREADY_USED,
-                    "the token's jti has been used; sign a new one",
-                ))
+                Err(already_used())
             }
         }
     }
@@ -154,6 +157,10 @@ fn verify(token: &str, public_key: &str) -> Result<AgentClaims, Refusal> {
             _ => Refusal::agent(code::MALFORMED, format!("the token is malformed: {error}")),
         }),
     }
+}
+
+fn already_used() -> Refusal {
+    Refusal::agent(code::ALREADY_USED, "the token's jti has been used; sign a new one")
 }
 
 fn wrong_key() -> Refusal {

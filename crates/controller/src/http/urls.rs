@@ -2,14 +2,16 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use selvedge_model::api::PREFIX;
+use selvedge_model::api::{MAX_CONTROLLER_URLS, PREFIX};
 use url::{Host, Url};
 
 use crate::{Error, Options, Tls};
 
 pub struct Urls {
-    /// For nodes. It goes into invites.
-    pub public: String,
+    /// For nodes. There is at least one.
+    pub public: Vec<String>,
+    /// False if `public` is only a guess that holds on this machine.
+    pub is_known: bool,
     /// For the command line on this machine. It goes into `admin.yaml`.
     pub local: String,
     /// The names for a generated certificate.
@@ -23,23 +25,29 @@ impl Urls {
         let own_ip = if everywhere { IpAddr::from(Ipv4Addr::LOCALHOST) } else { bound.ip() };
         let own = format!("{scheme}://{}", SocketAddr::new(own_ip, bound.port()));
 
-        let given = options.public_url.as_deref().map(str::trim).filter(|url| !url.is_empty());
-        let (public, public_host) = match given {
-            Some(text) => parse(text, scheme, bound.port())?,
-            None if everywhere => {
-                (format!("{scheme}://localhost:{}", bound.port()), "localhost".into())
-            }
-            None => (own.clone(), own_ip.to_string()),
-        };
-        let mut hosts = vec![public_host];
+        let given = options.public_url.iter().flat_map(|list| list.split(',')).map(str::trim);
+        let given = given.filter(|url| !url.is_empty()).map(|url| parse(url, scheme, bound.port()));
+        let (mut public, mut hosts): (Vec<_>, Vec<_>) = given.collect::<Result<_, _>>()?;
+        if public.len() > MAX_CONTROLLER_URLS {
+            return Err(Error::PublicUrl(format!("there are more than {MAX_CONTROLLER_URLS}")));
+        }
+        let is_known = !public.is_empty() || !everywhere;
+        if public.is_empty() {
+            let (url, host) = match everywhere {
+                true => (format!("{scheme}://localhost:{}", bound.port()), "localhost".into()),
+                false => (own.clone(), own_ip.to_string()),
+            };
+            (public, hosts) = (vec![url], vec![host]);
+        }
+        hosts.dedup();
         for host in [&own_ip.to_string(), "localhost", "127.0.0.1", "::1"] {
             if !hosts.iter().any(|known| known == host) {
                 hosts.push(host.into());
             }
         }
         // The public name may not lead here from this machine, but a given certificate has no other.
-        let local = if matches!(options.tls, Tls::Files { .. }) { public.clone() } else { own };
-        Ok(Self { public, local, hosts })
+        let local = if matches!(options.tls, Tls::Files { .. }) { public[0].clone() } else { own };
+        Ok(Self { public, is_known, local, hosts })
     }
 }
 

@@ -53,8 +53,10 @@ async fn invite_agent(
         state.enrolments.put(id.as_str(), enrolment);
         Ok(key)
     });
+    let (url, others) = app.urls_for_invite();
     let invite = Invite {
-        url: app.public_url.clone(),
+        url,
+        others,
         ca_fingerprint: app.root.as_ref().map(|root| root.fingerprint.clone()),
         key: written.await?.value,
     };

@@ -8,6 +8,7 @@ mod agent_workloads;
 mod agents;
 mod applications;
 mod apply;
+mod backup;
 mod catalog;
 mod certificates;
 mod default_router;
@@ -69,6 +70,7 @@ pub fn router(app: Arc<App>) -> Router {
         .merge(agents::routes())
         .merge(applications::routes())
         .merge(apply::routes())
+        .merge(backup::routes())
         .merge(catalog::routes())
         .merge(certificates::routes())
         .merge(default_router::routes())

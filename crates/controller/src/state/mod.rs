@@ -14,16 +14,20 @@ use records::{
 use selvedge_model::fleet::{Arch, Environment, Fleet, Row, RowChange};
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::{Credentials, NodePlan, PlanVersion};
-use selvedge_store::{Record, Store, Write};
+use selvedge_store::{Changes, Position, Record, Write};
+pub use table::Stored;
 use table::{Rows, Table};
 
 use crate::Error;
 use crate::reconcile::plans::Plans;
+use crate::replica::urls::ControllerUrl;
 
 /// Cloning takes constant time.
 #[derive(Clone, Default)]
 pub struct State {
     pub version: PlanVersion,
+    pub commit_id: i64,
+    pub controller_urls: Table<ControllerUrl>,
     pub fleet: Arc<Fleet>,
     pub authorities: Table<AuthorityRecord>,
     pub leaves: Table<Leaf>,
@@ -41,21 +45,45 @@ pub struct State {
 }
 
 impl State {
-    pub async fn load(store: &Store, environment: Environment) -> Result<Self, Error> {
-        let (version, records) = store.load().await?;
-        let mut state = Self { version, ..Self::default() };
-        let mut rows = Vec::new();
-        for record in records {
-            let Some(table) = state.tables().into_iter().find(|table| table.kind() == record.kind)
-            else {
-                rows.push(Row { kind: record.kind, key: record.name, json: record.json });
-                continue;
-            };
-            let (kind, name) = (record.kind.clone(), record.name.clone());
-            table.load(record).map_err(|_| selvedge_store::Error::Damaged { kind, name })?;
-        }
-        state.fleet = Arc::new(Fleet::from_rows(environment, rows)?);
+    /// Without plans.
+    pub fn load(whole: Changes, environment: Environment) -> Result<Self, Error> {
+        let mut state = Self { fleet: Arc::new(Fleet::new(environment)), ..Self::default() };
+        state.absorb(whole)?;
+        state.settle();
         Ok(state)
+    }
+
+    /// Takes in stored changes. The tables list them as changed until [`Self::settle`].
+    pub fn absorb(&mut self, changes: Changes) -> Result<(), Error> {
+        Position { version: self.version, commit_id: self.commit_id } = changes.position;
+        let (mut deleted, mut rows) = (Vec::new(), Vec::new());
+        for write in changes.writes {
+            let (kind, name, json) = match write {
+                Write::Put(record) | Write::PutSealed(record) => {
+                    (record.kind, record.name, Some(record.json))
+                }
+                Write::Delete { kind, name } => (kind, name, None),
+            };
+            match (self.tables().into_iter().find(|table| table.kind() == kind), json) {
+                (Some(table), json) => table
+                    .load(&name, json.as_deref())
+                    .map_err(|_| selvedge_store::Error::Damaged { kind, name })?,
+                (None, Some(json)) => rows.push(Row { kind, key: name, json }),
+                (None, None) => deleted.push((kind, name)),
+            }
+        }
+        if !(deleted.is_empty() && rows.is_empty()) {
+            self.fleet = Arc::new(self.fleet.with_rows(deleted, rows)?);
+        }
+        Ok(())
+    }
+
+    pub fn settle(&mut self) {
+        self.tables().into_iter().for_each(Rows::settle);
+    }
+
+    pub fn position(&self) -> Position {
+        Position { version: self.version, commit_id: self.commit_id }
     }
 
     /// The writes that turn the stored `before` into this state.
@@ -120,11 +148,17 @@ impl State {
 
     /// A copy to change and put back.
     pub fn enrolment(&self, id: &NodeId) -> Enrolment {
-        self.enrolments.get(id.as_str()).cloned().unwrap_or_default()
+        let mut enrolment = self.enrolments.get(id.as_str()).cloned().unwrap_or_default();
+        // After a restore the node may hold anything, so all of ioFog's change flags go up.
+        if enrolment.epoch != self.version.epoch {
+            (enrolment.acknowledged, enrolment.epoch) = (Default::default(), self.version.epoch);
+        }
+        enrolment
     }
 
-    fn tables(&mut self) -> [&mut dyn Rows; 11] {
-        [
+    fn tables(&mut self) -> Vec<&mut dyn Rows> {
+        vec![
+            &mut self.controller_urls,
             &mut self.authorities,
             &mut self.leaves,
             &mut self.orders,

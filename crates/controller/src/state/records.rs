@@ -110,6 +110,8 @@ pub struct Enrolment {
     pub detected_arch_id: Option<u8>,
     /// The time up to which it has cleared its change flags.
     pub acknowledged: Timestamp,
+    /// The epoch in which it did.
+    pub epoch: u64,
 }
 
 impl Stored for Enrolment {

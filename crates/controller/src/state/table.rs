@@ -71,7 +71,9 @@ impl<T> Table<T> {
 /// A table of any kind, as the database sees it.
 pub trait Rows {
     fn kind(&self) -> &'static str;
-    fn load(&mut self, record: Record) -> serde_json::Result<()>;
+    /// Takes a stored record, or its absence. It counts as changed until `settle`.
+    fn load(&mut self, name: &str, json: Option<&str>) -> serde_json::Result<()>;
+    fn settle(&mut self);
     /// Adds what has changed since the last call.
     fn save(&mut self, writes: &mut Vec<Write>) -> serde_json::Result<()>;
 }
@@ -81,9 +83,16 @@ impl<T: Stored> Rows for Table<T> {
         T::KIND
     }
 
-    fn load(&mut self, record: Record) -> serde_json::Result<()> {
-        self.records.insert_mut(record.name, serde_json::from_str(&record.json)?);
+    fn load(&mut self, name: &str, json: Option<&str>) -> serde_json::Result<()> {
+        match json {
+            Some(json) => self.put(name, serde_json::from_str(json)?),
+            None => drop(self.remove(name)),
+        }
         Ok(())
+    }
+
+    fn settle(&mut self) {
+        self.unsaved.clear();
     }
 
     fn save(&mut self, writes: &mut Vec<Write>) -> serde_json::Result<()> {

@@ -13,6 +13,7 @@ mod listener;
 mod live;
 mod openapi;
 mod plans;
+mod replicas;
 mod restart;
 mod secrets;
 mod services;

@@ -3,11 +3,11 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use selvedge_controller::Controller;
+use selvedge_controller::{Backup, Controller, restore};
 use selvedge_model::api::ClientConfig;
 use serde_json::json;
 
-use crate::harness::{Api, WEB};
+use crate::harness::{Api, WEB, has, send};
 
 #[tokio::test]
 async fn a_restart_changes_no_plan_and_asks_each_node_for_its_status_once() {
@@ -87,4 +87,39 @@ async fn a_second_controller_and_a_wrong_key_are_refused() {
     api.stop().await;
     fs::write(options.data_dir.join("master.key"), "00".repeat(32)).unwrap();
     assert!(refusal().await.contains("master.key is not the key"));
+}
+
+#[tokio::test]
+async fn an_agents_used_token_stays_used() {
+    let mut api = Api::with_fleet().await;
+    let node = api.join("a").await;
+    let [used, unused] = [(); 2].map(|()| node.sign(&node.claims(0)));
+    send(api.anonymous("GET", "/agent/config").bearer_auth(&used)).await.is(200);
+    api.restart().await;
+    let again = send(api.anonymous("GET", "/agent/config").bearer_auth(used)).await;
+    assert_eq!(again.is(401)["code"], "AGENT_JWT_ALREADY_USED");
+    send(api.anonymous("GET", "/agent/config").bearer_auth(unused)).await.is(200);
+}
+
+#[tokio::test]
+async fn a_restore_has_iofogs_agent_fetch_everything_again() {
+    let mut api = Api::with_fleet().await;
+    let node = api.join("a").await;
+    let acknowledge = async |api: &Api| {
+        let changes = node.get(api, "/config/changes").await;
+        node.call(api, "PATCH", "/config/changes", changes).await.is(200);
+        has(&node.get(api, "/config/changes").await, json!({"microserviceConfig": false}));
+    };
+    acknowledge(&api).await;
+    let file = api.ask("POST", "/backup").await.is(200);
+    api.apply(WEB).await.is(200);
+    acknowledge(&api).await;
+
+    api.stop().await;
+    let backup = Backup::from_bytes(file.as_str().unwrap().as_bytes()).unwrap();
+    restore(&api.options, backup, true).await.unwrap();
+    api.restart().await;
+    let raised = json!({"microserviceConfig": true, "volumeMounts": true});
+    has(&node.get(&api, "/config/changes").await, raised);
+    acknowledge(&api).await;
 }

@@ -12,6 +12,9 @@ pub const MAX_WAIT_SECONDS: u64 = 300;
 pub const SPREAD_HEADER: &str = "selvedge-report-spread";
 /// The longest life, from `iat` to `exp`, of an agent's token.
 pub const AGENT_TOKEN_SECONDS: i64 = 600;
+/// On the answer to a plan poll: the URLs of the controller and its replicas, parted by spaces.
+pub const CONTROLLERS_HEADER: &str = "selvedge-controllers";
+pub const MAX_CONTROLLER_URLS: usize = 16;
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]

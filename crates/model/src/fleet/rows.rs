@@ -62,7 +62,20 @@ impl Fleet {
         environment: Environment,
         rows: impl IntoIterator<Item = Row>,
     ) -> Result<Self, RowError> {
-        let mut fleet = Fleet::new(environment);
+        Fleet::new(environment).with_rows([], rows.into_iter().collect())
+    }
+
+    /// This fleet, after another controller has deleted the rows of these kinds and keys and then
+    /// written `rows`. Other objects stay shared.
+    pub fn with_rows(
+        &self,
+        deleted: impl IntoIterator<Item = (String, String)>,
+        rows: Vec<Row>,
+    ) -> Result<Self, RowError> {
+        let mut fleet = self.clone();
+        deleted.into_iter().for_each(|(kind, key)| fleet.unload(&kind, &key));
+        // All of them first, since one agent may have taken the name that another gave up.
+        rows.iter().for_each(|row| fleet.unload(&row.kind, &row.key));
         for Row { kind, key, json } in rows {
             match fleet.load(&kind, &json) {
                 Ok(true) => {}
@@ -96,6 +109,27 @@ impl Fleet {
             changes.push(row(NEXT_IDS, ONLY, Some(&new.next_ids)));
         }
         changes
+    }
+
+    fn unload(&mut self, kind: &str, key: &str) {
+        match kind {
+            AGENT => {
+                if let Some(agent) = self.agents.remove(key) {
+                    self.agent_ids.remove(agent.name.as_str());
+                }
+            }
+            SERVICE => drop(self.services.remove(key)),
+            TENANT => drop(self.tenants.remove(key)),
+            CLUSTER => drop(self.clusters.remove(key)),
+            APPLICATION => drop(self.workloads.applications.remove(key)),
+            MICROSERVICE => drop(self.workloads.microservices.remove(key)),
+            CATALOG_ITEM => drop(self.workloads.catalog.remove(key)),
+            REGISTRY => drop(self.workloads.registries.remove(key)),
+            VOLUME_MOUNT => drop(self.workloads.volume_mounts.remove(key)),
+            DEFAULT_ROUTER => self.default_router = None,
+            // The rest are never deleted, and loading replaces them whole.
+            _ => {}
+        }
     }
 
     /// False if the kind is unknown.

@@ -8,7 +8,9 @@ mod services;
 mod tenants;
 
 use selvedge_model::documents::Documents;
-use selvedge_model::fleet::{Change, Context, Environment, Error, ErrorKind, Fleet, Outcome};
+use selvedge_model::fleet::{
+    Change, Context, Environment, Error, ErrorKind, Fleet, Outcome, Row, RowChange,
+};
 use selvedge_model::ids::NodeId;
 use serde_json::{Value, json};
 
@@ -45,6 +47,7 @@ impl Controller {
             NodeId::from(format!("uuid-{}", self.ids))
         };
         let outcome = work(&self.fleet, Context { now, new_id: &mut new_id })?;
+        assert_eq!(replayed(&self.fleet, &outcome.fleet), outcome.fleet);
         self.fleet = outcome.fleet.clone();
         Ok(outcome)
     }
@@ -96,6 +99,18 @@ impl Controller {
     fn service(&self, address: &str) -> Value {
         json!(self.fleet.service_view(self.fleet.service(address).unwrap()))
     }
+}
+
+/// What a replica that held `before` makes of the rows that lead to `after`.
+fn replayed(before: &Fleet, after: &Fleet) -> Fleet {
+    let (mut deleted, mut rows) = (Vec::new(), Vec::new());
+    for RowChange { kind, key, json } in after.rows_changed_since(before) {
+        match json {
+            Some(json) => rows.push(Row { kind, key, json }),
+            None => deleted.push((kind, key)),
+        }
+    }
+    before.with_rows(deleted, rows).unwrap()
 }
 
 fn interior(name: &str) -> Value {

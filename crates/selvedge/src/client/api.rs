@@ -81,11 +81,20 @@ impl Api {
     }
 
     pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Vec<u8>> {
+        self.send_within(request, transport::MAX_BODY_BYTES).await
+    }
+
+    /// `limit` is the most bytes that the answer may have.
+    pub async fn send_within(
+        &self,
+        request: RequestBuilder,
+        limit: usize,
+    ) -> anyhow::Result<Vec<u8>> {
         let unreachable = || format!("cannot reach the controller at {}", self.url);
         let response = request.send().await.map_err(Unreachable::from).with_context(unreachable)?;
         let status = response.status();
         if status.is_success() {
-            return transport::body(response).await.with_context(unreachable);
+            return transport::body_within(response, limit).await.with_context(unreachable);
         }
         let mut message = transport::refusal(response).await.with_context(unreachable)?.message;
         if status == StatusCode::UNAUTHORIZED && !self.token.is_empty() {

@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod apply;
+pub mod backup;
 pub mod config;
 pub mod describe;
 pub mod export;

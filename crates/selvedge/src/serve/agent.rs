@@ -18,6 +18,9 @@ pub struct Arguments {
     /// Where the node keeps its identity and last plan [default: ~/.local/share/selvedge/agent]
     #[arg(long, env = "SELVEDGE_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// Where the controller has moved to; tried before the URLs that the node knows
+    #[arg(long, env = "SELVEDGE_CONTROLLER", value_name = "URL", value_delimiter = ',')]
+    controller: Vec<String>,
     /// Listen on this address only. An edge's bridge ports are otherwise on loopback
     #[arg(long, env = "SELVEDGE_BIND", value_name = "IP")]
     bind: Option<IpAddr>,
@@ -48,6 +51,7 @@ impl Arguments {
         let options = selvedge_agent::Options {
             join: self.join.map(|token| token.parse()).transpose()?,
             data_dir: places::agent_dir(self.data_dir)?,
+            controllers: self.controller,
             bind: self.bind,
             grace: self.tuning.grace.period(),
             drain: self.tuning.drain.limit(),

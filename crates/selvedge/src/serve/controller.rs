@@ -13,13 +13,12 @@ use crate::{places, process};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Where the database, its key and admin.yaml are [default: ~/.local/share/selvedge/controller]
-    #[arg(long, env = "SELVEDGE_DATA_DIR", value_name = "DIR")]
-    data_dir: Option<PathBuf>,
+    #[command(flatten)]
+    storage: Storage,
     /// The API's address [default: every address, port 51121]
     #[arg(long, env = "SELVEDGE_LISTEN", value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
-    /// The URL at which nodes reach the controller; it goes into invites and the certificate
+    /// Where nodes reach this controller, for invites and the certificate; commas part several
     #[arg(long, env = "CONTROLLER_PUBLIC_URL", value_name = "URL")]
     public_url: Option<String>,
     /// Serve HTTP without TLS, behind a proxy that adds it
@@ -34,9 +33,6 @@ pub struct Arguments {
     /// The rest of that certificate's chain
     #[arg(long, env = "TLS_PATH_INTERMEDIATE_CERT", value_name = "FILE", requires = "tls_cert")]
     tls_intermediate: Option<PathBuf>,
-    /// The key that encrypts secrets in the database [default: DIR/master.key]
-    #[arg(long, env = "SELVEDGE_KEY_FILE", value_name = "FILE")]
-    key_file: Option<PathBuf>,
     /// The first admin's name [default: admin]
     #[arg(long, env = "OIDC_BOOTSTRAP_ADMIN_USERNAME", value_name = "NAME")]
     admin_username: Option<String>,
@@ -67,9 +63,36 @@ pub struct Arguments {
     drain: Drain,
 }
 
+/// The flags that `selvedge restore` shares.
+#[derive(clap::Args)]
+pub struct Storage {
+    /// Where the database, its key and admin.yaml are [default: ~/.local/share/selvedge/controller]
+    #[arg(long, env = "SELVEDGE_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// A PostgreSQL database, which replicas may share: postgres://USER:PASSWORD@HOST/NAME. Prefer
+    /// the variable [default: SQLite in DIR]
+    // It is parsed later, because clap would quote the password in its error.
+    #[arg(long, env = "SELVEDGE_DATABASE", value_name = "URL", hide_env_values = true)]
+    database: Option<String>,
+    /// The key that encrypts secrets in the database [default: DIR/master.key]
+    #[arg(long, env = "SELVEDGE_KEY_FILE", value_name = "FILE")]
+    key_file: Option<PathBuf>,
+}
+
+impl Storage {
+    pub fn options(self) -> anyhow::Result<Options> {
+        Ok(Options {
+            // An empty URL is refused: to fall back on SQLite would start a second fleet.
+            database: self.database.map(|url| url.parse()).transpose()?,
+            key_file: self.key_file,
+            ..Options::new(places::controller_dir(self.data_dir)?)
+        })
+    }
+}
+
 impl Arguments {
     pub async fn run(self) -> anyhow::Result<()> {
-        let defaults = Options::new(places::controller_dir(self.data_dir)?);
+        let defaults = self.storage.options()?;
         let tls = match (self.tls_cert.zip(self.tls_key), self.plain_http) {
             (Some(_), true) => anyhow::bail!("--plain-http contradicts --tls-cert; give only one"),
             (Some((certificate, key)), false) => {
@@ -83,7 +106,6 @@ impl Arguments {
             listen: self.listen.unwrap_or(defaults.listen),
             public_url: self.public_url,
             tls,
-            key_file: self.key_file,
             admin_username: self.admin_username,
             admin_password: self.admin_password,
             namespace: self.namespace.unwrap_or(defaults.namespace),

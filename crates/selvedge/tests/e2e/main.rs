@@ -9,6 +9,7 @@ mod install;
 mod joining;
 mod main_job;
 mod networks;
+mod operations;
 mod router;
 mod sites;
 mod standby;

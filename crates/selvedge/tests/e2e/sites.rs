@@ -23,7 +23,11 @@ pub struct ThreeSites {
 
 impl ThreeSites {
     pub fn start() -> Result<Self> {
-        let mut fleet = Fleet::start(BIN)?;
+        Self::on(Fleet::start(BIN)?)
+    }
+
+    /// `fleet` has its controller running.
+    pub fn on(mut fleet: Fleet) -> Result<Self> {
         let backend = Backend::echo(fleet.ip("backend"))?;
         let yaml = [
             fleet.hub_yaml("hub"),

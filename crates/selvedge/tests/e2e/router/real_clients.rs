@@ -1,13 +1,14 @@
 //! OpenSSH and PostgreSQL carry on when their hub is lost.
 
-use std::fs::{File, Permissions};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::fs::File;
 use std::process::Command;
 
 use selvedge_testkit::mesh::TwoHubs;
+use selvedge_testkit::postgres::{psql, sql};
 use selvedge_testkit::process::run;
-use selvedge_testkit::{Loopback, Pattern, Process, Result, Signal, free_address, wait_until};
+use selvedge_testkit::{
+    Loopback, Pattern, Postgres, Process, Result, Signal, free_address, wait_until,
+};
 use tempfile::TempDir;
 
 use crate::BIN;
@@ -82,42 +83,14 @@ fn an_ssh_transfer_survives() -> Result<()> {
     Ok(())
 }
 
-/// PostgreSQL refuses to run as root.
-fn as_postgres(program: &str, dir: &Path) -> Result<Command> {
-    let programs = run(Command::new("pg_config").arg("--bindir"))?;
-    let mut command = Command::new("setpriv");
-    command.args(["--reuid=postgres", "--regid=postgres", "--clear-groups"]);
-    command.arg(Path::new(programs.trim()).join(program)).args(["-D", "data"]).current_dir(dir);
-    Ok(command)
-}
-
 #[test]
 #[ignore = "needs root and postgresql"]
 fn a_psql_transaction_survives() -> Result<()> {
-    let (dir, address) = (TempDir::new()?, free_address(Loopback::random().ip(1))?);
-    std::fs::set_permissions(&dir, Permissions::from_mode(0o777))?;
-    run(as_postgres("initdb", dir.path())?.args(["--no-sync", "--auth=trust"]))?;
-    let mut command = as_postgres("postgres", dir.path())?;
-    command.args([
-        "-F",
-        "-k",
-        "",
-        "-h",
-        &address.ip().to_string(),
-        "-p",
-        &address.port().to_string(),
-    ]);
-    let server = Process::spawn("postgres", &mut command)?.stopped_by(Signal::QUIT);
-    server.wait_for_line(&["ready to accept connections"])?;
-    let mut fabric = TwoHubs::start(BIN, address)?;
+    let server = Postgres::start()?;
+    let mut fabric = TwoHubs::start(BIN, server.address())?;
 
-    let url = format!("postgres://postgres@{}/postgres", fabric.front);
-    let client = || {
-        let mut command = Command::new("psql");
-        command.args(["--no-psqlrc", "--no-align", "--tuples-only", "--set=ON_ERROR_STOP=1", &url]);
-        command
-    };
-    let psql = Process::spawn_with_input("psql", &mut client())?;
+    let url = server.url_through(fabric.front);
+    let psql = Process::spawn_with_input("psql", &mut psql(&url))?;
     psql.type_line("CREATE TABLE entries (step int); BEGIN;")?;
     psql.wait_for_line(&["BEGIN"])?;
     with_each_hub_failing(&mut fabric, |step| {
@@ -125,11 +98,10 @@ fn a_psql_transaction_survives() -> Result<()> {
         psql.wait_for_nth_line(step, &["INSERT 0 1"]).map(drop)
     })?;
 
-    let committed =
-        || run(client().args(["-c", "SELECT array_agg(step ORDER BY step) FROM entries"]));
-    assert_eq!(committed()?.trim(), "", "the transaction must still be open");
+    let committed = || sql(&url, "SELECT array_agg(step ORDER BY step) FROM entries");
+    assert_eq!(committed()?, "", "the transaction must still be open");
     psql.type_line("COMMIT;\n\\q")?;
     psql.finish()?;
-    assert_eq!(committed()?.trim(), "{1,2,3,4}");
+    assert_eq!(committed()?, "{1,2,3,4}");
     Ok(())
 }

@@ -1,0 +1,27 @@
+//! What one replica may tell the others, and what they do about it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::PeerId;
+use crate::app::App;
+use crate::presence::Sighting;
+
+/// Replicas of different releases meet during an upgrade, so variants and fields may only be added.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Message {
+    Sighting(Sighting),
+}
+
+/// Must not block: the messages behind this one wait for it.
+pub fn receive(app: &Arc<App>, from: PeerId, message: Message) {
+    match message {
+        Message::Sighting(sighting) => {
+            if app.state().fleet.agent(&sighting.node).is_some() {
+                app.presence.take_in(from, sighting);
+            }
+        }
+    }
+}

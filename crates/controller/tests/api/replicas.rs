@@ -1,0 +1,145 @@
+//! Several controllers on one PostgreSQL database.
+
+use std::path::PathBuf;
+
+use selvedge_controller::Controller;
+use selvedge_model::node_plan::NodePlan;
+use selvedge_testkit::postgres::sql;
+use selvedge_testkit::{Postgres, Relay};
+use serde_json::json;
+use tempfile::TempDir;
+use tokio::task::JoinHandle;
+
+use crate::harness::{Api, FLEET, Node, Reply, WEB, eventually, send};
+
+struct Database {
+    server: Postgres,
+    key_file: PathBuf,
+    _directory: TempDir,
+}
+
+impl Database {
+    fn start() -> Self {
+        let directory = TempDir::new().unwrap();
+        let key_file = directory.path().join("key");
+        Self { server: Postgres::start().unwrap(), key_file, _directory: directory }
+    }
+
+    async fn replica(&self, url: &str) -> Api {
+        Api::start_with(|options| {
+            options.database = Some(url.parse().unwrap());
+            options.key_file = Some(self.key_file.clone());
+        })
+        .await
+    }
+
+    /// Started together, on the empty database.
+    async fn pair(&self) -> (Api, Api) {
+        let url = self.server.url();
+        let (one, two) = tokio::join!(self.replica(&url), self.replica(&url));
+        one.apply(FLEET).await.is(200);
+        (one, two)
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs root and postgresql"]
+async fn replicas_answer_as_one() {
+    let database = Database::start();
+    let (one, mut two) = database.pair().await;
+    assert!((&one.config.ca, &one.config.token) == (&two.config.ca, &two.config.token));
+
+    let node = two.join("a").await;
+    let token = node.sign(&node.claims(0));
+    let attempt = |api: &Api| send(api.anonymous("GET", "/agent/config").bearer_auth(&token));
+    let (first, second) = tokio::join!(attempt(&one), attempt(&two));
+    assert_eq!((first.status.min(second.status), first.status.max(second.status)), (200, 401));
+
+    node.call(&two, "PUT", "/live", json!({"error": "told to two"})).await.is(204);
+    let poll = node.poll(&two, one.plan("a").await.version, 300);
+    eventually(async || {
+        let live = &one.get("/iofog/a").await["live"];
+        live["online"] == true && live["error"] == "told to two"
+    })
+    .await;
+    one.apply(WEB).await.is(200);
+    let woken = poll.await.unwrap();
+    let urls = format!("{} {}", two.config.url, one.config.url);
+    assert_eq!(woken.headers["selvedge-controllers"], urls);
+    assert_eq!(serde_json::from_value::<NodePlan>(woken.is(200)).unwrap(), one.plan("a").await);
+
+    for (writer, reader, host) in [(&one, &two, "x.example"), (&two, &one, "y.example")] {
+        writer.call("PATCH", "/iofog/hub", json!({"host": host})).await.is(204);
+        for agent in ["hub", "a", "b"] {
+            assert_eq!(reader.plan(agent).await, writer.plan(agent).await);
+        }
+    }
+
+    // A replica that starts later learns what the nodes have reported.
+    two.restart().await;
+    eventually(async || two.get("/iofog/a").await["live"]["error"] == "told to two").await;
+    assert_eq!(attempt(&two).await.status, 401);
+
+    let poll = node.poll(&two, one.plan("a").await.version, 300);
+    one.ask("DELETE", "/iofog/a").await.is(202);
+    assert_eq!(poll.await.unwrap().is(401)["code"], "AGENT_FOG_NOT_FOUND");
+}
+
+#[tokio::test]
+#[ignore = "needs root and postgresql"]
+async fn a_replica_notices_an_unannounced_write_and_lets_nodes_go_when_it_is_cut_off() {
+    let database = Database::start();
+    let server = &database.server;
+    let relay = Relay::start(server.address().ip(), server.address()).unwrap();
+    let api = database.replica(&server.url_through(relay.address())).await;
+    api.apply(FLEET).await.is(200);
+    let node = api.join("a").await;
+    node.call(&api, "PUT", "/live", json!({})).await.is(204);
+
+    // This one writes as it starts, and notifies nobody, since it never serves.
+    let poll = waiting_poll(&api, &node).await;
+    let (mut options, directory) = (api.options.clone(), TempDir::new().unwrap());
+    (options.data_dir, options.namespace) = (directory.path().into(), "plant".into());
+    Controller::start(options).await.unwrap();
+    poll.await.unwrap().is(200);
+
+    let poll = waiting_poll(&api, &node).await;
+    relay.refuse(true);
+    relay.cut();
+    poll.await.unwrap().refuses(503, &["cannot read its database"]);
+    api.ask("GET", "/status").await.is(503);
+    api.ask("GET", "/live").await.is(200);
+    relay.refuse(false);
+    eventually(async || api.ask("GET", "/status").await.status == 200).await;
+}
+
+/// A poll of `a` that the controller has taken.
+async fn waiting_poll(api: &Api, node: &Node) -> JoinHandle<Reply> {
+    let last_active = async || api.get("/iofog/a").await["lastActive"].take();
+    let (known, before) = (api.plan("a").await.version, last_active().await);
+    let poll = node.poll(api, known, 300);
+    eventually(async || last_active().await != before).await;
+    poll
+}
+
+#[tokio::test]
+#[ignore = "needs root and postgresql"]
+async fn a_database_that_loses_writes_gets_a_new_epoch() {
+    let database = Database::start();
+    let (one, two) = database.pair().await;
+    let on_each_table = |template: &str| {
+        ["revision", "records", "commits", "removals"].map(|t| template.replace('@', t)).concat()
+    };
+    let url = database.server.url();
+    sql(&url, &on_each_table("CREATE TABLE old_@ AS TABLE @;")).unwrap();
+    let old = one.plan("a").await;
+    one.apply(WEB).await.is(200);
+    let lost = two.plan("a").await;
+    assert_ne!(lost.router, old.router);
+
+    sql(&url, &on_each_table("DELETE FROM @; INSERT INTO @ TABLE old_@;")).unwrap();
+    for api in [&one, &two] {
+        eventually(async || api.plan("a").await.version > lost.version).await;
+        assert_eq!(api.plan("a").await.router, old.router);
+    }
+}

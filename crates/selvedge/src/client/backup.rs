@@ -1,0 +1,100 @@
+//! `selvedge backup` and `selvedge restore`
+
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use reqwest::Method;
+use selvedge_agent::files::write_private;
+use selvedge_controller::{Backup as Contents, restore};
+
+use super::api::Api;
+use crate::progress::Progress;
+use crate::serve::controller::Storage;
+
+/// Several times the backup of 10,000 nodes with full secrets of their own.
+const MAX_FILE_BYTES: usize = 2 << 30;
+
+#[derive(clap::Args)]
+pub struct Backup {
+    /// Where to write it, or - for stdout. It holds every key and secret in clear
+    file: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct Restore {
+    /// A file from `selvedge backup`, or - for stdin
+    file: PathBuf,
+    #[command(flatten)]
+    storage: Storage,
+    /// Discard what the database holds now
+    #[arg(long)]
+    replace: bool,
+}
+
+impl Backup {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let api = Api::from_environment()?;
+        let taking = api.send_within(api.request(Method::POST, &["backup"])?, MAX_FILE_BYTES);
+        let file = Progress::during("Taking the backup", taking).await?;
+        // Before it takes the place of an earlier backup.
+        let contents =
+            Contents::from_bytes(&file).context("the controller's answer is unusable")?;
+        if is_standard(&self.file) {
+            let mut stdout = std::io::stdout().lock();
+            stdout.write_all(&file).and_then(|()| stdout.flush())?;
+        } else {
+            let name = self.file.display();
+            // Renaming over a device or a pipe would destroy it.
+            let is_special = self.file.metadata().is_ok_and(|found| !found.is_file());
+            ensure!(!is_special, "{name} is not a file; give a file's name, or - for stdout");
+            write_private(&self.file, &file).with_context(|| format!("cannot write {name}"))?;
+        }
+        eprintln!(
+            "Backed up revision {} ({} records). The backup holds every key and secret: keep it private.",
+            contents.version.revision,
+            contents.records.len()
+        );
+        Ok(())
+    }
+}
+
+impl Restore {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let options = self.storage.options()?;
+        let name = self.file.display();
+        let file = read(&self.file).with_context(|| format!("cannot read {name}"))?;
+        let backup =
+            Contents::from_bytes(&file).with_context(|| format!("cannot restore {name}"))?;
+        let (taken_at, revision) = (backup.taken_at, backup.version.revision);
+        let restored =
+            Progress::during("Restoring", restore(&options, backup, self.replace)).await?;
+        writeln!(
+            std::io::stdout(),
+            "Restored revision {revision} into {} as epoch {} (agents: {}, Services: {}).\n\
+             Start the controller with the same --data-dir, --database and --key-file; nodes will follow it.\n\
+             All that was done after {taken_at:.0} is undone. Repeat every revocation made since then:\n\
+             those agents, tokens, users and passwords work again. Invite again any node that joined since.",
+            restored.place,
+            restored.epoch,
+            restored.agents,
+            restored.services,
+        )?;
+        Ok(())
+    }
+}
+
+fn is_standard(file: &Path) -> bool {
+    file == Path::new("-")
+}
+
+fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
+    let source: Box<dyn Read> = match is_standard(file) {
+        true => Box::new(std::io::stdin()),
+        false => Box::new(std::fs::File::open(file)?),
+    };
+    let mut bytes = Vec::new();
+    source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= MAX_FILE_BYTES, "a backup is {} GiB at most", MAX_FILE_BYTES >> 30);
+    Ok(bytes)
+}

@@ -1,0 +1,105 @@
+//! Messages among the replicas that share a PostgreSQL database, by LISTEN and NOTIFY.
+//!
+//! Any user of a database may listen and notify, so messages are sealed with the replicas' key.
+
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use sqlx::postgres::PgListener;
+use sqlx::{AnyConnection, Executor};
+
+use crate::connection::{Line, POSTGRES_SETTINGS, PROMPT, within};
+use crate::key::Key;
+use crate::{Error, Location, PostgresUrl, code};
+
+const NAME: &str = "selvedge";
+/// In base64 and with its label, a part stays under NOTIFY's limit of 8,000 bytes.
+const PART_BYTES: usize = 5_900;
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+/// Every listener shares this advisory lock, and a restore takes it alone.
+const REPLICAS_LOCK: i64 = i64::from_be_bytes(*b"selvedge");
+const LOCK_NOT_AVAILABLE: &str = "55P03";
+
+pub struct Channel {
+    url: PostgresUrl,
+    sender: Line,
+    key: Arc<Key>,
+}
+
+/// Hears every message sent while it lasts, its own replica's too, in one order.
+pub struct Listener {
+    listener: PgListener,
+    key: Arc<Key>,
+}
+
+impl Channel {
+    pub(crate) fn new(url: &PostgresUrl, key: Arc<Key>) -> Self {
+        Self { url: url.clone(), sender: Line::new(&Location::Postgres(url.clone())), key }
+    }
+
+    pub async fn send(&self, message: Vec<u8>) -> Result<(), Error> {
+        let sealed = self.key.seal("message", NAME, message)?;
+        let count = sealed.len().div_ceil(PART_BYTES);
+        let label = |(part, number)| format!("{number}:{count}:{}", BASE64_STANDARD.encode(part));
+        let parts: Vec<_> = sealed.chunks(PART_BYTES).zip(1..).map(label).collect();
+        // The notifications of one transaction arrive together and in order.
+        let sql = "SELECT count(pg_notify($1, part)) FROM unnest(string_to_array($2, ' ')) AS part";
+        let mut session = self.sender.begin("SELECT 1").await?;
+        let query = sqlx::query(sql).bind(NAME).bind(parts.join(" "));
+        within(PROMPT, query.execute(&mut session.connection)).await?;
+        session.release();
+        Ok(())
+    }
+
+    pub async fn listen(&self) -> Result<Listener, Error> {
+        within(PROMPT, async {
+            let mut listener = PgListener::connect(self.url.url.as_str()).await?;
+            listener.eager_reconnect(false);
+            listener.execute(POSTGRES_SETTINGS).await?;
+            let share = sqlx::query("SELECT pg_advisory_lock_shared($1)").bind(REPLICAS_LOCK);
+            share.execute(&mut listener).await?;
+            listener.listen(NAME).await?;
+            Ok::<_, Error>(Listener { listener, key: self.key.clone() })
+        })
+        .await
+    }
+}
+
+impl Listener {
+    /// The next message. Fails after a long silence too, which a listener whose own replica keeps
+    /// sending should never meet.
+    pub async fn next(&mut self) -> Result<Vec<u8>, Error> {
+        let mut sealed = Vec::new();
+        loop {
+            let closed = || sqlx::Error::Io(std::io::ErrorKind::ConnectionAborted.into());
+            let notification =
+                within(PROMPT, self.listener.try_recv()).await?.ok_or_else(closed)?;
+            let mut fields = notification.payload().splitn(3, ':');
+            let (number, count, part) = (fields.next(), fields.next(), fields.next());
+            if number == Some("1") || sealed.len() > MAX_MESSAGE_BYTES {
+                sealed.clear();
+            }
+            if part.is_some_and(|part| BASE64_STANDARD.decode_vec(part, &mut sealed).is_ok())
+                && number == count
+                && let Some(message) = self.key.open("message", NAME, std::mem::take(&mut sealed))
+            {
+                return Ok(message);
+            }
+        }
+    }
+}
+
+/// Fails if a replica is running, and keeps any from listening while `connection` lasts.
+pub async fn shut_out_replicas(connection: &mut AnyConnection) -> Result<(), Error> {
+    within(PROMPT, async {
+        // The server needs a moment to notice that a replica has just stopped.
+        connection.execute("SET lock_timeout = '2s'").await?;
+        let take = sqlx::query("SELECT count(pg_advisory_lock($1))").bind(REPLICAS_LOCK);
+        match take.execute(&mut *connection).await {
+            Err(error) if code(&error).as_deref() == Some(LOCK_NOT_AVAILABLE) => Err(Error::InUse),
+            taken => Ok(taken.and(connection.execute("RESET lock_timeout").await).map(drop)?),
+        }
+    })
+    .await
+}
