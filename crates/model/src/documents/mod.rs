@@ -1,6 +1,7 @@
 //! YAML documents: from files to changes of the fleet, and from the fleet back to files.
 
 mod agent;
+mod allowance;
 mod export;
 mod export_workloads;
 mod issuance;
@@ -54,6 +55,7 @@ impl Documents {
     ) -> Result<Self, Error> {
         let mut documents = Self::default();
         let (mut bytes, mut last_file) = (0, None);
+        let mut allowance = allowance::Allowance::default();
         for (file, text) in files {
             let (file, text): (Arc<str>, _) = (file.as_ref().into(), text.as_ref());
             bytes += text.len();
@@ -61,7 +63,9 @@ impl Documents {
                 let message = format!("one apply takes {} MiB at most; split it", MAX_BYTES >> 20);
                 return Err(refusal(&file, Remark { message, ..Remark::default() }));
             }
-            for root in tree::parse(text).map_err(|remark| refusal(&file, remark))? {
+            for root in
+                tree::parse(text, &mut allowance).map_err(|remark| refusal(&file, remark))?
+            {
                 documents.add(&file, root)?;
             }
             last_file = Some(file);

@@ -7,14 +7,8 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
 
+use super::allowance::{Allowance, breached};
 use crate::fleet::suggestion;
-
-const MAX_DOCUMENTS: usize = 200_000;
-const MAX_NODES: usize = 4_000_000;
-const MAX_DEPTH: usize = 32;
-const MAX_ALIASES: usize = 200_000;
-/// Aliases inside anchors multiply, so what anchors may hold is kept small.
-const MAX_ANCHORED_VALUES: usize = 50_000;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -49,31 +43,25 @@ pub struct Remark {
 }
 
 /// The documents of one file, without the empty ones.
-pub fn parse(text: &str) -> Result<Vec<Node>, Remark> {
+pub fn parse(text: &str, allowance: &mut Allowance) -> Result<Vec<Node>, Remark> {
     let text = text.trim_start_matches('\u{feff}');
     let options = serde_saphyr::options! {
         strict_booleans: true,
         with_snippet: false,
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
-        budget: serde_saphyr::budget! {
-            max_documents: MAX_DOCUMENTS,
-            max_nodes: MAX_NODES,
-            max_events: 2 * MAX_NODES,
-            max_depth: MAX_DEPTH,
-            max_aliases: MAX_ALIASES,
-            max_merge_keys: MAX_ALIASES,
-            max_recorded_anchor_events: MAX_ANCHORED_VALUES,
-            enforce_alias_anchor_ratio: false,
-        },
+        budget: allowance.budget(),
     };
     let documents: Vec<Spanned<Raw>> = serde_saphyr::from_multiple_with_options(text, options)
         .map_err(|error| syntax_error(&error, text))?;
     let nodes = documents.into_iter().map(|raw| Node::new(raw, text));
-    Ok(nodes.filter(|node| !node.is_null()).collect())
+    Ok(nodes.inspect(|node| allowance.take(node)).filter(|node| !node.is_null()).collect())
 }
 
 fn syntax_error(error: &serde_saphyr::Error, text: &str) -> Remark {
     let line = error.location().map(|location| location.line());
+    if let Some(message) = breached(error) {
+        return Remark { line, path: String::new(), message };
+    }
     let mut message =
         format!("invalid YAML: {}", error.render_with_formatter(&UserMessageFormatter));
     // Text copied from a web page often has these, and nobody can see them.

@@ -1,4 +1,4 @@
-use selvedge_model::documents::{Documents, MAX_BYTES, export};
+use selvedge_model::documents::{Documents, export};
 use selvedge_model::fleet::{Action, Change, Environment, Fleet, Kind, Row};
 use serde_json::json;
 
@@ -270,19 +270,6 @@ fn a_secret_is_handed_over_and_never_quoted() {
         let error = Documents::parse([("f.yaml", yaml)]).err().unwrap();
         assert!(!error.to_string().contains("hunter2"), "{error}");
     }
-}
-
-#[test]
-fn oversized_input_is_refused() {
-    let mut bomb = String::from("a0: &a0 [x, x, x, x, x, x, x, x, x]\n");
-    for level in 1..12 {
-        let aliases = vec![format!("*a{}", level - 1); 9].join(", ");
-        bomb += &format!("a{level}: &a{level} [{aliases}]\n");
-    }
-    let deep = format!("a: {}{}", "[".repeat(100), "]".repeat(100));
-    assert_invalid(Controller::default().apply(&bomb), "invalid YAML");
-    assert_invalid(Controller::default().apply(&deep), "invalid YAML");
-    assert_invalid(Controller::default().apply(&" ".repeat(MAX_BYTES + 1)), "32 MiB at most");
 }
 
 #[test]

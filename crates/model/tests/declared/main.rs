@@ -3,6 +3,7 @@
 
 mod agents;
 mod documents;
+mod limits;
 mod manual;
 mod services;
 mod tenants;
