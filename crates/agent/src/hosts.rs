@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use selvedge_model::policy::Role;
-use selvedge_model::router_config::{PortRole, RouterConfig};
+use selvedge_model::router_config::{PortRole, RouterConfig, TcpListener};
 
 /// The name by which a container reaches the node that it runs on.
 pub const THIS_NODE: &str = "edgelet.default.svc.bridge.local";
@@ -23,7 +23,7 @@ pub fn localise(config: &mut RouterConfig, bind: Option<IpAddr>) {
 
     let default = bind.or((config.metadata.mode == Role::Edge).then_some(LOOPBACK));
     for listener in config.bridges.tcp_listeners.values_mut() {
-        let is_bridge_port = listener.name == format!("{}-listener", listener.address);
+        let is_bridge_port = !is_exposed(listener);
         let host = match listener.host.as_deref() {
             None => default,
             Some(host) if is_wildcard(host) => bind,
@@ -40,6 +40,11 @@ pub fn localise(config: &mut RouterConfig, bind: Option<IpAddr>) {
             connector.host = LOOPBACK.to_string();
         }
     }
+}
+
+/// Whether it comes from a Service's `expose`, and is not its bridge port.
+pub fn is_exposed(listener: &TcpListener) -> bool {
+    listener.name != format!("{}-listener", listener.address)
 }
 
 fn is_wildcard(host: &str) -> bool {

@@ -84,6 +84,9 @@ pub struct PublishedPort {
     pub internal: u16,
     pub external: u16,
     pub udp: bool,
+    /// The one address of the node to publish on, in place of the agent's choice.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<std::net::IpAddr>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -133,6 +133,7 @@ impl Planner<'_> {
             internal,
             external,
             udp: protocol == Protocol::Udp,
+            address: None,
         };
         let volumes = spec.volume_mappings.iter().map(|mapping| Volume {
             source: source(mapping),

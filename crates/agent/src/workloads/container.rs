@@ -120,12 +120,16 @@ fn digest(workload: &Workload, binds: &[String], around: &Surroundings<'_>) -> S
     let ports: Vec<_> = w.ports.iter().map(|p| (p.internal, p.external, p.udp)).collect();
     let hosts: Vec<_> = w.extra_hosts.iter().map(|host| (&host.name, &host.address)).collect();
     let publish_on = if ports.is_empty() { &[] } else { around.publish_on };
-    let parts = json!([
+    let mut parts = json!([
         [around.node, around.disk_id, w.id, w.image, w.rebuild],
         [w.env, w.entrypoint, w.commands, w.user, binds, w.devices],
         [w.privileged, w.cap_add, w.cap_drop, w.memory_limit_bytes],
         [(!w.host_network).then_some(around.network_id), ports, publish_on, hosts, w.dns_names],
     ]);
+    let addresses: Vec<_> = w.ports.iter().filter_map(|port| port.address).collect();
+    if !addresses.is_empty() {
+        parts = json!([parts, addresses]);
+    }
     hash(&parts.to_string())
 }
 
@@ -182,7 +186,12 @@ fn published(workload: &Workload, addresses: &[IpAddr]) -> PortMap {
         let key = format!("{}/{}", port.internal, if port.udp { "udp" } else { "tcp" });
         let binding = |host_ip| PortBinding { host_ip, host_port: Some(port.external.to_string()) };
         let bindings = ports.entry(key).or_default().get_or_insert_default();
-        bindings.extend(hosts.iter().cloned().map(binding));
+        match port.address {
+            // To an engine, no address means every one of both families.
+            Some(IpAddr::V6(ip)) if ip.is_unspecified() => bindings.push(binding(None)),
+            Some(ip) => bindings.push(binding(Some(ip.to_string()))),
+            None => bindings.extend(hosts.iter().cloned().map(binding)),
+        }
     }
     ports
 }

@@ -22,12 +22,12 @@ use std::sync::Arc;
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::NodePlan;
 use selvedge_model::policy::Role;
-use selvedge_model::router_config::RouterConfig;
 use selvedge_model::status::RouterStatus;
 use selvedge_model::workload::{EngineStatus, WorkloadPlan, WorkloadState, WorkloadStatus};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::placement::InContainer;
 use disk::Disk;
 
 /// Dropping it leaves the containers running, for the next agent to adopt.
@@ -104,14 +104,15 @@ impl Workloads {
     pub fn apply(
         &mut self,
         plan: &NodePlan,
-        for_container: Option<&RouterConfig>,
+        for_container: Option<&InContainer>,
     ) -> Result<(), String> {
         let mut workloads = plan.workloads.clone();
         for workload in workloads.workloads.iter_mut().chain(&mut workloads.router) {
             router_container::resolve_credentials(workload, plan);
         }
-        workloads.router = workloads.router.zip(for_container).map(|(workload, config)| {
-            router_container::complete(workload, config, plan, &self.disk)
+        workloads.router = workloads.router.zip(for_container).map(|(mut workload, placed)| {
+            workload.ports.extend(&placed.exposed);
+            router_container::complete(workload, &placed.config, plan, &self.disk)
         });
         let written = workloads.router.as_ref().map_or(Ok(()), |router| {
             self.disk.create_status_directory()?;

@@ -1,11 +1,12 @@
 //! The worked pair: `orders/checkout` on one edge, reached from a container on another.
 
 use selvedge_testkit::net::connect_echo;
-use selvedge_testkit::{Backend, Context, Result, connect, ensure, retry};
+use selvedge_testkit::{Backend, Context, Result, connect, ensure, free_address, retry};
 use serde_json::{Value, json};
 
 use super::engine::{CONTAINERS, Engine, NETWORKS, docker, inspect, labelled};
 use super::plant::{Plant, ROUTER, assert_refused, document, wait_for_page};
+use crate::sites::wait_for_echo;
 
 /// Returns the client's container too.
 fn worked_pair(container_engine: &str) -> Result<(Plant, String)> {
@@ -106,6 +107,20 @@ fn with_the_router_in_a_container() -> Result<()> {
         Ok(())
     })?;
     wait_for_page(&client, &format!("{ROUTER}:10024"), "paid")?;
+
+    // The engine publishes an exposed port, at the address that was asked for and no other.
+    let exposed = free_address(plant.fleet.ip("exposed"))?;
+    let expose = format!(
+        "expose: [{{agent: office, address: {}, port: {}}}], type:",
+        exposed.ip(),
+        exposed.port()
+    );
+    plant.fleet.apply(
+        &plant.fleet.service_yaml("echo", "hub", backend.address()).replace("type:", &expose),
+    )?;
+    wait_for_echo(exposed)?;
+    assert!(published(&router_of(&plant, "office")?)?.contains(&format!("-> {exposed}")));
+    assert!(connect((plant.fleet.ip("office"), exposed.port()).into()).is_err());
 
     // A router outlives its agent, so only the policy in the hub's container can end this link.
     plant.fleet.kill("office")?;
