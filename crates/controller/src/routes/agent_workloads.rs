@@ -195,16 +195,24 @@ async fn list_own_volume_mounts(app: Shared, node: Node) -> Answer<Json<Mounts>>
     Ok(Json(Mounts { volume_mounts: mounts.collect() }))
 }
 
-/// The built-in registries, and those that the caller pulls from. Only the latter have passwords.
+/// The registries that the caller's microservices name. Only those that it pulls from have passwords.
 #[utoipa::path(get, path = "/agent/registries", tag = "agent protocol", responses((status = 200, body = Registries)))]
 async fn list_own_registries(app: Shared, node: Node) -> Answer<Json<Registries>> {
     let state = app.state();
     node.confirm(&state)?;
-    let router = state.fleet.catalog_item_by_id(ROUTER_CATALOG_ID).map(|item| item.registry);
-    let used = planned(&state, &node).map(|(declared, _)| state.fleet.images_of(declared).1);
-    let used: BTreeSet<_> = used.chain(router).collect();
+    // The plan has a login only beside an image that is pulled with it.
+    let logs_in =
+        |one: &workload::Workload| !(one.image.is_empty() || one.registry.server.is_empty());
+    let router = state.plans.without_credentials(&node.id).and_then(|plan| plan.workloads.router);
+    let router = router.filter(logs_in).and(state.fleet.catalog_item_by_id(ROUTER_CATALOG_ID));
+    let used = planned(&state, &node).filter(|(_, one)| logs_in(one));
+    let used = used.map(|(declared, _)| state.fleet.images_of(declared).1);
+    let used: BTreeSet<_> = used.chain(router.map(|item| item.registry)).collect();
+    let named = planned(&state, &node).map(|(declared, _)| state.fleet.images_of(declared).1);
+    let of_router = state.fleet.catalog_item_by_id(ROUTER_CATALOG_ID).map(|item| item.registry);
+    let named: BTreeSet<_> = named.chain(of_router).collect();
     let known =
-        state.fleet.registries().filter(|one| one.id <= LOCAL_REGISTRY || used.contains(&one.id));
+        state.fleet.registries().filter(|one| one.id <= LOCAL_REGISTRY || named.contains(&one.id));
     let registries = known.map(|registry| {
         let mut object = RegistryObject::from(registry);
         object.password = used.contains(&registry.id).then(|| registry.password.0.clone());
