@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use selvedge_model::api::{
-    CONTROLLERS_HEADER, DEFAULT_WAIT_SECONDS, ErrorBody, PREFIX, PlanQuery, ProvisionRequest,
-    Provisioned, SPREAD_HEADER, code,
+    AUTHORITIES_HEADER, CONTROLLERS_HEADER, DEFAULT_WAIT_SECONDS, ErrorBody, PREFIX, PlanQuery,
+    ProvisionRequest, Provisioned, SPREAD_HEADER, code,
 };
 use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::status::NodeStatus;
@@ -14,7 +14,7 @@ use selvedge_model::status::NodeStatus;
 use crate::Error;
 use crate::controllers::Controllers;
 use crate::identity::{Identity, Signer};
-use crate::transport::{self, SetupError, Trust, Unreachable};
+use crate::transport::{self, Pins, SetupError, Trust, Unreachable};
 
 /// A limit on silence, not on the whole request: a large plan may crawl over a slow line.
 const READ_TIMEOUT: Duration = Duration::from_secs(DEFAULT_WAIT_SECONDS + 15);
@@ -39,7 +39,7 @@ impl Fault {
         let Self::Refused { status: StatusCode::UNAUTHORIZED, body } = self else { return None };
         match body.code.as_deref()? {
             code::AGENT_NOT_FOUND => Some("its agent was deleted"),
-            code::KEY_NOT_FOUND => Some("its key was withdrawn"),
+            code::KEY_NOT_FOUND => Some("it was revoked, or gave up its keys"),
             code::SIGNATURE_INVALID => Some("another machine has joined in its name"),
             _ => None,
         }
@@ -55,6 +55,7 @@ impl Fault {
 pub struct Endpoint {
     http: reqwest::Client,
     pub controllers: Controllers,
+    pins: Pins,
     /// Seconds from this machine's clock to the controller's, which judges the tokens.
     clock_offset: AtomicI64,
 }
@@ -74,9 +75,10 @@ pub enum Poll {
 
 impl Endpoint {
     pub fn new(url: &str, ca_fingerprint: Option<&str>) -> Result<Self, SetupError> {
-        let trust = ca_fingerprint.map_or(Trust::SystemRoots, Trust::Fingerprint);
+        let pins = Pins::new(ca_fingerprint);
+        let trust = if pins.is_empty() { Trust::SystemRoots } else { Trust::Pinned(&pins) };
         let http = transport::builder(url, trust)?.read_timeout(READ_TIMEOUT).build()?;
-        Ok(Self { http, controllers: Controllers::new(url), clock_offset: 0.into() })
+        Ok(Self { http, controllers: Controllers::new(url), pins, clock_offset: 0.into() })
     }
 
     pub async fn provision(&self, key: &str) -> Result<Provisioned, Fault> {
@@ -102,6 +104,9 @@ impl Endpoint {
             if let Some(urls) = listed.and_then(|urls| urls.to_str().ok()) {
                 self.controllers.learn(urls.split_whitespace());
             }
+            let roots =
+                response.headers().get(AUTHORITIES_HEADER).and_then(|list| list.to_str().ok());
+            self.pins.learn(roots.unwrap_or_default().split_whitespace());
             return Ok(response);
         }
         let body = transport::refusal(response).await;
@@ -188,6 +193,10 @@ impl Client {
 
     pub fn controllers(&mut self) -> &mut Controllers {
         &mut self.endpoint.controllers
+    }
+
+    pub fn pins(&self) -> &Pins {
+        &self.endpoint.pins
     }
 
     fn signed(&self, method: Method, route: &str) -> Result<RequestBuilder, Fault> {

@@ -1,5 +1,5 @@
-//! The agent's directory: `lock`, `identity`, `plan`, `controllers`, and `certs/` for the node's
-//! own clients.
+//! The agent's directory: `lock`, `identity`, `plan`, `controllers`, `authorities`, and `certs/`
+//! for the node's own clients.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
@@ -15,6 +15,7 @@ use crate::identity::Identity;
 const IDENTITY: &str = "identity";
 const PLAN: &str = "plan";
 const CONTROLLERS: &str = "controllers";
+const AUTHORITIES: &str = "authorities";
 const CERTIFICATES: &str = "certs";
 /// How the names of the credentials meant for a node's own programs begin.
 const CLIENT_PROFILE: &str = "router-local-agent-";
@@ -70,8 +71,16 @@ impl Directory {
 
     /// The controller's URLs. None if the file is unusable, since the next poll replaces it.
     pub fn controllers(&self) -> Vec<String> {
-        let file = fs::read(self.path.join(CONTROLLERS)).unwrap_or_default();
-        serde_json::from_slice(envelope::open(&file).unwrap_or_default()).unwrap_or_default()
+        self.list(CONTROLLERS)
+    }
+
+    /// The fingerprints that have replaced the invite's. None until the controller's root changes.
+    pub fn authorities(&self) -> Vec<String> {
+        self.list(AUTHORITIES)
+    }
+
+    pub fn keep_authorities(&self, fingerprints: &[String]) -> Result<(), Error> {
+        self.write(AUTHORITIES, serde_json::json!(fingerprints).to_string().as_bytes())
     }
 
     pub fn keep_controllers(&self, urls: &[String]) -> Result<(), Error> {
@@ -99,6 +108,11 @@ impl Directory {
         unless_absent(fs::remove_dir_all(&certificates))
             .map_err(failed("remove", &certificates))?;
         Ok(())
+    }
+
+    fn list(&self, name: &str) -> Vec<String> {
+        let file = fs::read(self.path.join(name)).unwrap_or_default();
+        serde_json::from_slice(envelope::open(&file).unwrap_or_default()).unwrap_or_default()
     }
 
     fn read<T: DeserializeOwned>(

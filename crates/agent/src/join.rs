@@ -54,6 +54,7 @@ async fn join(
     };
     // An earlier plan holds retired keys, and its version may be another controller's.
     directory.forget_plan()?;
+    directory.keep_authorities(&[])?;
     directory.keep_identity(&identity)?;
     directory.keep_controllers(&invite.others)?;
     tracing::info!(node = %identity.node, controller = %identity.controller, "joined");

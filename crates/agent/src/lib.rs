@@ -14,6 +14,7 @@ mod hosts;
 pub mod identity;
 mod join;
 mod node;
+mod pins;
 mod placement;
 mod tls;
 pub mod transport;
@@ -87,6 +88,8 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
     let mut client = Client::new(&identity)?;
     client.controllers().prefer(&options.controllers).map_err(Error::ControllerUrl)?;
     client.controllers().learn(directory.controllers().iter().map(String::as_str));
+    client.pins().learn(directory.authorities().iter().map(String::as_str));
+    let keeping_pins = client.pins().keep(&directory);
     let listed = client.controllers().listed();
     let mut node = Node::new(&options, &directory, identity.node.clone());
     node.resume().await;
@@ -95,6 +98,7 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
         tokio::select! {
             reason = follow::follow(&client, &mut node) => reason,
             never = controllers::keep(listed, &directory) => match never {},
+            never = keeping_pins => match never {},
         }
     };
     match stop.run_until_cancelled(following).await {

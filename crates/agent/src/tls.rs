@@ -12,14 +12,12 @@ use rustls::{
 };
 
 use crate::envelope::sha256;
+use crate::pins::Pins;
 
-/// Accepts a server whose chain holds the certificate with this SHA-256, and leads up to it.
-pub fn pinned(fingerprint: &str) -> Result<ClientConfig, Error> {
+/// Accepts a server whose chain holds a pinned certificate, and leads up to it.
+pub fn pinned(pins: Pins) -> Result<ClientConfig, Error> {
     let provider = aws_lc_rs::default_provider();
-    let verifier = Pinned {
-        fingerprint: fingerprint.to_owned(),
-        algorithms: provider.signature_verification_algorithms,
-    };
+    let verifier = Pinned { pins, algorithms: provider.signature_verification_algorithms };
     Ok(ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()?
         .dangerous()
@@ -29,7 +27,7 @@ pub fn pinned(fingerprint: &str) -> Result<ClientConfig, Error> {
 
 #[derive(Debug)]
 struct Pinned {
-    fingerprint: String,
+    pins: Pins,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -42,13 +40,15 @@ impl ServerCertVerifier for Pinned {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let is_pinned = |der: &CertificateDer<'_>| sha256(der) == self.fingerprint;
+        let is_pinned = |der: &CertificateDer<'_>| self.pins.contains(&sha256(der));
         let parsed = ParsedCertificate::try_from(leaf)?;
         // A self-signed certificate is its own authority.
         if !is_pinned(leaf) {
-            let authority = rest.iter().find(|der| is_pinned(der));
             let mut roots = RootCertStore::empty();
-            roots.add(authority.ok_or(CertificateError::UnknownIssuer)?.clone())?;
+            roots.add_parsable_certificates(rest.iter().filter(|der| is_pinned(der)).cloned());
+            if roots.is_empty() {
+                return Err(CertificateError::UnknownIssuer.into());
+            }
             verify_server_cert_signed_by_trust_anchor(
                 &parsed,
                 &roots,
@@ -105,7 +105,7 @@ mod tests {
 
     fn verify(pin: &[u8], name: &str, chain: &[CertificateDer<'_>]) -> Result<(), Error> {
         let algorithms = aws_lc_rs::default_provider().signature_verification_algorithms;
-        let verifier = Pinned { fingerprint: sha256(pin), algorithms };
+        let verifier = Pinned { pins: Pins::new(Some(&sha256(pin))), algorithms };
         let name = ServerName::try_from(name).unwrap();
         verifier.verify_server_cert(&chain[0], &chain[1..], &name, &[], UnixTime::now()).map(drop)
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use reqwest::{Certificate, ClientBuilder, Response};
 use selvedge_model::api::ErrorBody;
 
+pub use crate::pins::Pins;
 pub use crate::unreachable::Unreachable;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -14,8 +15,8 @@ pub const MAX_BODY_BYTES: usize = 128 << 20;
 /// What a controller's certificate must lead up to.
 #[derive(Clone, Copy)]
 pub enum Trust<'a> {
-    /// The certificate with this SHA-256, which the controller sends in its chain.
-    Fingerprint(&'a str),
+    /// One of these, which the controller sends in its chain.
+    Pinned(&'a Pins),
     /// A certificate in PEM.
     Authority(&'a str),
     SystemRoots,
@@ -38,9 +39,7 @@ pub fn builder(url: &str, trust: Trust<'_>) -> Result<ClientBuilder, SetupError>
     Ok(match trust {
         // A machine with no roots installed can still reach a controller that needs none.
         _ if url.starts_with("http:") => builder.tls_certs_only([]),
-        Trust::Fingerprint(sha256) => {
-            builder.tls_backend_preconfigured(crate::tls::pinned(sha256)?)
-        }
+        Trust::Pinned(pins) => builder.tls_backend_preconfigured(crate::tls::pinned(pins.clone())?),
         Trust::Authority(pem) => {
             builder.tls_certs_only(Certificate::from_pem_bundle(pem.as_bytes())?)
         }

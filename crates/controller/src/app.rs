@@ -1,23 +1,22 @@
 //! The running controller's shared parts.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use jiff::Timestamp;
 use selvedge_store::SpentTokens;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::auth::users::Sessions;
+use crate::audit;
+use crate::auth::passwords::Passwords;
+use crate::auth::sessions::Sessions;
 use crate::http::refusal::Refusal;
-use crate::http::tls::Root;
+use crate::http::tls::ApiTls;
 use crate::ledger::Ledger;
 pub use crate::ledger::{Edit, Mode, Written};
 use crate::presence::Presence;
 use crate::replica::{Freshness, Peers};
 use crate::state::State;
-
-/// The longest time between looks at whether a certificate is due.
-const RENEWAL_CHECK: Duration = Duration::from_secs(60);
 
 pub type Shared = axum::extract::State<Arc<App>>;
 
@@ -28,12 +27,15 @@ pub struct App {
     /// Absent with SQLite, which no other controller writes to.
     pub freshness: Option<Freshness>,
     pub sessions: Sessions,
+    pub passwords: Passwords,
     pub spent_tokens: SpentTokens,
     /// There is at least one.
     pub public_urls: Vec<String>,
     /// False if they are only a guess that holds on this machine.
     pub knows_its_url: bool,
-    pub root: Option<Root>,
+    pub api_tls: ApiTls,
+    /// Cuts short the wait for the next look at what is due.
+    pub renewal_wanted: Notify,
     pub started: Instant,
     /// Ends the long polls.
     pub stopping: CancellationToken,
@@ -72,23 +74,10 @@ impl App {
         let app = self.clone();
         // A task of its own, so that a client that hangs up cannot stop it between the commit
         // and the wake-up.
-        let task = tokio::spawn(async move {
+        let task = tokio::spawn(audit::current().behind(async move {
             let _place = place;
             app.ledger.write(mode, edit).await
-        });
+        }));
         task.await.map_err(Refusal::internal)?
-    }
-
-    /// Renews certificates as they reach half life. Never returns.
-    pub async fn keep_renewing(self: &Arc<Self>) {
-        let lifetime = self.ledger.certificate_lifetime;
-        let pause = (lifetime / 16).clamp(Duration::from_millis(100), RENEWAL_CHECK);
-        loop {
-            tokio::time::sleep(pause).await;
-            let is_due = self.state().leaves.iter().any(|(_, leaf)| leaf.is_due(Timestamp::now()));
-            if is_due && let Err(error) = self.write_as(Mode::Refresh, |_| Ok(())).await {
-                tracing::error!(%error, "cannot renew certificates");
-            }
-        }
     }
 }

@@ -11,6 +11,7 @@ use selvedge_store::{Changes, Extent, Store, Write, Writing, next_epoch};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::spawn_blocking;
 
+use crate::audit;
 use crate::http::refusal::Refusal;
 use crate::presence::Presence;
 use crate::reconcile::{self, Pass};
@@ -125,6 +126,7 @@ impl Ledger {
         } else {
             let committed = writing.commit(before.position(), epoch, &writes).await;
             step.after.commit_id = committed.map_err(not_stored)?.commit_id;
+            step.after.audit.log(step.after.version.revision);
             if epoch != before.version.epoch {
                 self.needs_epoch.store(false, Ordering::SeqCst);
             }
@@ -167,6 +169,7 @@ impl Ledger {
 
         let needs_epoch = self.needs_epoch.load(Ordering::SeqCst);
         let pass = self.pass(mode == Mode::Refresh || needs_epoch);
+        let author = audit::current();
         let drafted = spawn_blocking(move || {
             let mut after = State::clone(&before);
             after.version.revision += 1;
@@ -176,7 +179,8 @@ impl Ledger {
             let value = edit(&mut after)?;
             let replanned = reconcile::run(&before, &mut after, pass)?;
             let rekeyed = rekeyed(&before, &after, after.enrolments.changed());
-            let writes = after.take_writes(&before).map_err(Refusal::internal)?;
+            let mut writes = after.take_writes(&before).map_err(Refusal::internal)?;
+            audit::record(author, &before, &mut after, pass.now, &mut writes)?;
             Ok((before, (value, Step { after, replanned, rekeyed }, writes)))
         });
         writing.during(drafted).await.map_err(Refusal::internal)?

@@ -4,13 +4,16 @@
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
 mod app;
+mod audit;
 mod auth;
+mod client_files;
 mod http;
 mod ledger;
 mod live;
 mod options;
 mod presence;
 mod reconcile;
+mod renewal;
 mod replica;
 mod restore;
 mod routes;

@@ -8,36 +8,35 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use selvedge_model::api::{CLIENT_CONFIG_VERSION, ClientConfig};
+use selvedge_model::api::ClientConfig;
 use selvedge_model::fleet::Environment;
 use selvedge_store::Store;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::app::{App, Mode};
+use crate::audit::Author;
 use crate::auth::bootstrap;
-use crate::auth::users::Sessions;
+use crate::auth::sessions::Sessions;
+use crate::client_files::ClientFiles;
 use crate::http::server;
-use crate::http::tls::ListenerTls;
+use crate::http::tls::ApiTls;
 use crate::http::urls::Urls;
 use crate::ledger::Ledger;
 use crate::presence::Presence;
 use crate::reconcile::certificates::{API_AUTHORITY, authority};
 use crate::replica::{self, Freshness, Peers};
 use crate::state::State;
-use crate::{Error, Options, Tls, routes};
+use crate::{Error, Options, Tls, renewal, routes};
 
-const ADMIN_FILE: &str = "admin.yaml";
-const CA_FILE: &str = "ca.crt";
 const LOCK_FILE: &str = "controller.lock";
 
 /// A controller whose port is bound and whose `admin.yaml` is written.
 pub struct Controller {
     app: Arc<App>,
     listener: TcpListener,
-    tls: Option<ListenerTls>,
     address: SocketAddr,
-    client_config: ClientConfig,
+    files: ClientFiles,
     _lock: File,
 }
 
@@ -57,55 +56,32 @@ impl Controller {
         let ledger = open_ledger(&options, presence.clone()).await?;
         let given = options.clone();
         let prepared = ledger.write(Mode::Refresh, move |state| {
-            let is_generated = matches!(given.tls, Tls::Generated);
-            let own = is_generated.then(|| authority(state, API_AUTHORITY, Timestamp::now()));
-            Ok((bootstrap::ensure(state, &given)?, own.transpose()?))
+            if matches!(given.tls, Tls::Generated) {
+                authority(state, API_AUTHORITY, Timestamp::now())?;
+            }
+            bootstrap::ensure(state, &given)
         });
-        let (admin, own_authority) = prepared.await?.value;
-        let tls = match (&options.tls, own_authority) {
-            (Tls::Files { certificate, key, intermediate }, _) => {
-                Some(ListenerTls::from_files(certificate, key, intermediate.as_deref())?)
-            }
-            (_, Some(own)) => {
-                Some(ListenerTls::generated(own, urls.hosts, options.certificate_lifetime)?)
-            }
-            (_, None) => None,
-        };
-
-        let root = tls.as_ref().and_then(|tls| tls.root.clone());
-        let (username, password) = admin.login.unzip();
-        let client_config = ClientConfig {
-            version: CLIENT_CONFIG_VERSION,
-            url: urls.local,
-            ca: root.as_ref().map(|root| root.pem.clone()),
-            token: admin.token,
-            username,
-            password,
-        };
+        let session_key = Author::controller("start").behind(prepared).await?.value;
+        let api_tls = ApiTls::new(&options, urls.hosts, &ledger.state())?;
         let app = Arc::new(App {
             spent_tokens: ledger.store.spent_tokens(),
             ledger,
             presence,
             peers,
             freshness: options.database.is_some().then(Freshness::default),
-            sessions: Sessions::new(&admin.session_key, &options)?,
+            sessions: Sessions::new(&session_key, &options)?,
+            passwords: Default::default(),
             public_urls: urls.public,
             knows_its_url: urls.is_known,
-            root,
+            api_tls,
+            renewal_wanted: Default::default(),
             started: Instant::now(),
             stopping: CancellationToken::new(),
         });
         app.announce_urls().await?;
-        if let (Tls::Generated, Some(root)) = (&options.tls, &client_config.ca) {
-            // For curl, and for `selvedge login` on other machines.
-            let path = options.data_dir.join(CA_FILE);
-            if !holds(&path, root) {
-                std::fs::write(&path, root).map_err(|cause| Error::File { path, cause })?;
-            }
-        }
-        write_admin_file(&options.data_dir, &client_config)?;
+        let files = ClientFiles::write(&app, &options.data_dir, urls.local)?;
         tracing::info!(%address, public_url = %app.public_urls.join(","), "controller listening");
-        Ok(Self { app, listener, tls, address, client_config, _lock: lock })
+        Ok(Self { app, listener, address, files, _lock: lock })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -114,16 +90,19 @@ impl Controller {
 
     /// What `admin.yaml` holds.
     pub fn client_config(&self) -> &ClientConfig {
-        &self.client_config
+        &self.files.config
     }
 
     /// Serves until `stop`, then gives requests in progress `drain` to finish.
     pub async fn serve(self, stop: CancellationToken, drain: Duration) {
         let app = self.app;
         let routes = replica::guard(routes::router(app.clone()), &app);
-        let serving = server::serve(self.listener, self.tls, routes, app.stopping.clone(), drain);
+        let serving =
+            server::serve(self.listener, &app.api_tls, routes, app.stopping.clone(), drain);
         let background = async {
-            stop.run_until_cancelled(app.keep_renewing()).await;
+            let upkeep =
+                async { tokio::join!(renewal::keep_renewing(&app), self.files.keep_current(&app)) };
+            stop.run_until_cancelled(upkeep).await;
             app.stopping.cancel();
         };
         replica::accompany(&app, async { tokio::join!(serving, background) }).await;
@@ -151,20 +130,4 @@ async fn open_ledger(options: &Options, presence: Arc<Presence>) -> Result<Ledge
     };
     let state = State::load(store.load().await?, environment)?;
     Ok(Ledger::new(store, state, presence, options.certificate_lifetime))
-}
-
-fn write_admin_file(directory: &Path, config: &ClientConfig) -> Result<(), Error> {
-    let path = directory.join(ADMIN_FILE);
-    serde_saphyr::to_string(config)
-        .map_err(std::io::Error::other)
-        .and_then(|yaml| match holds(&path, &yaml) {
-            true => Ok(()),
-            false => selvedge_store::write_private(&path, yaml.as_bytes()),
-        })
-        .map_err(|cause| Error::File { path, cause })
-}
-
-/// A restart that writes nothing works on a full disk.
-fn holds(path: &Path, text: &str) -> bool {
-    std::fs::read_to_string(path).is_ok_and(|held| held == text)
 }

@@ -20,7 +20,7 @@ use crate::{Error, Validity};
 
 pub struct Authority {
     certificate: String,
-    issuer: Issuer<'static, KeyPair>,
+    pub(crate) issuer: Issuer<'static, KeyPair>,
 }
 
 /// What a leaf says. Every leaf serves as both a server's and a client's.
@@ -37,13 +37,7 @@ pub struct Request<'a> {
 impl Authority {
     /// A new self-signed authority.
     pub fn generate(name: &str, validity: Validity) -> Result<Self, Error> {
-        let mut params = parameters(name, validity)?;
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.key_usages = vec![
-            KeyUsagePurpose::DigitalSignature,
-            KeyUsagePurpose::KeyCertSign,
-            KeyUsagePurpose::CrlSign,
-        ];
+        let params = authority_parameters(name, validity)?;
         let key = KeyPair::generate()?;
         let certificate = params.self_signed(&key)?.pem();
         Ok(Self { certificate, issuer: Issuer::new(params, key) })
@@ -117,6 +111,20 @@ impl Authority {
             key: key.serialize_pem(),
         })
     }
+}
+
+pub(crate) fn authority_parameters(
+    name: &str,
+    validity: Validity,
+) -> Result<CertificateParams, Error> {
+    let mut params = parameters(name, validity)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![
+        KeyUsagePurpose::DigitalSignature,
+        KeyUsagePurpose::KeyCertSign,
+        KeyUsagePurpose::CrlSign,
+    ];
+    Ok(params)
 }
 
 fn parameters(common_name: &str, validity: Validity) -> Result<CertificateParams, Error> {

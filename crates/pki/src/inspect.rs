@@ -126,6 +126,6 @@ fn host_of(name: &GeneralName<'_>) -> Option<String> {
     }
 }
 
-fn invalid(error: impl std::fmt::Display) -> Error {
+pub(crate) fn invalid(error: impl std::fmt::Display) -> Error {
     Error::Certificate(error.to_string())
 }

@@ -3,6 +3,7 @@
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
 mod authority;
+mod bridge;
 mod inspect;
 mod validity;
 
@@ -27,6 +28,8 @@ pub enum Error {
         "the CA's subject repeats an attribute, such as DC or OU; use an intermediate CA whose subject does not"
     )]
     Subject,
+    #[error("the CA's subject cannot be copied; use one of UTF-8, printable or IA5 strings")]
+    Unbridgeable,
     #[error("{0:?} cannot be written into a certificate: use ASCII (punycode for a host)")]
     Name(String),
     #[error("the validity period lies outside the years 0 to 9999")]

@@ -55,6 +55,8 @@ enum Command {
     Delete(client::apply::Delete),
     /// Print a token with which one machine can join as an agent
     Invite(client::nodes::Invite),
+    /// Make an agent's keys and certificates stop working. It stays declared
+    Revoke(client::nodes::Revoke),
     /// Make a system agent's router the default router
     Promote(client::nodes::Promote),
     /// Write an agent's router config and certificates into a directory
@@ -67,6 +69,21 @@ enum Command {
     Restore(client::backup::Restore),
     /// Use a controller on another machine
     Login(client::login::Arguments),
+    /// End that login
+    Logout,
+    /// Make, list and revoke tokens
+    #[command(subcommand)]
+    Token(client::access::Token),
+    /// Add, list, change and delete users
+    #[command(subcommand)]
+    User(client::access::User),
+    /// Show who changed what, the newest first
+    Audit(client::audit::Arguments),
+    /// List the certificate authorities, and roll one over to a new root
+    #[command(subcommand)]
+    Ca(client::certificates::Ca),
+    /// Issue a certificate again now
+    Renew(client::certificates::Renew),
 }
 
 fn main() -> ExitCode {
@@ -107,6 +124,13 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Backup(arguments) => arguments.run().await,
             Command::Restore(arguments) => arguments.run().await,
             Command::Login(arguments) => arguments.run().await,
+            Command::Logout => client::login::log_out().await,
+            Command::Token(arguments) => arguments.run().await,
+            Command::User(arguments) => arguments.run().await,
+            Command::Audit(arguments) => arguments.run().await,
+            Command::Ca(arguments) => arguments.run().await,
+            Command::Renew(arguments) => arguments.run().await,
+            Command::Revoke(arguments) => arguments.run().await,
         }
     });
     // A name lookup that hangs must not keep the process alive.

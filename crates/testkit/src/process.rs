@@ -213,3 +213,10 @@ fn forget_proxies(command: &mut Command) {
         }
     }
 }
+
+/// For `LD_PRELOAD`. The faketime program itself would stand between a test and its process.
+pub fn faketime_library() -> Result<String> {
+    Ok(run(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]))?
+        .trim()
+        .into())
+}

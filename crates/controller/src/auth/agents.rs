@@ -19,6 +19,7 @@ use serde::Deserialize;
 
 use super::{bearer, random};
 use crate::app::App;
+use crate::audit::Author;
 use crate::http::refusal::Refusal;
 use crate::presence::Contact;
 use crate::state::State;
@@ -34,6 +35,7 @@ pub struct Node {
     pub id: NodeId,
     pub contact: Arc<Contact>,
     public_key: String,
+    author: Author,
 }
 
 impl Node {
@@ -44,12 +46,13 @@ impl Node {
         edit: impl FnOnce(&mut State, &Self) -> Result<(), Refusal> + Send + 'static,
     ) -> Result<(), Refusal> {
         let turn = self.contact.turn_to_write().await;
+        let author = self.author.clone();
         let written = app.write(move |state| {
             let _turn = turn;
             self.confirm(state)?;
             edit(state, &self)
         });
-        written.await.map(drop)
+        author.behind(written).await.map(drop)
     }
 
     /// Whether the key that signed the request still stands for the node in `state`.
@@ -77,7 +80,8 @@ impl FromRequestParts<Arc<App>> for Node {
         if app.spent_tokens.spend(&name, expiry).await == Spending::Repeated {
             return Err(already_used());
         }
-        Ok(Self { id, contact, public_key })
+        let author = Author::of_request(parts).agent(app.state().fleet.name_of(&id));
+        Ok(Self { id, contact, public_key, author })
     }
 }
 
@@ -140,8 +144,14 @@ fn public_key<'a>(state: &'a State, id: &NodeId) -> Result<&'a str, Refusal> {
             check that it was started on the right data directory";
         return Err(Refusal::busy(message).with_code(code::AGENT_UNKNOWN));
     }
-    let key = state.enrolments.get(id.as_str()).and_then(|node| node.public_key.as_deref());
-    key.ok_or_else(|| Refusal::agent(code::KEY_NOT_FOUND, "the agent has not joined; invite it"))
+    let enrolment = state.enrolments.get(id.as_str());
+    enrolment.and_then(|node| node.public_key.as_deref()).ok_or_else(|| {
+        let message = match enrolment.and_then(|node| node.revoked_at) {
+            Some(_) => "the agent was revoked; invite it again",
+            None => "the agent has not joined; invite it",
+        };
+        Refusal::agent(code::KEY_NOT_FOUND, message)
+    })
 }
 
 fn verify(token: &str, public_key: &str) -> Result<AgentClaims, Refusal> {

@@ -1,61 +1,95 @@
 //! The credentials that a controller makes for itself at start-up, if it lacks them.
 
-use super::users::{hash_password, mint_token, password_matches};
+use jiff::Timestamp;
+
+use super::passwords::{hash_password, password_matches};
+use super::tokens;
 use super::{hash, random};
 use crate::Options;
 use crate::http::refusal::Refusal;
 use crate::state::State;
-use crate::state::records::{OwnSecret, User, UserRole};
+use crate::state::records::{OwnSecret, Token, User, UserRole};
 
 const DEFAULT_USERNAME: &str = "admin";
 const SESSION_KEY: &str = "session-key";
+const ADMIN_USERNAME: &str = "admin-username";
 const ADMIN_TOKEN: &str = "admin-token";
 const ADMIN_PASSWORD: &str = "admin-password";
 
-pub struct Bootstrap {
-    pub session_key: String,
+/// What `admin.yaml` holds of the first admin.
+pub struct AdminCredentials {
     pub token: String,
     /// The user name and password, if the password was generated.
     pub login: Option<(String, String)>,
 }
 
-/// There is one admin. A name or password that is given replaces the stored one, which is how a
-/// lost or leaked password is reset.
-pub fn ensure(state: &mut State, options: &Options) -> Result<Bootstrap, Refusal> {
+/// Returns the key that signs sessions. A name or password that is given replaces the first
+/// admin's, which is how a lost or leaked password is reset.
+pub fn ensure(state: &mut State, options: &Options) -> Result<String, Refusal> {
     let given = |value: &Option<String>| value.clone().filter(|value| !value.is_empty());
-    let stored = state.users.iter().next().map(|(name, user)| (name.to_owned(), user.clone()));
-    let username = given(&options.admin_username)
-        .or(stored.as_ref().map(|(name, _)| name.clone()))
-        .unwrap_or(DEFAULT_USERNAME.into());
-    let stored_hash = stored.map(|(_, user)| user.password_hash);
+    let old_name = first_admin(state);
+    let name =
+        given(&options.admin_username).or(old_name.clone()).unwrap_or(DEFAULT_USERNAME.into());
+    let stored = old_name.as_ref().and_then(|name| state.users.get(name));
+    let stored_hash = stored.map(|user| user.password_hash.clone());
 
     let password_hash = match (given(&options.admin_password), stored_hash) {
         (Some(password), Some(stored)) if password_matches(&password, &stored) => stored,
         (Some(password), _) => {
-            state.own_secrets.remove(ADMIN_PASSWORD);
+            forget_password(state);
             hash_password(&password)?
         }
         (None, Some(stored)) => stored,
         (None, None) => hash_password(&keep(state, ADMIN_PASSWORD, hex::encode(random::<16>()?)))?,
     };
-    if state.users.get(&username).is_none_or(|user| user.password_hash != password_hash) {
-        state.users.retain(|name, _| name == username);
-        state.users.put(&username, User { role: UserRole::Admin, password_hash });
+    if let Some(old_name) = old_name.filter(|old| *old != name) {
+        rename(state, &old_name, &name);
     }
-
-    let session_key = match kept(state, SESSION_KEY) {
+    if state.users.get(&name).is_none_or(|user| user.password_hash != password_hash) {
+        tokens::end_logins(state, &name);
+        state.users.put(&name, User { role: UserRole::Admin, password_hash });
+    }
+    if kept(state, ADMIN_USERNAME).as_ref() != Some(&name) {
+        keep(state, ADMIN_USERNAME, name.clone());
+    }
+    if kept(state, ADMIN_TOKEN).is_none_or(|token| state.tokens.get(&hash(&token)).is_none()) {
+        let token = Token::new("admin.yaml", &name, UserRole::Admin, Timestamp::now());
+        let token = tokens::store(state, token)?.token;
+        keep(state, ADMIN_TOKEN, token);
+    }
+    Ok(match kept(state, SESSION_KEY) {
         Some(key) => key,
         None => keep(state, SESSION_KEY, hex::encode(random::<32>()?)),
-    };
-    let token = match kept(state, ADMIN_TOKEN) {
-        Some(token) if state.tokens.get(&hash(&token)).is_some() => token,
-        _ => {
-            let token = mint_token(state, "admin.yaml", &username)?;
-            keep(state, ADMIN_TOKEN, token)
-        }
-    };
-    let login = kept(state, ADMIN_PASSWORD).map(|password| (username, password));
-    Ok(Bootstrap { session_key, token, login })
+    })
+}
+
+/// The user whom the controller's own options govern. It cannot be deleted or demoted, so a fleet
+/// always has an admin.
+pub fn first_admin(state: &State) -> Option<String> {
+    let only_user = || state.users.iter().next().map(|(name, _)| name.to_owned());
+    kept(state, ADMIN_USERNAME).or_else(only_user)
+}
+
+pub fn admin_credentials(state: &State) -> AdminCredentials {
+    AdminCredentials {
+        token: kept(state, ADMIN_TOKEN).unwrap_or_default(),
+        login: first_admin(state).zip(kept(state, ADMIN_PASSWORD)),
+    }
+}
+
+/// For when the first admin's generated password is replaced.
+pub fn forget_password(state: &mut State) {
+    state.own_secrets.remove(ADMIN_PASSWORD);
+}
+
+/// A user who had the new name gives it up, with every token.
+fn rename(state: &mut State, old: &str, new: &str) {
+    state.users.remove(old);
+    state.users.remove(new);
+    state.tokens.retain(|_, token| token.user != new);
+    for (hash, token) in state.tokens.clone().iter().filter(|(_, token)| token.user == old) {
+        state.tokens.put(hash, Token { user: new.into(), ..token.clone() });
+    }
 }
 
 fn kept(state: &State, purpose: &str) -> Option<String> {

@@ -2,7 +2,12 @@
 
 pub mod agents;
 pub mod bootstrap;
+pub mod passwords;
+pub mod sessions;
+pub mod throttle;
+pub mod tokens;
 pub mod users;
+pub mod viewers;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use axum::http::HeaderMap;

@@ -1,12 +1,13 @@
 //! Request bodies, paths and queries, refused in the API's own error format.
 
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
 use axum::body::Bytes;
-use axum::extract::{FromRequest, FromRequestParts, Multipart, Request};
+use axum::extract::{FromRequest, FromRequestParts, MatchedPath, Multipart, Request};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use selvedge_model::api::SourceFile;
+use selvedge_model::api::{PREFIX, SourceFile};
 use serde::de::DeserializeOwned;
 
 use super::refusal::Refusal;
@@ -86,6 +87,25 @@ impl<S: Send + Sync> FromRequestParts<S> for Name {
     }
 }
 
+/// The far end of the request's connection. Headers that name another are not believed.
+#[derive(Clone, Copy)]
+pub struct Source(pub IpAddr);
+
+impl Source {
+    /// A request that came through no listener was made on this machine.
+    pub fn of(parts: &Parts) -> Self {
+        parts.extensions.get().copied().unwrap_or(Self(Ipv4Addr::LOCALHOST.into()))
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Source {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
+        Ok(Self::of(parts))
+    }
+}
+
 pub struct Query<T>(pub T);
 
 impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
@@ -118,4 +138,10 @@ fn unread(status: StatusCode, cause: String) -> Refusal {
         BODY_LIMIT >> 20,
     ))
     .with_status(status)
+}
+
+/// The pattern that the request matched, such as `/iofog/{agent}`.
+pub fn route_of(parts: &Parts) -> &str {
+    let matched = parts.extensions.get::<MatchedPath>().map_or("", MatchedPath::as_str);
+    matched.strip_prefix(PREFIX).unwrap_or(matched)
 }

@@ -14,13 +14,14 @@ use selvedge_model::fleet::{self, ErrorKind};
 pub struct Refusal {
     status: StatusCode,
     body: Box<ErrorBody>,
+    retry_after_seconds: u64,
 }
 
 impl Refusal {
     fn new(status: StatusCode, name: &str, message: impl Display) -> Self {
         let body =
             ErrorBody { name: name.into(), message: message.to_string(), ..Default::default() };
-        Self { status, body: Box::new(body) }
+        Self { status, body: Box::new(body), retry_after_seconds: 5 }
     }
 
     pub fn invalid(message: impl Display) -> Self {
@@ -46,6 +47,17 @@ impl Refusal {
             "InvalidCredentialsError",
             "wrong user name or password",
         )
+    }
+
+    pub fn throttled(seconds: u64) -> Self {
+        let message = format!("too many logins have failed; try again in {seconds} s");
+        let refusal = Self::new(StatusCode::TOO_MANY_REQUESTS, "TooManyRequestsError", message);
+        Self { retry_after_seconds: seconds, ..refusal }
+    }
+
+    pub fn needs_admin() -> Self {
+        let message = "this needs the role admin: a viewer changes nothing and reads no secret";
+        Self::new(StatusCode::FORBIDDEN, "ForbiddenError", message)
     }
 
     pub fn unauthenticated(message: &str) -> Self {
@@ -105,8 +117,8 @@ impl IntoResponse for Refusal {
         let mut response = (self.status, Json(self.body)).into_response();
         let headers = response.headers_mut();
         match self.status {
-            StatusCode::SERVICE_UNAVAILABLE => {
-                headers.insert(RETRY_AFTER, HeaderValue::from_static("5"))
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
+                headers.insert(RETRY_AFTER, self.retry_after_seconds.into())
             }
             StatusCode::UNAUTHORIZED => {
                 headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))

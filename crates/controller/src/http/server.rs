@@ -19,7 +19,8 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use super::tls::ListenerTls;
+use super::extract::Source;
+use super::tls::ApiTls;
 
 const MAX_CONNECTIONS: usize = 65_536;
 const BACKLOG: i32 = 4096;
@@ -58,7 +59,7 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 /// Serves until `stop`, then gives requests in progress `drain` to finish.
 pub async fn serve(
     listener: TcpListener,
-    mut tls: Option<ListenerTls>,
+    tls: &ApiTls,
     routes: Router,
     stop: CancellationToken,
     drain: Duration,
@@ -72,7 +73,7 @@ pub async fn serve(
         };
         match accepted {
             Ok((stream, peer)) if connections.len() < MAX_CONNECTIONS => {
-                let tls = tls.as_mut().map(ListenerTls::acceptor);
+                let tls = tls.served().map(|served| served.acceptor.clone());
                 let served = connection(stream, tls, routes.clone(), stop.child_token());
                 connections.spawn(async move {
                     if let Err(error) = served.await {
@@ -103,12 +104,13 @@ async fn connection(
     stop: CancellationToken,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
+    let source = Source(stream.peer_addr()?.ip().to_canonical());
     #[cfg(target_os = "linux")]
     SockRef::from(&stream).set_tcp_user_timeout(Some(SEND_TIMEOUT))?;
-    let Some(tls) = tls else { return Box::pin(requests(stream, routes, stop)).await };
+    let Some(tls) = tls else { return Box::pin(requests(stream, source, routes, stop)).await };
     let handshake = Box::pin(timeout(HANDSHAKE_TIMEOUT, handshake(stream, tls)));
     match stop.run_until_cancelled(handshake).await {
-        Some(stream) => Box::pin(requests(stream??, routes, stop)).await,
+        Some(stream) => Box::pin(requests(stream??, source, routes, stop)).await,
         None => Ok(()),
     }
 }
@@ -127,6 +129,7 @@ async fn handshake(mut stream: TcpStream, tls: TlsAcceptor) -> io::Result<TlsStr
 
 async fn requests(
     stream: impl AsyncRead + AsyncWrite + Unpin,
+    source: Source,
     routes: Router,
     stop: CancellationToken,
 ) -> io::Result<()> {
@@ -134,6 +137,7 @@ async fn requests(
         if let Some(uri) = without_trailing_slash(request.uri()) {
             *request.uri_mut() = uri;
         }
+        request.extensions_mut().insert(source);
         routes.clone().oneshot(request)
     });
     let connection = http1::Builder::new()

@@ -1,97 +1,180 @@
-//! The API listener's certificate.
+//! The API listener's certificate, which is replaced while the listener runs.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use arc_swap::ArcSwapOption;
+use axum::http::HeaderValue;
+use jiff::Timestamp;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use selvedge_pki::{Authority, Request, Validity};
 use tokio_rustls::TlsAcceptor;
 
-use crate::Error;
+use crate::auth::hash;
+use crate::reconcile::certificates::API_AUTHORITY;
+use crate::state::State;
+use crate::state::rollover::end_of;
+use crate::{Error, Options, Tls};
 
-/// The root that clients are told to trust.
-#[derive(Clone)]
+pub struct ApiTls {
+    origin: Tls,
+    /// For a generated certificate, as is `lifetime`.
+    hosts: Vec<String>,
+    lifetime: Duration,
+    served: ArcSwapOption<Served>,
+}
+
+/// What a new connection is shown.
+pub struct Served {
+    pub acceptor: TlsAcceptor,
+    /// In PEM, the listener's own certificate first.
+    pub chain: String,
+    pub expires_at: Timestamp,
+    /// The one that clients are told to trust. Absent if the chain rests on their systems' roots.
+    pub root: Option<Root>,
+    /// The fingerprints that nodes are to pin: the root's, and during a rollover the previous one's.
+    pub pins: Option<HeaderValue>,
+    /// A hash of all that it was made from.
+    inputs: String,
+    made_at: Timestamp,
+}
+
+#[derive(Clone, PartialEq, Eq)]
 pub struct Root {
     pub pem: String,
     pub fingerprint: String,
 }
 
-pub struct ListenerTls {
-    acceptor: TlsAcceptor,
-    pub root: Option<Root>,
-    renewal: Option<Renewal>,
-}
-
-struct Renewal {
-    authority: Authority,
-    hosts: Vec<String>,
-    lifetime: Duration,
-    issued: SystemTime,
-}
-
-impl ListenerTls {
-    pub fn generated(
-        authority: Authority,
-        hosts: Vec<String>,
-        lifetime: Duration,
-    ) -> Result<Self, Error> {
-        let root = Some(root_of(authority.certificate_pem())?);
-        let mut renewal = Renewal { authority, hosts, lifetime, issued: SystemTime::now() };
-        Ok(Self { acceptor: renewal.issue()?, root, renewal: Some(renewal) })
+impl ApiTls {
+    pub fn new(options: &Options, hosts: Vec<String>, state: &State) -> Result<Self, Error> {
+        let (origin, lifetime) = (options.tls.clone(), options.certificate_lifetime);
+        let tls = Self { origin, hosts, lifetime, served: ArcSwapOption::empty() };
+        tls.refresh(state, Timestamp::now())?;
+        Ok(tls)
     }
 
-    /// A chain that ends in a self-signed certificate is pinned; any other rests on the roots of
-    /// each client's system.
-    pub fn from_files(
-        certificate: &Path,
-        key: &Path,
-        intermediate: Option<&Path>,
-    ) -> Result<Self, Error> {
-        let read = |path: &Path| {
-            std::fs::read_to_string(path).map_err(|cause| Error::File { path: path.into(), cause })
+    /// Absent for plain HTTP.
+    pub fn served(&self) -> Option<Arc<Served>> {
+        self.served.load_full()
+    }
+
+    pub fn root(&self) -> Option<Root> {
+        self.served()?.root.clone()
+    }
+
+    pub fn is_generated(&self) -> bool {
+        matches!(self.origin, Tls::Generated)
+    }
+
+    /// Takes up changed files, a new root, or the passing of half the certificate's life. After an
+    /// error, the last good certificate is still served. It may read files.
+    pub fn refresh(&self, state: &State, now: Timestamp) -> Result<(), Error> {
+        let old = self.served();
+        let new = match &self.origin {
+            Tls::Off => None,
+            Tls::Generated => self.generate(state, old.as_deref(), now)?,
+            Tls::Files { certificate, key, intermediate } => {
+                read([certificate].into_iter().chain(intermediate), key, old.as_deref(), now)?
+            }
         };
-        let intermediate = intermediate.map(read).transpose()?.unwrap_or_default();
-        let (chain, key) = (format!("{}\n{intermediate}", read(certificate)?), read(key)?);
-        selvedge_pki::check_pair(&chain, &key)?;
-        let root = selvedge_pki::root_of_chain(&chain)?.as_deref().map(root_of).transpose()?;
-        Ok(Self { acceptor: acceptor(&chain, &key)?, root, renewal: None })
-    }
-
-    /// The acceptor for a new connection. A generated certificate is renewed at half life, and
-    /// when the clock has been set back.
-    pub fn acceptor(&mut self) -> TlsAcceptor {
-        if let Some(renewal) = &mut self.renewal
-            && renewal.issued.elapsed().map_or(true, |age| age > renewal.lifetime / 2)
-        {
-            match renewal.issue() {
-                Ok(acceptor) => self.acceptor = acceptor,
-                Err(error) => tracing::error!(%error, "cannot renew the API's certificate"),
+        let Some(new) = new else { return Ok(()) };
+        if let Some(old) = old {
+            tracing::info!(until = %new.expires_at, "the API has a new certificate");
+            if !self.is_generated() && old.root.is_some() && old.root != new.root {
+                tracing::warn!(
+                    "the API's certificate no longer leads to the root that nodes pin; \
+                     those that cannot connect any more need a new invite"
+                );
             }
         }
-        self.acceptor.clone()
+        self.served.store(Some(Arc::new(new)));
+        Ok(())
     }
-}
 
-impl Renewal {
-    fn issue(&mut self) -> Result<TlsAcceptor, Error> {
-        self.issued = SystemTime::now();
-        let leaf = self.authority.issue(Request {
+    fn generate(
+        &self,
+        state: &State,
+        old: Option<&Served>,
+        now: Timestamp,
+    ) -> Result<Option<Served>, Error> {
+        let missing = || Error::Certificate(format!("the database lacks {API_AUTHORITY}"));
+        let authority = state.authorities.get(API_AUTHORITY).ok_or_else(missing)?;
+        let inputs = hash(&authority.trusted_roots().collect::<String>());
+        // A negative age means that the clock has been set back.
+        let is_young = |old: &Served| {
+            Duration::try_from(now.duration_since(old.made_at))
+                .is_ok_and(|age| age < self.lifetime / 2)
+        };
+        if old.is_some_and(|old| old.inputs == inputs && is_young(old)) {
+            return Ok(None);
+        }
+        let leaf = Authority::from_pem(&authority.certificate, &authority.key)?.issue(Request {
             common_name: "selvedge-controller",
             node: None,
             hosts: &self.hosts,
-            validity: Validity::starting(self.issued, self.lifetime),
+            validity: Validity::starting(now.into(), self.lifetime),
         })?;
-        // A joining node knows only the root's fingerprint, so the chain carries the root.
-        acceptor(&format!("{}{}", leaf.certificate, leaf.ca), &leaf.key)
+        // A node knows only a root's fingerprint, so the chain carries the roots. Retired ones are
+        // among them: that makes nobody trust them, and lets in a node that was away all the while.
+        let bridges = authority.predecessors.iter().map(|old| &*old.bridge);
+        let old_roots = authority.predecessors.iter().map(|old| &*old.certificate);
+        let chain =
+            [&*leaf.certificate].into_iter().chain(bridges).chain(old_roots).chain([&*leaf.ca]);
+        Served::new(chain.collect(), &leaf.key, authority.trusted_roots(), inputs, now).map(Some)
     }
 }
 
-fn root_of(pem: &str) -> Result<Root, Error> {
-    let fingerprint = selvedge_pki::fingerprint(&selvedge_pki::first_certificate(pem)?);
-    Ok(Root { pem: pem.into(), fingerprint })
+/// A chain that ends in a self-signed certificate is pinned.
+fn read<'a>(
+    chain: impl Iterator<Item = &'a PathBuf>,
+    key: &Path,
+    old: Option<&Served>,
+    now: Timestamp,
+) -> Result<Option<Served>, Error> {
+    let text = |path: &Path| match std::fs::read_to_string(path) {
+        Ok(text) => Ok(format!("{}\n", text.trim_start_matches('\u{feff}'))),
+        Err(cause) => Err(Error::File { path: path.into(), cause }),
+    };
+    let (chain, key) = (chain.map(|path| text(path)).collect::<Result<String, _>>()?, text(key)?);
+    let inputs = hash(&format!("{chain}{key}"));
+    if old.is_some_and(|old| old.inputs == inputs) {
+        return Ok(None);
+    }
+    selvedge_pki::check_pair(&chain, &key)?;
+    let root = selvedge_pki::root_of_chain(&chain)?;
+    Served::new(chain, &key, root.as_deref().into_iter(), inputs, now).map(Some)
+}
+
+impl Served {
+    fn new<'a>(
+        chain: String,
+        key: &str,
+        roots: impl Iterator<Item = &'a str>,
+        inputs: String,
+        made_at: Timestamp,
+    ) -> Result<Self, Error> {
+        let roots = roots.map(Root::new).collect::<Result<Vec<_>, _>>()?;
+        let pins: Vec<_> = roots.iter().map(|root| &*root.fingerprint).collect();
+        Ok(Self {
+            acceptor: acceptor(&chain, key)?,
+            expires_at: end_of(&chain),
+            pins: HeaderValue::try_from(pins.join(" ")).ok().filter(|pins| !pins.is_empty()),
+            root: roots.into_iter().next(),
+            chain,
+            inputs,
+            made_at,
+        })
+    }
+}
+
+impl Root {
+    pub fn new(pem: &str) -> Result<Self, Error> {
+        let fingerprint = selvedge_pki::fingerprint(&selvedge_pki::first_certificate(pem)?);
+        Ok(Self { pem: pem.into(), fingerprint })
+    }
 }
 
 fn acceptor(chain: &str, key: &str) -> Result<TlsAcceptor, Error> {

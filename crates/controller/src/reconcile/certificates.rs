@@ -14,7 +14,7 @@ use super::scope::Scope;
 use crate::http::refusal::Refusal;
 use crate::state::State;
 use crate::state::issuing::{lasting, record};
-use crate::state::records::Leaf;
+use crate::state::records::{Leaf, Move};
 
 /// Signs the API listener's certificate, and nothing that a node holds.
 pub const API_AUTHORITY: &str = "controller-api-ca";
@@ -74,7 +74,7 @@ pub fn held(state: &State, agent: &Agent) -> Held {
             Profile::LocalAgent => held.client_keys = [leaf.key_id.clone()].into(),
             Profile::LocalServer => {}
         }
-        held.serials.push_str(&leaf.serial);
+        held.serials.push_str(&format!("{}.{} ", leaf.serial, leaf.version));
         held.names.push(name);
     }
     held
@@ -91,8 +91,9 @@ pub fn issue(before: &State, state: &mut State, scope: &Scope, pass: Pass) -> Re
             earlier.is_some_and(|old| old.role().is_some() != agent.role().is_some());
         for wanted in selvedge_plan::certificates(&fleet, agent) {
             let held = state.leaves.get(&wanted.name).filter(|leaf| leaf.node == agent.uuid);
-            let is_good =
-                |leaf: &Leaf| !crossed_none && leaf.hosts == wanted.hosts && !leaf.is_due(pass.now);
+            let is_good = |leaf: &Leaf| {
+                !crossed_none && leaf.hosts == wanted.hosts && state.is_usable(leaf, pass.now)
+            };
             if !held.is_some_and(is_good) {
                 let key = held.map(|leaf| leaf.key.clone());
                 let signer = match authorities.entry(wanted.authority) {
@@ -104,13 +105,23 @@ pub fn issue(before: &State, state: &mut State, scope: &Scope, pass: Pass) -> Re
                 let replaced = before.leaves.get(&wanted.name);
                 let leaf = sign(signer, agent, &wanted, key.as_deref(), replaced, pass)
                     .map_err(|error| cannot_issue(&wanted.name, error))?;
-                state.leaves.put(&wanted.name, leaf);
+                keep(state, &wanted.name, leaf, replaced);
             }
             names.insert(wanted.name);
         }
     }
     state.leaves.retain(|name, leaf| !scope.contains(&leaf.node) || names.contains(name));
     Ok(())
+}
+
+/// Stores a leaf that its authority's current root has just signed.
+fn keep(state: &mut State, name: &str, leaf: Leaf, replaced: Option<&Leaf>) {
+    let generation = state.authorities.get(&leaf.authority).map_or(0, |one| one.generation);
+    let moved = replaced.and_then(|old| match old.generation == generation {
+        true => old.moved,
+        false => Some(Move { revision: state.version.revision, at: leaf.issued_at }),
+    });
+    state.leaves.put(name, Leaf { generation, moved, ..leaf });
 }
 
 /// With `key`, the node keeps it, and so keeps its links.
@@ -142,6 +153,8 @@ fn sign(
         key: credentials.key,
         key_id: info.identity.key,
         serial: info.serial,
+        generation: 0,
+        moved: None,
         version: replaced.map_or(1, |leaf| leaf.version + 1),
         created_at: replaced.map_or(pass.now, |leaf| leaf.created_at),
         issued_at: pass.now,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::PeerId;
 use crate::app::App;
+use crate::auth::throttle::Attempt;
 use crate::presence::Sighting;
 
 /// Replicas of different releases meet during an upgrade, so variants and fields may only be added.
@@ -13,11 +14,13 @@ use crate::presence::Sighting;
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Message {
     Sighting(Sighting),
+    FailedLogin(Attempt),
 }
 
 /// Must not block: the messages behind this one wait for it.
 pub fn receive(app: &Arc<App>, from: PeerId, message: Message) {
     match message {
+        Message::FailedLogin(attempt) => app.passwords.count_failure(&attempt),
         Message::Sighting(sighting) => {
             if app.state().fleet.agent(&sighting.node).is_some() {
                 app.presence.take_in(from, sighting);

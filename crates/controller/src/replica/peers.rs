@@ -73,7 +73,6 @@ impl Peers {
     }
 
     /// Sends to every other replica, in order. A message is lost if the database is unreachable.
-    #[allow(dead_code, reason = "sightings, the only messages so far, have a queue of their own")]
     pub fn tell(&self, message: Message) {
         if self.is_alone() {
             return;

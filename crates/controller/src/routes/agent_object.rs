@@ -27,6 +27,9 @@ pub struct AgentObject {
     daemon_operating_duration: i64,
     last_active: i64,
     last_status_time: i64,
+    /// Present from a revocation until the next join.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    revoked_at: Option<i64>,
     ip_address: String,
     ip_address_external: String,
     version: Option<String>,
@@ -85,6 +88,7 @@ impl AgentObject {
             daemon_operating_duration: report.daemon_operating_duration.unwrap_or(0.0) as i64,
             last_active: millis(seen.last_active),
             last_status_time: millis(seen.last_report),
+            revoked_at: enrolment.revoked_at.map(Timestamp::as_millisecond),
             ip_address: address(&report.ip_address),
             ip_address_external: address(&report.ip_address_external),
             version: report.version.clone(),

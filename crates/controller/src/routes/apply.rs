@@ -18,6 +18,8 @@ use utoipa_axum::routes;
 
 use super::{Answer, Refusal, Routes, with_context};
 use crate::app::{App, Mode, Shared, Written};
+use crate::auth::users::Caller;
+use crate::auth::viewers;
 use crate::http::extract::{Body, FLEET_BODY_LIMIT, Query};
 use crate::live;
 use crate::state::State;
@@ -32,6 +34,7 @@ pub fn routes() -> Routes {
 }
 
 /// What a write did to the declared objects.
+#[derive(Default)]
 pub struct Report {
     pub changes: Vec<ObjectChange>,
     warnings: Vec<String>,
@@ -143,8 +146,12 @@ async fn get_rollout(app: Shared, Body(concerned): Body<Concerned>) -> Answer<Js
     responses((status = 200, body = String, content_type = "application/yaml")))]
 async fn export_objects(
     app: Shared,
+    caller: axum::Extension<Caller>,
     Query(query): Query<ExportQuery>,
 ) -> Answer<([(HeaderName, &'static str); 1], String)> {
+    if !(caller.is_admin() || viewers::may_export(query.kind)) {
+        return Err(Refusal::needs_admin());
+    }
     let yaml = app.read(move |_, state| {
         Ok(documents::export(&state.fleet, query.kind, query.name.as_deref())?)
     });

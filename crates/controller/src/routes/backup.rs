@@ -20,6 +20,9 @@ async fn take_backup(app: Shared) -> Answer<Response> {
     let whole = app.ledger.store.load().await.map_err(Refusal::busy)?;
     let backup = Backup::new(whole, Timestamp::now());
     tracing::info!(revision = backup.version.revision, "backup taken");
+    let noted = app.write(|state| Ok(state.audit.remark.replace("Backup taken".into())));
+    // A backup is most wanted when the disk is full, and the write has logged why it failed.
+    let _ = noted.await;
     let file = tokio::task::spawn_blocking(move || backup.to_bytes()).await;
     Ok(([(CONTENT_TYPE, "application/jsonl")], file.map_err(Refusal::internal)?).into_response())
 }

@@ -16,6 +16,7 @@ use crate::state::{State, secrets};
 
 const SECONDS_PER_DAY: i64 = 24 * 3600;
 const DEFAULT_EXPIRING_DAYS: u32 = 30;
+const API_CERTIFICATE: &str = "controller-api";
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -69,6 +70,12 @@ pub struct Certificate {
     is_expired: bool,
     ca_name: Option<String>,
     serial_number: String,
+    /// The agent that holds it, if it is a node's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node: Option<String>,
+    /// When a node's is issued again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    renews_at: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -124,13 +131,19 @@ async fn list_certificates(app: Shared) -> Answer<Json<Certificates>> {
     .await
 }
 
-/// The certificates and authorities that end within some days.
+/// The certificates and authorities that end within some days, the API's own included.
 #[utoipa::path(get, path = "/certificates/expiring", tag = "secrets", params(ExpiringQuery),
     responses((status = 200, body = Expiring)))]
 async fn list_expiring(app: Shared, Query(query): Query<ExpiringQuery>) -> Answer<Json<Expiring>> {
     let days = i64::from(query.days.unwrap_or(DEFAULT_EXPIRING_DAYS));
-    app.read(move |_, state| {
-        let all = authorities(state).chain(leaves(state)).collect::<Answer<Vec<_>>>()?;
+    app.read(move |app, state| {
+        let own_authority = app.api_tls.is_generated().then_some(API_AUTHORITY);
+        let served = app.api_tls.served();
+        let own =
+            served.map(|served| Certificate::read(API_CERTIFICATE, &served.chain, own_authority));
+        let of_api = own_authority.map(|name| find(state, name)).into_iter().chain(own);
+        let all =
+            authorities(state).chain(leaves(state)).chain(of_api).collect::<Answer<Vec<_>>>()?;
         let ending = all.into_iter().filter(|one| one.is_expired || one.days_remaining < days);
         Ok(Json(Expiring { certificates: ending.map(Expiry::from).collect() }))
     })
@@ -146,7 +159,7 @@ async fn get_certificate(app: Shared, Name(name): Name) -> Answer<Json<Certifica
         return authority_detail(&state, &name, "certificate").map(Json);
     };
     Ok(Json(CertificateDetail {
-        summary: Certificate::read(&name, &pair.certificate, authority)?,
+        summary: find(&state, &name)?,
         certificate_chain: authority
             .map(|name| find(&state, name))
             .into_iter()
@@ -158,7 +171,14 @@ async fn get_certificate(app: Shared, Name(name): Name) -> Answer<Json<Certifica
 /// An authority or a certificate.
 pub fn find(state: &State, name: &str) -> Answer<Certificate> {
     match leaf(state, name) {
-        Some((pair, authority)) => Certificate::read(name, &pair.certificate, authority),
+        Some((pair, authority)) => {
+            let of_node = state.leaves.get(name);
+            Ok(Certificate {
+                node: of_node.map(|leaf| state.fleet.name_of(&leaf.node).into()),
+                renews_at: of_node.map(|leaf| format!("{:.0}", leaf.renews_at())),
+                ..Certificate::read(name, &pair.certificate, authority)?
+            })
+        }
         None => Ok(authority_detail(state, name, "certificate")?.summary),
     }
 }
@@ -209,6 +229,8 @@ impl Certificate {
             is_expired: remaining < 0,
             ca_name: authority.map(String::from),
             serial_number: info.serial,
+            node: None,
+            renews_at: None,
         })
     }
 }

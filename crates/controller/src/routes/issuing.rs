@@ -77,12 +77,14 @@ async fn create_certificate_from_yaml(app: Shared, upload: Upload) -> Answer<Cre
     create(&app, only.ok_or_else(|| Refusal::invalid(message))?, documents).await
 }
 
-/// Issues a certificate again, with a new key. A node's site certificate keeps its key and its links.
+/// Issues a certificate again, with a new key unless a node's connections rest on the old one. For
+/// an authority, starts a rollover.
 #[utoipa::path(post, path = "/certificates/{name}/renew", tag = "secrets", params(("name" = String, Path)),
     responses((status = 200, body = Issued)))]
 async fn renew_certificate(app: Shared, Name(name): Name) -> Answer<Json<Issued>> {
     let written =
         app.write(move |state| Ok(state.renew_certificate(&name).map(|()| name)?)).await?;
+    app.renewal_wanted.notify_one();
     let certificate = find(&written.after, &written.value)?.into();
     Ok(Json(Issued { certificate, source: None, renewed: true }))
 }

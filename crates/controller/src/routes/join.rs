@@ -1,4 +1,4 @@
-//! Inviting a node, its joining, and its leaving.
+//! Inviting a node, its joining, and its leaving or revocation.
 
 use std::time::Duration;
 
@@ -7,14 +7,16 @@ use axum::http::StatusCode;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
-use selvedge_model::api::{ProvisionRequest, Provisioned, ProvisioningKey};
+use selvedge_model::api::{ApplyResponse, ProvisionRequest, Provisioned, ProvisioningKey};
 use selvedge_model::fleet::{AgentInput, Arch, Change};
 use selvedge_model::ids::NodeId;
 use selvedge_model::invite::Invite;
 use utoipa_axum::routes;
 
+use super::apply::{self, Report};
 use super::{Answer, Refusal, Routes, change_fleet, find_agent};
 use crate::app::Shared;
+use crate::audit::Author;
 use crate::auth::agents::{Node, generate_key};
 use crate::auth::{hash, random};
 use crate::http::extract::{Body, Name};
@@ -25,7 +27,7 @@ use crate::state::records::Invitation;
 const INVITE_LIFETIME: Duration = Duration::from_secs(20 * 60);
 
 pub fn user_routes() -> Routes {
-    Routes::new().routes(routes!(invite_agent))
+    Routes::new().routes(routes!(invite_agent)).routes(routes!(revoke_agent))
 }
 
 pub fn public_routes() -> Routes {
@@ -54,19 +56,16 @@ async fn invite_agent(
         Ok(key)
     });
     let (url, others) = app.urls_for_invite();
+    let root = app.api_tls.root();
     let invite = Invite {
         url,
         others,
-        ca_fingerprint: app.root.as_ref().map(|root| root.fingerprint.clone()),
+        ca_fingerprint: root.as_ref().map(|root| root.fingerprint.clone()),
         key: written.await?.value,
     };
     let body = ProvisioningKey {
         expiration_time: expires_at.as_millisecond(),
-        ca_cert: app
-            .root
-            .as_ref()
-            .map(|root| BASE64_STANDARD.encode(&root.pem))
-            .unwrap_or_default(),
+        ca_cert: root.map(|root| BASE64_STANDARD.encode(&root.pem)).unwrap_or_default(),
         invite: invite.token(),
         key: invite.key,
     };
@@ -78,10 +77,12 @@ async fn invite_agent(
     responses((status = 200, body = Provisioned)))]
 async fn provision(
     app: Shared,
+    author: Author,
     Body(request): Body<ProvisionRequest>,
 ) -> Answer<Json<Provisioned>> {
     // Asked first without the write lock, so that strangers cannot fill the queue of writes.
-    invited(&app.state(), &request.key)?;
+    let id = invited(&app.state(), &request.key)?;
+    let author = author.agent(app.state().fleet.name_of(&id));
     let key = generate_key()?;
     let public_key = key.x.clone();
     let written = app.write(move |state| {
@@ -91,6 +92,7 @@ async fn provision(
             retire_keys(state, &id);
         }
         enrolment.invitation = None;
+        enrolment.revoked_at = None;
         enrolment.public_key = Some(public_key);
         enrolment.joined_at = Some(Timestamp::now());
         enrolment.detected_arch_id = request.arch_id.filter(|id| *id != Arch::Auto.id());
@@ -99,13 +101,30 @@ async fn provision(
         correct_declaration(state, &id, request)?;
         Ok(id)
     });
-    let written = written.await?;
+    let written = author.behind(written).await?;
     tracing::info!(agent = written.after.fleet.name_of(&written.value), "agent joined");
     Ok(Json(Provisioned {
         uuid: written.value,
         private_key: BASE64_STANDARD.encode(serde_json::json!(key).to_string()),
         namespace: written.after.fleet.environment().namespace.clone(),
     }))
+}
+
+/// Makes the agent's keys, certificates and any open invite useless. It stays declared.
+#[utoipa::path(post, path = "/iofog/{agent}/revoke", tag = "agents",
+    params(("agent" = String, Path, description = "A uuid or a name")),
+    responses((status = 200, body = ApplyResponse)))]
+async fn revoke_agent(app: Shared, Name(agent): Name) -> Answer<Json<ApplyResponse>> {
+    let written = app.write(move |state| {
+        let id = find_agent(state, &agent)?.uuid.clone();
+        let mut enrolment = state.enrolment(&id);
+        (enrolment.public_key, enrolment.invitation) = (None, None);
+        enrolment.revoked_at = Some(Timestamp::now());
+        state.enrolments.put(id.as_str(), enrolment);
+        retire_keys(state, &id);
+        Ok(Report::default())
+    });
+    apply::respond(written.await?).await
 }
 
 /// The node gives up its keys. The agent stays declared, ready for a new invite.

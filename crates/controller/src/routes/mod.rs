@@ -8,6 +8,8 @@ mod agent_workloads;
 mod agents;
 mod applications;
 mod apply;
+mod audit;
+mod authorities;
 mod backup;
 mod catalog;
 mod certificates;
@@ -18,9 +20,11 @@ mod microservice_object;
 mod microservices;
 mod secrets;
 mod services;
+mod sessions;
 mod status;
 mod system;
 mod tenants;
+mod tokens;
 mod topology;
 mod users;
 mod volume_mounts;
@@ -34,15 +38,16 @@ use axum::http::{HeaderValue, Method, StatusCode, Uri};
 use axum::response::Response;
 use axum::{Router, middleware};
 use jiff::Timestamp;
-use selvedge_model::api::{ErrorBody, PREFIX};
+use selvedge_model::api::{AUTHORITIES_HEADER, ErrorBody, PREFIX};
 use selvedge_model::fleet::{Agent, Change, Context, Fleet, Outcome};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::app::{App, Written};
+use crate::app::{App, Shared, Written};
 use crate::auth::users::require_user;
+use crate::auth::viewers;
 use crate::http::extract::{BODY_LIMIT, PUBLIC_BODY_LIMIT};
 use crate::http::refusal::Refusal;
 use crate::state::State;
@@ -63,13 +68,15 @@ struct Document;
 pub fn router(app: Arc<App>) -> Router {
     let public = Routes::new()
         .merge(status::routes())
-        .merge(users::public_routes())
+        .merge(sessions::public_routes())
         .merge(join::public_routes())
         .layer(DefaultBodyLimit::max(PUBLIC_BODY_LIMIT));
     let for_users = Routes::new()
         .merge(agents::routes())
         .merge(applications::routes())
         .merge(apply::routes())
+        .merge(audit::routes())
+        .merge(authorities::routes())
         .merge(backup::routes())
         .merge(catalog::routes())
         .merge(certificates::routes())
@@ -79,8 +86,10 @@ pub fn router(app: Arc<App>) -> Router {
         .merge(microservices::routes())
         .merge(secrets::routes())
         .merge(services::routes())
+        .merge(sessions::routes())
         .merge(system::routes())
         .merge(tenants::routes())
+        .merge(tokens::routes())
         .merge(topology::routes())
         .merge(users::routes())
         .merge(volume_mounts::routes())
@@ -90,7 +99,8 @@ pub fn router(app: Arc<App>) -> Router {
         .merge(agent_plan::routes())
         .merge(agent_iofog::routes())
         .merge(agent_workloads::routes())
-        .merge(join::agent_routes());
+        .merge(join::agent_routes())
+        .layer(middleware::map_response_with_state(app.clone(), name_roots));
 
     let all = described(public, None)
         .merge(described(for_users, Some("user")))
@@ -119,11 +129,19 @@ fn described(mut routes: Routes, scheme: Option<&str>) -> Routes {
         .description("A refusal")
         .content("application/json", Content::new(Some(Ref::from_schema_name("ErrorBody"))))
         .build();
-    for item in document.paths.paths.values_mut() {
-        let operations =
-            [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete];
-        for operation in operations.into_iter().flatten() {
-            operation.security = scheme.map(|name| vec![SecurityRequirement::new(name, [""; 0])]);
+    for (path, item) in &mut document.paths.paths {
+        let operations = [
+            (Method::GET, &mut item.get),
+            (Method::PUT, &mut item.put),
+            (Method::POST, &mut item.post),
+            (Method::PATCH, &mut item.patch),
+            (Method::DELETE, &mut item.delete),
+        ];
+        for (method, operation) in operations {
+            let Some(operation) = operation else { continue };
+            let least_role = if viewers::may_call(&method, path) { "viewer" } else { "admin" };
+            let role = (scheme == Some("user")).then_some(least_role);
+            operation.security = scheme.map(|name| vec![SecurityRequirement::new(name, role)]);
             operation.responses.responses.insert("default".into(), refusal.clone().into());
         }
     }
@@ -145,6 +163,13 @@ async fn wrong_method(method: Method, uri: Uri) -> Refusal {
 /// Some answers to GET hold keys, and one of them mints a key.
 async fn forbid_caching(mut response: Response) -> Response {
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}
+
+async fn name_roots(app: Shared, mut response: Response) -> Response {
+    if let Some(pins) = app.api_tls.served().and_then(|served| served.pins.clone()) {
+        response.headers_mut().insert(AUTHORITIES_HEADER, pins);
+    }
     response
 }
 

@@ -209,7 +209,7 @@ fn data(state: &State, name: &str) -> Option<Data> {
     }
     if let Some(authority) = state.authorities.get(name) {
         return Some(encode(&[
-            (CA, &authority.certificate),
+            (CA, &authority.trusted_roots().collect::<String>()),
             (CERTIFICATE, &authority.certificate),
         ]));
     }

@@ -6,10 +6,10 @@ use selvedge_model::api::Action;
 use selvedge_model::documents::{AuthorityDocument, CertificateDocument, Issuance};
 use selvedge_model::fleet::{Error, ErrorKind, Kind, checked_host};
 use selvedge_pki::{Authority, CertificateInfo, Request, Validity};
-use selvedge_plan::AUTHORITY_MONTHS;
+use selvedge_plan::{AUTHORITY_MONTHS, Profile};
 
 use super::State;
-use super::records::{AuthorityRecord, Order, SecretType};
+use super::records::{AuthorityRecord, Leaf, Order, SecretType};
 use super::secrets::{check_name, credentials, encode_credentials};
 use crate::reconcile::certificates::{API_AUTHORITY, is_fabric_authority};
 
@@ -92,27 +92,72 @@ impl State {
         self.delete_secret(name)
     }
 
-    /// For a node's certificate, the reconcile that ends this write does the issuing.
+    /// For a node's certificate, the reconcile that ends this write does the issuing. For an
+    /// authority, it starts a rollover.
     pub fn renew_certificate(&mut self, name: &str) -> Result<(), Error> {
         let object = Kind::Certificate.named(name);
-        if let Some(mut leaf) = self.leaves.get(name).cloned() {
+        if let Some(leaf) = self.leaves.get(name) {
             self.signer(&leaf.authority).map_err(|error| error.about(object))?;
-            if leaf.authority == selvedge_plan::Authority::Site.name() {
-                leaf.expires_at = leaf.issued_at;
-                self.leaves.put(name, leaf);
-            } else {
-                self.leaves.remove(name);
+            // Routers list the other profiles' keys, and would drop the connections of an old one.
+            let agent = self.fleet.agent(&leaf.node);
+            match agent.is_some_and(|agent| Profile::LocalServer.name_for(agent) == name) {
+                true => drop(self.leaves.remove(name)),
+                false => self.reissue_leaf(name),
             }
             return Ok(());
         }
-        match self.orders.get(name).cloned() {
-            Some(order) => self.fill(name, order).map(drop).map_err(|error| error.about(object)),
-            None if self.authorities.get(name).is_some() => {
-                Err(Error::new(ErrorKind::Validation, "an authority cannot be renewed")
-                    .about(object))
+        match (self.orders.get(name).cloned(), self.authorities.get(name)) {
+            (Some(order), _) => {
+                self.fill(name, order, None).map(drop).map_err(|error| error.about(object))
             }
-            None => Err(Error::not_found(object)),
+            (None, Some(authority)) if authority.imported => {
+                let message = format!(
+                    "its root is your own; give the next to `selvedge ca roll {name} --cert`"
+                );
+                Err(Error::new(ErrorKind::Validation, message).about(object))
+            }
+            (None, Some(_)) => self.roll_authority(name, None, Timestamp::now()),
+            (None, None) => Err(Error::not_found(object)),
         }
+    }
+
+    /// The reconcile that ends this write issues it again, with the same key.
+    pub fn reissue_leaf(&mut self, name: &str) {
+        if let Some(leaf) = self.leaves.get(name).cloned() {
+            self.leaves.put(name, Leaf { expires_at: leaf.issued_at, ..leaf });
+        }
+    }
+
+    /// Issues a user's certificate again, with the same key.
+    pub fn reissue_order(&mut self, name: &str) -> Result<(), Error> {
+        let (Some(order), Some(secret)) = (self.orders.get(name), self.secrets.get(name)) else {
+            return Err(Error::not_found(Kind::Certificate.named(name)));
+        };
+        let key = credentials(&secret.data)?.key;
+        self.fill(name, order.clone(), Some(&key)).map(drop)
+    }
+
+    /// At half life, and when its authority's roots have changed. One without an authority is never
+    /// due: its clients trust that very issue.
+    pub fn is_order_due(&self, name: &str, now: Timestamp) -> bool {
+        let due = || {
+            let (order, issued_at) = (self.orders.get(name)?, self.secrets.get(name)?.updated_at);
+            let authority = self.authorities.get(order.authority.as_ref()?)?;
+            let half_life = issued_at.as_second().midpoint(lasting(order.months, issued_at).until);
+            let is_due = half_life <= now.as_second() || self.has_stale_roots(name);
+            Some(is_due && authority.expires_at() > now)
+        };
+        due().unwrap_or(false)
+    }
+
+    /// Whether a user's certificate comes with other roots than its authority trusts now.
+    pub fn has_stale_roots(&self, name: &str) -> bool {
+        let stale = || {
+            let authority = self.authorities.get(self.orders.get(name)?.authority.as_ref()?)?;
+            let held = credentials(&self.secrets.get(name)?.data).ok()?.ca;
+            Some(held != authority.trusted_roots().collect::<String>())
+        };
+        stale().unwrap_or(false)
     }
 
     fn add_authority(&mut self, document: &AuthorityDocument) -> Result<Action, Error> {
@@ -126,7 +171,7 @@ impl State {
             let wanted = self.secrets.get(secret).filter(|_| matches!(source, Source::Secret));
             let wanted = wanted.map(|secret| imported(&secret.data, now)).transpose()?;
             return match wanted {
-                Some(wanted) if wanted.certificate != old.certificate => Err(already_in_use(name)),
+                Some(wanted) if !old.has_had(&wanted.certificate) => Err(already_in_use(name)),
                 _ => Ok(Action::Unchanged),
             };
         }
@@ -183,11 +228,11 @@ impl State {
                 let message = "a Secret or an authority has this name";
                 Err(Error::new(ErrorKind::Conflict, message).in_field("name"))
             }
-            _ => self.fill(name, order),
+            _ => self.fill(name, order, None),
         }
     }
 
-    fn fill(&mut self, name: &str, order: Order) -> Result<Action, Error> {
+    fn fill(&mut self, name: &str, order: Order, key: Option<&str>) -> Result<Action, Error> {
         let validity = lasting(order.months, Timestamp::now());
         let signer = match &order.authority {
             Some(authority) => self.signer(authority)?,
@@ -195,7 +240,13 @@ impl State {
         };
         let request =
             Request { common_name: &order.subject, node: None, hosts: &order.hosts, validity };
-        let issued = signer.issue(request).map_err(cannot_sign)?;
+        let issued = key.map_or_else(|| signer.issue(request), |key| signer.reissue(request, key));
+        let mut issued = issued.map_err(cannot_sign)?;
+        if let Some(authority) =
+            order.authority.as_ref().and_then(|name| self.authorities.get(name))
+        {
+            issued = authority.credentials(&issued.certificate, &issued.key);
+        }
         self.orders.put(name, order);
         self.put_secret(name, SecretType::Tls, encode_credentials(&issued))
     }
@@ -216,20 +267,26 @@ pub fn imported(data: &super::secrets::Data, now: Timestamp) -> Result<Authority
     let pair = credentials(data)?;
     let authority = Authority::import(&pair.certificate, &pair.key).map_err(cannot_sign)?;
     check_unexpired(authority.certificate_pem(), now)?;
-    Ok(AuthorityRecord { key: pair.key, ..record(&authority, now) })
+    Ok(AuthorityRecord { key: pair.key, imported: true, ..record(&authority, now) })
 }
 
 pub fn already_in_use(authority: &str) -> Error {
     let message = format!(
-        "the name is reserved for the authority {authority}, which exists and cannot be replaced; \
-         a fabric takes your own only before its first agent"
+        "the name is reserved for the authority {authority}, which exists; a fabric takes your \
+         own so only before its first agent, and later by `selvedge ca roll {authority} --cert`"
     );
     Error::invalid("name", message)
 }
 
 pub fn record(authority: &Authority, now: Timestamp) -> AuthorityRecord {
-    let certificate = authority.certificate_pem().into();
-    AuthorityRecord { certificate, key: authority.key_pem(), created_at: now }
+    AuthorityRecord {
+        certificate: authority.certificate_pem().into(),
+        key: authority.key_pem(),
+        created_at: now,
+        imported: false,
+        generation: 0,
+        predecessors: Vec::new(),
+    }
 }
 
 pub fn lasting(months: u32, now: Timestamp) -> Validity {
@@ -291,6 +348,6 @@ fn host_pattern(typed: &str) -> Result<String, Error> {
     }
 }
 
-fn cannot_sign(error: selvedge_pki::Error) -> Error {
+pub(super) fn cannot_sign(error: selvedge_pki::Error) -> Error {
     Error::new(ErrorKind::Validation, error.to_string())
 }

@@ -2,11 +2,13 @@
 
 pub mod issuing;
 pub mod records;
+pub mod rollover;
 pub mod secrets;
 mod table;
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use records::{
     AuthorityRecord, Deletion, Enrolment, Leaf, Logout, Order, OwnSecret, Secret, Stamp, Token,
     User,
@@ -15,10 +17,10 @@ use selvedge_model::fleet::{Arch, Environment, Fleet, Row, RowChange};
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::{Credentials, NodePlan, PlanVersion};
 use selvedge_store::{Changes, Position, Record, Write};
-pub use table::Stored;
-use table::{Rows, Table};
+pub use table::{Rows, Stored, Table};
 
 use crate::Error;
+use crate::audit::Trail;
 use crate::reconcile::plans::Plans;
 use crate::replica::urls::ControllerUrl;
 
@@ -40,6 +42,7 @@ pub struct State {
     pub tokens: Table<Token>,
     pub logouts: Table<Logout>,
     pub own_secrets: Table<OwnSecret>,
+    pub audit: Trail,
     /// Not stored. Empty from loading until the first reconcile.
     pub plans: Arc<Plans>,
 }
@@ -134,11 +137,26 @@ impl State {
     }
 
     pub fn credentials(&self, leaf: &Leaf) -> Option<Credentials> {
+        let authority = self.authorities.get(&leaf.authority)?;
+        if self.has_moved(leaf) {
+            return Some(authority.credentials(&leaf.certificate, &leaf.key));
+        }
         Some(Credentials {
-            ca: self.authorities.get(&leaf.authority)?.certificate.clone(),
+            ca: authority.root_of(leaf)?.into(),
             certificate: leaf.certificate.clone(),
             key: leaf.key.clone(),
         })
+    }
+
+    /// Whether its authority's current root signed it.
+    pub fn has_moved(&self, leaf: &Leaf) -> bool {
+        self.authorities.get(&leaf.authority).is_some_and(|one| one.generation == leaf.generation)
+    }
+
+    /// Whether it can stay for now. One that is merely due waits for its batch.
+    pub fn is_usable(&self, leaf: &Leaf, now: Timestamp) -> bool {
+        let authority = self.authorities.get(&leaf.authority);
+        !leaf.is_spent(now) && authority.is_some_and(|authority| authority.root_of(leaf).is_some())
     }
 
     /// What the node said that it is when it joined.
@@ -170,6 +188,8 @@ impl State {
             &mut self.tokens,
             &mut self.logouts,
             &mut self.own_secrets,
+            &mut self.audit.of_admins,
+            &mut self.audit.of_others,
         ]
     }
 }

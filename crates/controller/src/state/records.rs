@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+pub use selvedge_model::api::UserRole;
 use selvedge_model::ids::{KeyId, NodeId};
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +16,28 @@ use super::table::Stored;
 pub struct AuthorityRecord {
     pub certificate: String,
     pub key: String,
+    /// When this root began to sign.
     pub created_at: Timestamp,
+    /// Whether a user supplied the root.
+    #[serde(default)]
+    pub imported: bool,
+    /// Counts the rollovers.
+    #[serde(default)]
+    pub generation: u32,
+    /// The newest first.
+    #[serde(default)]
+    pub predecessors: Vec<Predecessor>,
+}
+
+/// An earlier root of an authority. Its key is gone.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Predecessor {
+    pub certificate: String,
+    /// The next root's name and key, signed by this one.
+    pub bridge: String,
+    /// Absent once it is retired.
+    pub retires_at: Option<Timestamp>,
 }
 
 impl Stored for AuthorityRecord {
@@ -34,7 +56,13 @@ pub struct Leaf {
     pub key: String,
     pub key_id: KeyId,
     pub serial: String,
-    /// Counts the issues, and is the volume mount's version.
+    /// That of the root which signed it.
+    #[serde(default)]
+    pub generation: u32,
+    /// Present if the node had a certificate from an earlier root before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved: Option<Move>,
+    /// Counts the changes of its files, and is the volume mount's version.
     pub version: u64,
     pub created_at: Timestamp,
     pub issued_at: Timestamp,
@@ -47,15 +75,27 @@ impl Stored for Leaf {
 }
 
 impl Leaf {
-    fn renew_at(&self) -> Timestamp {
-        let half_life = self.expires_at.duration_since(self.issued_at) / 2;
-        self.issued_at.checked_add(half_life).unwrap_or(self.expires_at)
+    /// In the last tenth of its life before half life. The place in that span depends on the node,
+    /// so that nodes which were declared together are not renewed together.
+    pub fn renews_at(&self) -> Timestamp {
+        let mix = |hash: u32, byte: u8| hash.wrapping_mul(31).wrapping_add(byte.into());
+        let place = self.node.as_str().bytes().fold(0, mix) % 1000;
+        let age = self.expires_at.duration_since(self.issued_at) / 10_000 * (5000 - place as i32);
+        self.issued_at.checked_add(age).unwrap_or(self.expires_at)
     }
 
-    /// At half life; or at once if it was issued while the controller's clock ran far ahead.
-    pub fn is_due(&self, now: Timestamp) -> bool {
-        self.renew_at() <= now || self.issued_at.duration_since(now).as_hours() > 0
+    /// Whether it has expired, was asked for again, or was issued while the clock ran far ahead.
+    pub fn is_spent(&self, now: Timestamp) -> bool {
+        self.expires_at <= now.max(self.issued_at)
+            || self.issued_at.duration_since(now).as_hours() > 0
     }
+}
+
+/// When a node was first given a certificate from its authority's current root.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Move {
+    pub revision: u64,
+    pub at: Timestamp,
 }
 
 /// What a user's certificate is issued from, by the name of the secret that holds it.
@@ -106,6 +146,9 @@ pub struct Enrolment {
     /// The `x` of its Ed25519 JWK. Absent before it joins and after it is deprovisioned.
     pub public_key: Option<String>,
     pub joined_at: Option<Timestamp>,
+    /// Set from a revocation until the next join.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revoked_at: Option<Timestamp>,
     /// What the node said that it is, for an agent declared as `auto`.
     pub detected_arch_id: Option<u8>,
     /// The time up to which it has cleared its change flags.
@@ -167,12 +210,6 @@ impl Stamp {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum UserRole {
-    Admin,
-}
-
 /// By user name.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -195,6 +232,11 @@ pub struct Token {
     pub user: String,
     pub role: UserRole,
     pub created_at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Timestamp>,
+    /// Whether it was had for a password, and so ends with that password or at a logout.
+    #[serde(default)]
+    pub from_login: bool,
 }
 
 impl Stored for Token {

@@ -45,8 +45,7 @@ impl State {
         let now = Timestamp::now();
         if let Some(authority) = self.authorities.get(name) {
             // The file that brought the authority can be applied again.
-            let is_same =
-                imported(&data, now).is_ok_and(|new| new.certificate == authority.certificate);
+            let is_same = imported(&data, now).is_ok_and(|new| authority.has_had(&new.certificate));
             return if is_same { Ok(Action::Unchanged) } else { Err(about(already_in_use(name))) };
         }
         let data = checked(kind, data).map_err(about)?;

@@ -32,7 +32,7 @@ impl<T> Table<T> {
         self.records.get(name)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&str, &T)> {
         self.records.iter().map(|(name, record)| (name.as_str(), record))
     }
 

@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use crate::harness::{Api, Reply, each, eventually, has, send};
 
-async fn log_in(api: &Api, user: &str, password: &str) -> Reply {
+pub async fn log_in(api: &Api, user: &str, password: &str) -> Reply {
     let body = json!({"email": user, "password": password, "totp": ""});
     send(api.anonymous("POST", "/user/login").bearer_auth("").json(&body)).await
 }
 
-async fn profile(api: &Api, token: &Value) -> Reply {
+pub async fn profile(api: &Api, token: &Value) -> Reply {
     send(api.anonymous("GET", "/user/profile").bearer_auth(token.as_str().unwrap())).await
 }
 
@@ -105,4 +105,36 @@ async fn a_lasting_token_works_until_it_is_deleted() {
     api.ask("DELETE", &path).await.is(204);
     profile(&api, &issued["token"]).await.is(401);
     api.ask("DELETE", &path).await.is(404);
+}
+
+#[tokio::test]
+async fn guessing_is_cut_short_and_locks_out_nobody_else() {
+    let api = Api::start().await;
+    let password = api.config.password.clone().unwrap();
+    let guess = |path| {
+        let body = json!({"email": "admin", "password": "a guess"});
+        tokio::spawn(send(api.anonymous("POST", path).json(&body)))
+    };
+    let guesses: Vec<_> =
+        ["/user/login", "/user/token"].into_iter().cycle().take(40).map(guess).collect();
+    let mut checked = 0;
+    for guess in guesses {
+        let status = guess.await.unwrap().status;
+        assert!([401, 429].contains(&status));
+        checked += usize::from(status == 401);
+    }
+    assert!((5..=7).contains(&checked), "{checked}");
+
+    // The right password would tell the guesser as much as any other.
+    let refused = log_in(&api, "admin", &password).await;
+    assert!(refused.headers["retry-after"].to_str().unwrap().parse::<u32>().unwrap() <= 91);
+    refused.refuses(429, &["try again"]);
+    api.get("/users").await;
+
+    let roots =
+        [reqwest::Certificate::from_pem(api.config.ca.as_ref().unwrap().as_bytes()).unwrap()];
+    let elsewhere = reqwest::Client::builder().no_proxy().tls_certs_only(roots);
+    let elsewhere = elsewhere.local_address("127.0.0.2".parse().ok()).build().unwrap();
+    let login = elsewhere.post(format!("{}/api/v3/user/login", api.config.url));
+    send(login.json(&json!({"email": "admin", "password": password}))).await.is(200);
 }

@@ -178,7 +178,8 @@ async fn certificates_are_listed_and_no_route_gives_an_authoritys_key() {
     assert_eq!(api.get("/certificates/expiring").await["certificates"], json!([]));
     assert_eq!(
         api.get("/certificates/expiring?days=400").await["certificates"].as_array().unwrap().len(),
-        9
+        9 + 1,
+        "the nodes' and the API's"
     );
 
     assert_eq!(api.get("/volumeMounts").await.as_array().unwrap().len(), 9);

@@ -44,7 +44,7 @@ async fn a_fabric_takes_its_owners_authority_only_before_the_first_agent() {
     api.ask("DELETE", "/certificates/ca/router-site-ca").await.is(409);
 }
 
-fn openssl(directory: &Path, arguments: &str) {
+pub fn openssl(directory: &Path, arguments: &str) {
     let output =
         Command::new("openssl").current_dir(directory).args(arguments.split(' ')).output().unwrap();
     assert!(output.status.success(), "{arguments}: {}", String::from_utf8_lossy(&output.stderr));
@@ -125,9 +125,13 @@ async fn a_users_certificate_lives_from_issue_to_delete() {
 }
 
 #[tokio::test]
-async fn renewing_a_nodes_certificate_reaches_its_plan_and_keeps_its_site_key() {
+async fn renewing_a_nodes_certificate_reaches_its_plan_and_keeps_the_keys_that_routers_list() {
     let api = Api::with_fleet().await;
-    for (name, keeps_key) in [("router-site-server-a", true), ("router-local-server-a", false)] {
+    for (name, keeps_key) in [
+        ("router-site-server-a", true),
+        ("router-local-agent-a", true),
+        ("router-local-server-a", false),
+    ] {
         let before = api.plan("a").await;
         api.ask("POST", &format!("/certificates/{name}/renew")).await.is(200);
         let after = api.plan("a").await;

@@ -1,15 +1,17 @@
 //! TLS, addresses, limits, and clients that misbehave.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use rustls::pki_types::ServerName;
+use rustls::pki_types::{CertificateDer, ServerName};
 use selvedge_controller::{Controller, Options, Tls};
 use selvedge_model::invite::Invite;
+use selvedge_pki::{Authority, Request, Validity, first_certificate};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::harness::{Api, FLEET, PATIENCE, credentials, send};
+use crate::harness::{Api, FLEET, PATIENCE, credentials, eventually, send};
 
 async fn exchange(api: &Api, request: &str) -> String {
     let mut stream = TcpStream::connect(api.address).await.unwrap();
@@ -17,6 +19,20 @@ async fn exchange(api: &Api, request: &str) -> String {
     let mut answer = String::new();
     stream.read_to_string(&mut answer).await.unwrap();
     answer
+}
+
+/// From a new connection that trusts only the root which the controller started with.
+pub async fn shown_chain(api: &Api, host: &'static str) -> Vec<CertificateDer<'static>> {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(selvedge_pki::first_certificate(api.config.ca.as_ref().unwrap()).unwrap()).unwrap();
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let builder =
+        rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let config = builder.unwrap().with_root_certificates(roots).with_no_client_auth();
+    let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
+    let tcp = TcpStream::connect(api.address).await.unwrap();
+    let tls = connector.connect(ServerName::try_from(host).unwrap(), tcp).await.unwrap();
+    tls.get_ref().1.peer_certificates().unwrap().to_vec()
 }
 
 #[tokio::test]
@@ -27,16 +43,7 @@ async fn the_public_url_is_in_invites_and_on_a_chain_that_ends_in_the_ca() {
     let invite: Invite = api.invite("a").await["invite"].as_str().unwrap().parse().unwrap();
     assert_eq!(invite.url, "https://fleet.example");
 
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add(selvedge_pki::first_certificate(api.config.ca.as_ref().unwrap()).unwrap()).unwrap();
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let builder =
-        rustls::ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let config = builder.unwrap().with_root_certificates(roots).with_no_client_auth();
-    let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
-    let tcp = TcpStream::connect(api.address).await.unwrap();
-    let tls = connector.connect(ServerName::try_from("fleet.example").unwrap(), tcp).await.unwrap();
-    let root = tls.get_ref().1.peer_certificates().unwrap().last().unwrap();
+    let root = &shown_chain(&api, "fleet.example").await.pop().unwrap();
     assert_eq!(Some(selvedge_pki::fingerprint(root)), invite.ca_fingerprint);
 }
 
@@ -61,6 +68,37 @@ async fn a_given_certificate_is_served_and_a_mismatched_one_refuses_start_up() {
     assert!(
         Controller::start(options).await.err().unwrap().to_string().contains("does not belong")
     );
+}
+
+#[tokio::test]
+async fn a_given_certificate_follows_its_files_but_not_to_a_mismatched_pair() {
+    let directory = tempfile::tempdir().unwrap();
+    let (certificate, key) = (directory.path().join("crt"), directory.path().join("key"));
+    let validity = Validity::starting(SystemTime::now(), Duration::from_secs(3600));
+    let (authority, hosts) = (Authority::generate("own", validity).unwrap(), ["127.0.0.1".into()]);
+    let request = Request { common_name: "api", node: None, hosts: &hosts, validity };
+    let [first, second] = [(); 2].map(|()| authority.issue(request).unwrap());
+    std::fs::write(&certificate, format!("{}{}", first.certificate, first.ca)).unwrap();
+    std::fs::write(&key, &first.key).unwrap();
+    let api = Api::start_with(|options| {
+        options.tls =
+            Tls::Files { certificate: certificate.clone(), key: key.clone(), intermediate: None };
+        options.certificate_lifetime = Duration::from_secs(2);
+    })
+    .await;
+    let shows =
+        async |pem| shown_chain(&api, "127.0.0.1").await[0] == first_certificate(pem).unwrap();
+
+    // As an editor on Windows would save it.
+    let saved = format!("\u{feff}{}{}", second.certificate, second.ca).replace('\n', "\r\n");
+    std::fs::write(&certificate, saved).unwrap();
+    // Over several looks at the files.
+    for _ in 0..10 {
+        assert!(shows(&first.certificate).await);
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    std::fs::write(&key, &second.key).unwrap();
+    eventually(async || shows(&second.certificate).await).await;
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@
 mod access;
 mod agent_protocol;
 mod agents;
+mod audit;
 mod certificates;
 mod files;
 mod harness;
@@ -15,6 +16,8 @@ mod openapi;
 mod plans;
 mod replicas;
 mod restart;
+mod roles;
+mod rollover;
 mod secrets;
 mod services;
 mod tenants;

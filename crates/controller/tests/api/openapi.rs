@@ -4,10 +4,17 @@ use serde_json::Value;
 
 use crate::harness::{Api, send};
 
-const PUBLIC: [&str; 6] =
-    ["/agent/provision", "/architectures", "/live", "/status", "/user/login", "/user/refresh"];
+const PUBLIC: [&str; 7] = [
+    "/agent/provision",
+    "/architectures",
+    "/live",
+    "/status",
+    "/user/login",
+    "/user/refresh",
+    "/user/token",
+];
 
-fn operations(document: &Value) -> impl Iterator<Item = (String, &str, &Value)> {
+pub fn operations(document: &Value) -> impl Iterator<Item = (String, &str, &Value)> {
     document["paths"].as_object().unwrap().iter().flat_map(|(path, item)| {
         let path = path.strip_prefix("/api/v3").unwrap();
         item.as_object()

@@ -10,6 +10,7 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
+use crate::access::{log_in, profile};
 use crate::harness::{Api, FLEET, Node, Reply, WEB, eventually, send};
 
 struct Database {
@@ -83,6 +84,41 @@ async fn replicas_answer_as_one() {
     let poll = node.poll(&two, one.plan("a").await.version, 300);
     one.ask("DELETE", "/iofog/a").await.is(202);
     assert_eq!(poll.await.unwrap().is(401)["code"], "AGENT_FOG_NOT_FOUND");
+}
+
+#[tokio::test]
+#[ignore = "needs root and postgresql"]
+async fn replicas_share_rollovers_revocations_and_failed_logins() {
+    let database = Database::start();
+    let (one, two) = database.pair().await;
+    let (node, old) = (two.join("a").await, one.plan("a").await);
+    for name in ["router-site-ca", "controller-api-ca"] {
+        let path = format!("/authorities/{name}/roll");
+        let (first, second) = tokio::join!(one.ask("POST", &path), two.ask("POST", &path));
+        assert_eq!((first.status.min(second.status), first.status.max(second.status)), (200, 409));
+    }
+    eventually(async || two.plan("a").await.version > old.version).await;
+    assert_eq!(one.plan("a").await, two.plan("a").await);
+    one.call("POST", "/authorities/router-site-ca/retire", json!({"force": true})).await.is(200);
+    assert_eq!(one.plan("a").await, two.plan("a").await);
+    let root = |api: &Api| std::fs::read_to_string(api.options.data_dir.join("ca.crt")).ok();
+    eventually(async || root(&one) != one.config.ca && root(&one) == root(&two)).await;
+
+    node.call(&two, "PUT", "/live", json!({})).await.is(204);
+    let poll = waiting_poll(&two, &node).await;
+    one.ask("POST", "/iofog/a/revoke").await.is(200);
+    poll.await.unwrap().refuses(401, &["revoked"]);
+    let issued = one.call("POST", "/tokens", json!({"role": "viewer"})).await.is(201);
+    profile(&two, &issued["token"]).await.is(200);
+    one.ask("DELETE", &format!("/tokens/{}", issued["id"].as_str().unwrap())).await.is(204);
+    profile(&two, &issued["token"]).await.is(401);
+    assert_eq!(one.get("/audit").await, two.get("/audit").await);
+
+    for _ in 0..5 {
+        log_in(&one, "admin", "a guess").await.is(401);
+    }
+    let password = two.config.password.as_ref().unwrap();
+    eventually(async || log_in(&two, "admin", password).await.status == 429).await;
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! How people and scripts prove who they are.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -39,19 +40,84 @@ pub struct TokenPair {
     pub refresh_token: String,
 }
 
+/// In order of power.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum UserRole {
+    /// Reads what is declared and its state. Reads no secret, and changes nothing.
+    Viewer,
+    Admin,
+}
+
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TokenRequest {
     /// What the token is for, such as the machine that holds it.
+    #[serde(default)]
     pub name: String,
-    /// `admin`, which is the default and the only role.
+    /// `admin` if absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub role: Option<String>,
+    pub role: Option<UserRole>,
+    /// If absent, it lasts until it is deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_in_seconds: Option<u32>,
 }
 
-/// A token that lasts until it is deleted.
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct IssuedToken {
     pub id: String,
     pub token: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TokenList {
+    pub tokens: Vec<TokenSummary>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenSummary {
+    pub id: String,
+    pub name: String,
+    pub user: String,
+    /// What it may do now: never more than its user may.
+    pub role: UserRole,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expires_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct UserList {
+    pub users: Vec<UserSummary>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct UserSummary {
+    pub name: String,
+    pub role: UserRole,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct NewUser {
+    pub name: String,
+    pub role: UserRole,
+    pub password: String,
+}
+
+/// An absent field keeps its value.
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct UserChange {
+    pub role: Option<UserRole>,
+    pub password: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PasswordChange {
+    pub current_password: String,
+    pub new_password: String,
 }

@@ -2,11 +2,15 @@
 
 mod access;
 mod apply;
+mod audit;
+mod authorities;
 mod live;
 mod provision;
 
 pub use access::*;
 pub use apply::*;
+pub use audit::*;
+pub use authorities::*;
 pub use live::*;
 pub use provision::*;
 use serde::{Deserialize, Serialize};

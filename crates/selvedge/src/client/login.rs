@@ -1,17 +1,16 @@
-//! `selvedge login`
+//! `selvedge login` and `selvedge logout`
 
-use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use reqwest::{Method, StatusCode};
 use selvedge_agent::files;
 use selvedge_agent::transport::Unreachable;
-use selvedge_model::api::{
-    CLIENT_CONFIG_VERSION, ClientConfig, IssuedToken, LoginRequest, TokenPair, TokenRequest,
-};
+use selvedge_model::api::{CLIENT_CONFIG_VERSION, ClientConfig, IssuedToken, LoginRequest};
 
-use super::api::Api;
+use super::api::{Api, Refusal};
 use super::config;
+use super::password::Password;
 use crate::output::{note, say};
 use crate::places;
 
@@ -21,9 +20,8 @@ pub struct Arguments {
     url: String,
     #[arg(short, long, value_name = "NAME", default_value = "admin")]
     username: String,
-    /// Read the password from stdin instead of asking for it
-    #[arg(long)]
-    password_stdin: bool,
+    #[command(flatten)]
+    password: Password,
     /// The controller's authority, in PEM [default: the system's roots]
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
@@ -54,11 +52,9 @@ impl Arguments {
             return Err(error);
         }
 
-        let login = LoginRequest { password: self.password()?, email: self.username };
-        config.token = api.post::<TokenPair>(&["user", "login"], &login).await?.access_token;
-        let request =
-            TokenRequest { name: format!("selvedge login by {}", login.email), role: None };
-        config.token = Api::new(&config)?.post::<IssuedToken>(&["tokens"], &request).await?.token;
+        let password = self.password.read(&format!("Password for {}", self.username))?;
+        let login = LoginRequest { email: self.username, password };
+        config.token = api.post::<IssuedToken>(&["user", "token"], &login).await?.token;
 
         let yaml = serde_saphyr::to_string(&config)?;
         (path.parent().map_or(Ok(()), files::create_private_dir))
@@ -69,16 +65,23 @@ impl Arguments {
         }
         Ok(say(format!("Logged in to {}. The token is in {}.", config.url, path.display()))?)
     }
+}
 
-    fn password(&self) -> anyhow::Result<String> {
-        let stdin = std::io::stdin();
-        if self.password_stdin {
-            let line = stdin.lines().next().context("stdin holds no password")?;
-            return line.context("cannot read the password");
+/// The file stays if the controller cannot be told, so that the token is not left alive unseen.
+pub async fn log_out() -> anyhow::Result<()> {
+    let path =
+        places::login_file().filter(|path| path.exists()).context("you are not logged in")?;
+    let config = config::read(&path)?;
+    let api = Api::new(&config)?;
+    let has_ended = |refusal: &Refusal| refusal.status == StatusCode::UNAUTHORIZED;
+    match api.send(api.request(Method::POST, &["user", "logout"])?).await {
+        Err(error) if !error.downcast_ref().is_some_and(has_ended) => {
+            return Err(error.context(format!("the login in {} is still valid", path.display())));
         }
-        ensure!(stdin.is_terminal(), "there is no terminal to ask on; give --password-stdin");
-        Ok(rpassword::prompt_password(format!("Password for {}: ", self.username))?)
+        _ => {}
     }
+    std::fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+    Ok(say(format!("Logged out of {}.", config.url))?)
 }
 
 fn authority(path: &Path) -> anyhow::Result<String> {

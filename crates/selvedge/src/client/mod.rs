@@ -1,15 +1,20 @@
 //! The commands that ask a controller for something and end.
 
+pub mod access;
 pub mod api;
 pub mod apply;
+pub mod audit;
 pub mod backup;
+pub mod certificates;
 pub mod config;
 pub mod describe;
 pub mod export;
 pub mod get;
 mod kind;
+mod listing;
 pub mod login;
 pub mod nodes;
+mod password;
 pub mod secret;
 pub mod sources;
 pub mod views;

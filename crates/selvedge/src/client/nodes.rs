@@ -1,4 +1,4 @@
-//! `selvedge invite` and `selvedge promote`
+//! `selvedge invite`, `selvedge revoke` and `selvedge promote`
 
 use selvedge_model::api::{ApplyResponse, ProvisioningKey};
 
@@ -11,6 +11,14 @@ use crate::output::{note, say};
 pub struct Invite {
     /// A declared agent's name or uuid
     agent: String,
+}
+
+#[derive(clap::Args)]
+pub struct Revoke {
+    /// A declared agent's name or uuid
+    agent: String,
+    #[command(flatten)]
+    wait: Wait,
 }
 
 #[derive(clap::Args)]
@@ -37,6 +45,19 @@ impl Invite {
             ));
         }
         Ok(())
+    }
+}
+
+impl Revoke {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let api = Api::from_environment()?;
+        let path = ["iofog", &self.agent, "revoke"];
+        let response: ApplyResponse = api.post(&path, &serde_json::json!({})).await?;
+        say(format!("Agent/{} revoked", self.agent))?;
+        note(
+            "If the machine is in other hands, also replace the secrets and registry passwords that it held.",
+        );
+        self.wait.if_asked(&api, &response.concerned).await
     }
 }
 

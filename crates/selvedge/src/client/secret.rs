@@ -40,7 +40,7 @@ impl Arguments {
     }
 }
 
-fn encoded(path: &Path) -> anyhow::Result<String> {
+pub fn encoded(path: &Path) -> anyhow::Result<String> {
     let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     Ok(BASE64_STANDARD.encode(pem))
 }

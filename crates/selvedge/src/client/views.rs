@@ -23,6 +23,7 @@ pub struct Agent {
     pub tags: Vec<String>,
     pub upstream_routers: Option<Vec<String>>,
     pub daemon_status: String,
+    pub revoked_at: Option<i64>,
     pub live: AgentLive,
 }
 
@@ -89,7 +90,9 @@ impl Agent {
         let has_fault = live.error.is_some()
             || live.listeners.iter().any(|listener| !listener.bound)
             || live.links.iter().any(|link| link.state != LinkState::Up);
-        if !live.online {
+        if self.revoked_at.is_some() {
+            "revoked"
+        } else if !live.online {
             if self.daemon_status == "NOT_PROVISIONED" { "not-joined" } else { "offline" }
         } else if has_fault {
             "degraded"

@@ -1,6 +1,8 @@
 //! The whole product, as separate processes on real sockets.
 
+mod access;
 mod amqp;
+mod certificates;
 mod commands;
 mod control_plane;
 mod exported;

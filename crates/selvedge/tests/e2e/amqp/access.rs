@@ -182,3 +182,36 @@ fn a_taken_port_shows_in_the_nodes_status() -> Result<()> {
     })?;
     run(async { connect(&fleet, "hub", "hub").await.map(drop) })
 }
+
+#[test]
+fn a_clients_connection_outlives_a_renewal_and_a_rollover_but_not_a_revocation() -> Result<()> {
+    let mut fleet = Fleet::start(crate::BIN)?;
+    fleet.apply(&(fleet.hub_yaml("hub") + &fleet.edge_yaml("near", &[])))?;
+    ["hub", "near"].iter().try_for_each(|name| fleet.join(name))?;
+    // Its certificate files stay as they are from here on.
+    fleet.stop("near")?;
+    run(async {
+        let (mut held, mut other) =
+            (connect(&fleet, "near", "hub").await?, local(&fleet, "hub").await?);
+        let (mut receiver, mut sender) = (other.receiver("q").await?, held.sender("q").await?);
+        for change in [
+            &["renew", "router-local-agent-near"][..],
+            &["renew", "router-local-server-hub"],
+            &["ca", "roll", "default-router-local-ca"],
+        ] {
+            let revision =
+                || anyhow::Ok(fleet.get("agent", "hub")?["live"]["appliedRevision"].take());
+            let before = revision()?;
+            fleet.cli(change)?.ok()?;
+            retry("the hub to have the change", || {
+                anyhow::ensure!(change[1].ends_with("near") || revision()? != before);
+                Ok(())
+            })?;
+            pass(&mut sender, &mut receiver, 1).await?;
+            connect(&fleet, "near", "hub").await?;
+        }
+        fleet.cli(&["revoke", "near", "--wait"])?.ok()?;
+        assert!(format!("{:?}", held.connection.on_close().await).contains("retired"));
+        Ok(())
+    })
+}

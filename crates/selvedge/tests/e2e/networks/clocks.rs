@@ -1,11 +1,10 @@
 //! Nodes whose clocks are wrong.
 
 use std::path::PathBuf;
-use std::process::Command;
 use std::time::UNIX_EPOCH;
 
 use selvedge_testkit::mesh::replace_file;
-use selvedge_testkit::process::run;
+use selvedge_testkit::process::faketime_library;
 use selvedge_testkit::{Process, Result};
 
 use super::managed::{Branch, Headquarters};
@@ -23,11 +22,9 @@ impl Clock {
     }
 
     fn run_agent(&self, headquarters: &Headquarters, branch: &Branch) -> Result<Process> {
-        // The faketime program would stand between us and the agent, so only its library is used.
-        let library =
-            run(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]))?;
+        let library = faketime_library()?;
         let env = [
-            ("LD_PRELOAD", library.trim()),
+            ("LD_PRELOAD", &*library),
             ("FAKETIME_TIMESTAMP_FILE", &self.0.display().to_string()),
             ("FAKETIME_NO_CACHE", "1"),
             ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
