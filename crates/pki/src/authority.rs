@@ -105,10 +105,11 @@ impl Authority {
         if let Some(node) = request.node {
             params.subject_alt_names.push(SanType::URI(ascii(&node_uri(node))?));
         }
+        // Copied to their exact size, since a controller keeps three pairs for each node.
         Ok(Credentials {
             ca: self.certificate.clone(),
-            certificate: params.signed_by(key, &self.issuer)?.pem(),
-            key: key.serialize_pem(),
+            certificate: params.signed_by(key, &self.issuer)?.pem().as_str().into(),
+            key: key.serialize_pem().as_str().into(),
         })
     }
 }

@@ -8,7 +8,7 @@ use axum::Router;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::{Request, Uri};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::TokioTimer;
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
@@ -21,6 +21,7 @@ use tower::ServiceExt;
 
 use super::extract::Source;
 use super::tls::ApiTls;
+use super::parking;
 
 const MAX_CONNECTIONS: usize = 65_536;
 const BACKLOG: i32 = 4096;
@@ -115,7 +116,11 @@ async fn connection(
     }
 }
 
-async fn handshake(mut stream: TcpStream, tls: TlsAcceptor) -> io::Result<TlsStream<TcpStream>> {
+/// Boxed, since each future that passes the stream on would otherwise keep room for a copy.
+async fn handshake(
+    mut stream: TcpStream,
+    tls: TlsAcceptor,
+) -> io::Result<Box<TlsStream<TcpStream>>> {
     let mut first = [0];
     if stream.peek(&mut first).await? == 1 && first[0] != TLS_HANDSHAKE_RECORD {
         stream.write_all(USE_HTTPS.as_bytes()).await?;
@@ -124,7 +129,7 @@ async fn handshake(mut stream: TcpStream, tls: TlsAcceptor) -> io::Result<TlsStr
         tokio::io::copy(&mut stream.take(MAX_HEAD_BYTES as u64), &mut tokio::io::sink()).await?;
         return Err(io::Error::other("the client does not speak TLS"));
     }
-    tls.accept(stream).await
+    tls.accept(stream).await.map(Box::new)
 }
 
 async fn requests(
@@ -133,27 +138,16 @@ async fn requests(
     routes: Router,
     stop: CancellationToken,
 ) -> io::Result<()> {
-    let service = hyper::service::service_fn(|mut request: Request<Incoming>| {
+    let respond = |mut request: Request<Incoming>| {
         if let Some(uri) = without_trailing_slash(request.uri()) {
             *request.uri_mut() = uri;
         }
         request.extensions_mut().insert(source);
         routes.clone().oneshot(request)
-    });
-    let connection = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(HEADER_TIMEOUT)
-        .max_buf_size(MAX_HEAD_BYTES)
-        .serve_connection(TokioIo::new(stream), service);
-    let mut connection = std::pin::pin!(connection);
-    let ended = match stop.run_until_cancelled(connection.as_mut()).await {
-        Some(ended) => ended,
-        None => {
-            connection.as_mut().graceful_shutdown();
-            connection.await
-        }
     };
-    ended.map_err(io::Error::other)
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+    parking::serve(stream, http, respond, stop).await
 }
 
 fn without_trailing_slash(uri: &Uri) -> Option<Uri> {
