@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use selvedge_model::api::DEFAULT_WAIT_SECONDS;
 use selvedge_testkit::net::connect_echo;
-use selvedge_testkit::{Backend, Fleet, PATIENCE, Relay, free_address};
+use selvedge_testkit::{Backend, Fleet, PATIENCE, Relay, free_address, retry};
 use serde_json::Value;
 
 use self::crowds::Crowds;
@@ -86,8 +86,9 @@ impl Trial {
     }
 
     fn join(&mut self) -> Result<Crowds> {
-        let through_relay = format!("--controller=https://{}", self.relay.address());
-        self.fleet.join_with(HUB, &[&through_relay], &[])?;
+        let through_relay = format!("https://{}", self.relay.address());
+        self.fleet.join_with(HUB, &[], &[("SELVEDGE_CONTROLLER", &through_relay)])?;
+        ensure!(self.relay.accepted() > 0, "the hub does not use the relay");
         [NEAR, FAR].iter().try_for_each(|name| self.fleet.join(name))?;
         let start = Instant::now();
         let crowds = Crowds::start(&self.fleet, self.nodes)?;
@@ -102,6 +103,8 @@ impl Trial {
         let [controller, hub] = self.processor_seconds_since(before, seconds as f64 / 100.0)?;
         self.note("Controller at rest, % of a core", controller);
         self.note("Hub at rest, % of a core", hub);
+        let files = format!("/proc/{}/fd", self.fleet.process(CONTROLLER).id());
+        self.note("Controller's open files at rest", std::fs::read_dir(files)?.count() as f64);
         self.note_memory("Controller's memory at rest, MiB", CONTROLLER)?;
         self.note_memory("Hub's memory at rest, MiB", HUB)
     }
@@ -170,11 +173,14 @@ impl Trial {
 
     /// The controller's own word that every node is connected.
     fn list(&mut self) -> Result<()> {
-        let list = self.fleet.cli(&["get", "agents", "-o", "json"])?.ok()?.stdout;
-        let list: Value = serde_json::from_str(&list)?;
-        let agents = list["fogs"].as_array().context("no agents are listed")?;
-        let online = agents.iter().filter(|agent| agent["live"]["online"] == true).count();
-        ensure!(online == agents.len(), "only {online} of {} agents are online", agents.len());
+        retry("every node to be online", || {
+            let list = self.fleet.cli(&["get", "agents", "-o", "json"])?.ok()?.stdout;
+            let list: Value = serde_json::from_str(&list)?;
+            let agents = list["fogs"].as_array().context("no agents are listed")?;
+            let online = agents.iter().filter(|agent| agent["live"]["online"] == true).count();
+            ensure!(online == agents.len(), "only {online} of {} agents are online", agents.len());
+            Ok(())
+        })?;
         let peak = self.fleet.process(CONTROLLER).peak_rss()?;
         self.note("Controller's peak memory, MiB", peak as f64 / MIB);
         Ok(())

@@ -5,7 +5,7 @@ use std::fs;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use selvedge_testkit::net::{connect_echo, expect_reset};
-use selvedge_testkit::{Backend, Fleet, Flow, Result, retry};
+use selvedge_testkit::{Backend, Fleet, Flow, Relay, Result, retry};
 
 use crate::BIN;
 use crate::sites::{
@@ -204,4 +204,25 @@ fn a_hub_that_changes_its_host_is_reissued_and_served_without_a_restart() -> Res
     fleet.settle()?;
     connect_echo(front)?;
     flow.finish().map(drop)
+}
+
+#[test]
+fn a_new_service_costs_the_hub_a_small_part_of_its_plan() -> Result<()> {
+    let mut fleet = Fleet::start(BIN)?;
+    let edge =
+        |n| format!("kind: Agent\nmetadata: {{name: e{n}}}\nspec: {{host: e.example}}\n---\n");
+    fleet.apply(&(fleet.hub_yaml("hub") + &(0..200).map(edge).collect::<String>()))?;
+    let relay = Relay::start(fleet.ip("controller"), fleet.controller_address())?;
+    fleet.join_with("hub", &[&format!("--controller=https://{}", relay.address())], &[])?;
+    let (whole, backend) = (relay.bytes(), Backend::echo(fleet.ip("backend"))?);
+    fleet.apply(&fleet.service_yaml("echo", "hub", backend.address()))?;
+    let change = relay.bytes() - whole;
+    assert!(change < whole / 2, "{change} bytes for the change, {whole} for the first plan");
+
+    // What the delta made is on disk, whole.
+    let front = fleet.front("hub", "echo")?;
+    fleet.kill_controller()?;
+    fleet.kill("hub")?;
+    fleet.start_agent("hub")?;
+    wait_for_echo(front)
 }
