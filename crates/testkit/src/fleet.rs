@@ -23,6 +23,7 @@ pub struct Fleet {
     processes: BTreeMap<String, Process>,
     launches: BTreeMap<String, Launch>,
     binary: PathBuf,
+    variables: BTreeMap<String, String>,
     subnet: Loopback,
     /// A name's place in this list is the last part of its address.
     names: Mutex<Vec<String>>,
@@ -62,11 +63,17 @@ impl Fleet {
             processes: BTreeMap::new(),
             launches: BTreeMap::new(),
             binary: binary.into(),
+            variables: BTreeMap::new(),
             subnet,
             names: Mutex::new(vec![CONTROLLER.into()]),
             controller_address: free_address(subnet.ip(1))?,
             root: TempDir::new()?,
         })
+    }
+
+    /// For every process and command that is started from now on.
+    pub fn set_variable(&mut self, name: &str, value: &str) {
+        self.variables.insert(name.into(), value.into());
     }
 
     /// The same address for the same name, which need not be a node's.
@@ -126,6 +133,7 @@ impl Fleet {
         for name in ["PATH", "SELVEDGE_LOG", "RUST_BACKTRACE", "LLVM_PROFILE_FILE"] {
             command.envs(std::env::var_os(name).map(|value| (name, value)));
         }
+        command.envs(&self.variables);
         command
     }
 

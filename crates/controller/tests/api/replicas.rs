@@ -179,3 +179,25 @@ async fn a_database_that_loses_writes_gets_a_new_epoch() {
         assert_eq!(api.plan("a").await.router, old.router);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs root and postgresql"]
+async fn when_a_replica_that_plans_differently_stops_every_node_gets_its_plan_again() {
+    let database = Database::start();
+    let (mut old, mut new) = database.pair().await;
+    new.options.namespace = "plant".into();
+    new.restart().await;
+    // The report reaches `new` only once the two have met.
+    let node = old.join("a").await;
+    node.call(&old, "PUT", "/live", json!({"error": "met"})).await.is(204);
+    eventually(async || new.get("/iofog/a").await["live"]["error"] == "met").await;
+    let held = old.plan("a").await;
+    assert_ne!(held.router, new.plan("a").await.router);
+
+    old.stop().await;
+    node.call(&new, "PUT", "/live", json!({})).await.is(204);
+    let plan: NodePlan =
+        serde_json::from_value(node.poll(&new, held.version, 300).await.unwrap().is(200)).unwrap();
+    assert!(plan.version > held.version);
+    assert_eq!(plan.router.unwrap().site_config.unwrap().namespace, "plant");
+}

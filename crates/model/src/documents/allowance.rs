@@ -70,10 +70,12 @@ pub fn breached(error: &serde_saphyr::Error) -> Option<String> {
         } => {
             return Some(format!("one document's aliases may expand to {most} values at most"));
         }
+        // The scanner reads ahead through brackets, and may meet a limit of its own first.
+        other if other.to_string().starts_with("recursion limit") => return Some(too_deep()),
         _ => return None,
     };
     Some(match breach {
-        BudgetBreach::Depth { .. } => format!("values may nest {MAX_DEPTH} deep at most"),
+        BudgetBreach::Depth { .. } => too_deep(),
         BudgetBreach::Documents { .. } => {
             format!("one apply takes {MAX_DOCUMENTS} documents at most; split it")
         }
@@ -92,4 +94,8 @@ pub fn breached(error: &serde_saphyr::Error) -> Option<String> {
         }
         _ => return None,
     })
+}
+
+fn too_deep() -> String {
+    format!("values may nest {MAX_DEPTH} deep at most")
 }

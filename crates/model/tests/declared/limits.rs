@@ -23,7 +23,7 @@ fn size_and_nesting() {
     let nested = |depth: usize| format!("{}{}", "[".repeat(depth - 2), "]".repeat(depth - 2));
     apply(&nested(32)).unwrap();
     assert_invalid(apply(&nested(33)), "f.yaml:5: values may nest 32 deep at most");
-    assert!(apply(&nested(100_000)).is_err());
+    assert_invalid(apply(&nested(100_000)), "f.yaml:5: values may nest 32 deep at most");
 }
 
 #[test]

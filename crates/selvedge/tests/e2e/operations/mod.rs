@@ -3,7 +3,9 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
 mod backup;
+mod formats;
 mod full_disk;
+mod new_fixture;
 mod replicas;
 
 use std::path::Path;
