@@ -9,16 +9,17 @@ use selvedge_model::api::{
     ProvisionRequest, Provisioned, SPREAD_HEADER, code,
 };
 use selvedge_model::node_plan::PlanVersion;
-use selvedge_model::status::NodeStatus;
+use selvedge_model::status::{NodeStatus, Probe};
 
 use crate::Error;
 use crate::controllers::Controllers;
 use crate::identity::{Identity, Signer};
 use crate::transport::{self, Pins, SetupError, Trust, Unreachable};
+use crate::traces::Witness;
 
 /// A limit on silence, not on the whole request: a large plan may crawl over a slow line.
 const READ_TIMEOUT: Duration = Duration::from_secs(DEFAULT_WAIT_SECONDS + 15);
-const CLOCK_WARNING_SECONDS: i64 = 120;
+pub(crate) const CLOCK_WARNING_SECONDS: i64 = 120;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
@@ -63,6 +64,7 @@ pub struct Endpoint {
 pub struct Client {
     endpoint: Endpoint,
     signer: Signer,
+    pub(crate) witness: Option<Witness>,
     is_polling: AtomicBool,
     spread_seconds: AtomicU8,
 }
@@ -86,6 +88,22 @@ impl Endpoint {
         let response = self.send(self.request(Method::POST, "provision").json(&request)).await?;
         serde_json::from_slice(&self.body(response).await?)
             .map_err(|_| Fault::Strange(self.controllers.current()))
+    }
+
+    /// Succeeds if a controller answers. It refuses this request, in words that only it uses.
+    pub(crate) async fn greet(&self) -> Result<(), Fault> {
+        match self.send(self.request(Method::GET, "config")).await {
+            Err(Fault::Refused { body, .. })
+                if body.code.as_deref() == Some(code::HEADER_INVALID) =>
+            {
+                Ok(())
+            }
+            answer => answer.and(Err(Fault::Strange(self.controllers.current()))),
+        }
+    }
+
+    pub(crate) fn clock_offset(&self) -> i64 {
+        self.clock_offset.load(Ordering::Relaxed)
     }
 
     fn request(&self, method: Method, route: &str) -> RequestBuilder {
@@ -144,8 +162,18 @@ impl Endpoint {
 impl Client {
     pub fn new(identity: &Identity) -> Result<Self, Error> {
         let endpoint = Endpoint::new(&identity.controller, identity.ca_fingerprint.as_deref())?;
+        Self::over(endpoint, identity)
+    }
+
+    pub(crate) fn over(endpoint: Endpoint, identity: &Identity) -> Result<Self, Error> {
         let signer = identity.signer().ok_or(Error::BadKey)?;
-        Ok(Self { endpoint, signer, is_polling: false.into(), spread_seconds: 0.into() })
+        Ok(Self {
+            endpoint,
+            signer,
+            witness: None,
+            is_polling: false.into(),
+            spread_seconds: 0.into(),
+        })
     }
 
     /// The time over which the controller wants its nodes to spread their news.
@@ -161,6 +189,9 @@ impl Client {
         self.is_polling.store(true, Ordering::Relaxed);
         let response = self.endpoint.send(request).await;
         self.is_polling.store(false, Ordering::Relaxed);
+        if let Some(witness) = &self.witness {
+            witness.see(response.as_ref().ok().map(Response::headers));
+        }
         let response = response?;
         let spread = response.headers().get(SPREAD_HEADER);
         let spread = spread.and_then(|seconds| seconds.to_str().ok()?.parse().ok());
@@ -173,6 +204,16 @@ impl Client {
 
     pub async fn report(&self, status: &NodeStatus) -> Result<(), Fault> {
         self.endpoint.send(self.signed(Method::PUT, "live")?.json(status)).await.map(drop)
+    }
+
+    pub(crate) async fn answer_trace(&self, id: &str, probe: &Probe) -> Result<(), Fault> {
+        let request = self.signed(Method::PUT, &format!("traces/{id}"))?;
+        self.endpoint.send(request.json(probe)).await.map(drop)
+    }
+
+    /// A request that changes nothing, and needs the node's key.
+    pub(crate) async fn prove_identity(&self) -> Result<(), Fault> {
+        self.endpoint.send(self.signed(Method::GET, "config")?).await.map(drop)
     }
 
     /// The part of ioFog's status report that its tools show.
@@ -200,7 +241,7 @@ impl Client {
     }
 
     fn signed(&self, method: Method, route: &str) -> Result<RequestBuilder, Fault> {
-        let offset = self.endpoint.clock_offset.load(Ordering::Relaxed);
+        let offset = self.endpoint.clock_offset();
         let token = self.signer.token(jiff::Timestamp::now().as_second() + offset)?;
         let request = self.endpoint.request(method, route).bearer_auth(token);
         // The poll has the one connection that is worth keeping.

@@ -1,5 +1,5 @@
-//! The agent's directory: `lock`, `identity`, `plan`, `controllers`, `authorities`, and `certs/`
-//! for the node's own clients.
+//! The agent's directory: `lock`, `identity`, `plan`, `controllers`, `authorities`, `doctor.sock`,
+//! and `certs/` for the node's own clients.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
@@ -26,6 +26,8 @@ pub enum Error {
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("another agent is running from {0}; stop it, or give this one its own --data-dir")]
     InUse(PathBuf),
+    #[error("{0} belongs to another user; run this as that user, or with sudo")]
+    NotOwner(PathBuf),
     #[error("cannot use {path}: {cause}; a new invite, given to --join, replaces it")]
     Identity { path: PathBuf, cause: Unreadable },
     #[error("cannot use {path}: {cause}; nothing is allowed until the controller sends a plan")]
@@ -34,7 +36,7 @@ pub enum Error {
 
 pub struct Directory {
     path: PathBuf,
-    _lock: File,
+    _lock: Option<File>,
 }
 
 impl Directory {
@@ -45,9 +47,21 @@ impl Directory {
         let lock = File::open(&lock_path).or_else(|_| File::create(&lock_path));
         let lock = lock.map_err(failed("create", &lock_path))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.to_owned(), _lock: lock }),
+            Ok(()) => Ok(Self { path: path.to_owned(), _lock: Some(lock) }),
             Err(TryLockError::WouldBlock) => Err(Error::InUse(path.to_owned())),
             Err(TryLockError::Error(cause)) => Err(failed("lock", &lock_path)(cause)),
+        }
+    }
+
+    /// For reading only, whether or not an agent is running from it.
+    pub fn inspect(path: &Path) -> Result<Self, Error> {
+        match fs::read_dir(path) {
+            Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
+                Err(Error::NotOwner(path.to_owned()))
+            }
+            listing => unless_absent(listing)
+                .map(|_| Self { path: path.to_owned(), _lock: None })
+                .map_err(failed("read", path)),
         }
     }
 

@@ -6,6 +6,7 @@ mod backoff;
 pub mod client;
 mod controllers;
 mod directory;
+pub mod doctor;
 mod envelope;
 pub mod files;
 pub mod follow;
@@ -17,11 +18,13 @@ mod node;
 mod pins;
 mod placement;
 mod tls;
+mod traces;
 pub mod transport;
 mod unreachable;
+mod vitals;
 mod workloads;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -33,6 +36,8 @@ use crate::client::Client;
 use crate::directory::Directory;
 pub use crate::hosts::THIS_NODE;
 use crate::node::Node;
+use crate::traces::Witness;
+use crate::vitals::Vitals;
 
 pub struct Options {
     pub data_dir: PathBuf,
@@ -46,12 +51,15 @@ pub struct Options {
     /// How long open connections may run on once the agent is told to stop.
     pub drain: Duration,
     pub gateway_threads: Option<NonZeroUsize>,
+    pub metrics: Option<SocketAddr>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Directory(#[from] directory::Error),
+    #[error(transparent)]
+    Metrics(#[from] selvedge_monitor::Error),
     #[error(
         "{0} holds no node; run `selvedge invite AGENT` where the controller is, and give its \
          token to --join"
@@ -81,7 +89,25 @@ pub enum Error {
 /// Runs the node until `stop` is cancelled or the controller dismisses it.
 pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error> {
     let directory = Directory::lock(&options.data_dir)?;
-    let joining = join::identity(&directory, &options);
+    let vitals = Vitals::default();
+    let _watched = match options.metrics {
+        Some(address) => Some(selvedge_monitor::serve(address, vitals.clone()).await?),
+        None => None,
+    };
+    let agent = doctor::Agent { options: &options, vitals: &vitals };
+    tokio::select! {
+        outcome = live(&options, &directory, &vitals, stop) => outcome,
+        never = doctor::answer(&directory, agent) => match never {},
+    }
+}
+
+async fn live(
+    options: &Options,
+    directory: &Directory,
+    vitals: &Vitals,
+    stop: CancellationToken,
+) -> Result<(), Error> {
+    let joining = join::identity(directory, options);
     let Some(identity) = stop.run_until_cancelled(joining).await.transpose()? else {
         return Ok(());
     };
@@ -89,16 +115,19 @@ pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error>
     client.controllers().prefer(&options.controllers).map_err(Error::ControllerUrl)?;
     client.controllers().learn(directory.controllers().iter().map(String::as_str));
     client.pins().learn(directory.authorities().iter().map(String::as_str));
-    let keeping_pins = client.pins().keep(&directory);
+    let keeping_pins = client.pins().keep(directory);
     let listed = client.controllers().listed();
-    let mut node = Node::new(&options, &directory, identity.node.clone());
+    let (witness, orders) = Witness::new(vitals.clone());
+    client.witness = Some(witness);
+    let mut node = Node::new(options, directory, vitals, identity.node.clone());
     node.resume().await;
 
     let following = async {
         tokio::select! {
             reason = follow::follow(&client, &mut node) => reason,
-            never = controllers::keep(listed, &directory) => match never {},
             never = keeping_pins => match never {},
+            never = controllers::keep(listed, directory) => match never {},
+            never = orders.obey(&client, vitals) => match never {},
         }
     };
     match stop.run_until_cancelled(following).await {

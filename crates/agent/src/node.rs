@@ -8,7 +8,7 @@ use selvedge_gateway::Gateway;
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::{NodePlan, PlanVersion};
 use selvedge_model::router_config::RouterConfig;
-use selvedge_model::status::NodeStatus;
+use selvedge_model::status::{HeldCertificate, NodeStatus};
 use selvedge_router::{Access, Router, Setup};
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
@@ -16,6 +16,7 @@ use tokio_util::task::TaskTracker;
 use crate::Options;
 use crate::directory::Directory;
 use crate::placement::{Placement, place};
+use crate::vitals::{self, Running, Vitals};
 use crate::workloads::{Influence, Workloads, attach};
 
 /// How long a dismissed node tries to remove its containers.
@@ -24,6 +25,7 @@ const REMOVAL_LIMIT: Duration = Duration::from_secs(60);
 pub struct Node<'a> {
     options: &'a Options,
     directory: &'a Directory,
+    vitals: &'a Vitals,
     id: NodeId,
     router: Option<Router>,
     gateway: Option<Gateway>,
@@ -34,6 +36,7 @@ pub struct Node<'a> {
     leaving: TaskTracker,
     newest: PlanVersion,
     applied: Option<PlanVersion>,
+    certificates: Vec<HeldCertificate>,
     /// The newest plan, for as long as it is not both on disk and in force.
     unfinished: Option<Unfinished>,
     /// Why the last plan to arrive was turned away.
@@ -49,10 +52,16 @@ struct Unfinished {
 }
 
 impl<'a> Node<'a> {
-    pub fn new(options: &'a Options, directory: &'a Directory, id: NodeId) -> Self {
+    pub fn new(
+        options: &'a Options,
+        directory: &'a Directory,
+        vitals: &'a Vitals,
+        id: NodeId,
+    ) -> Self {
         Self {
             options,
             directory,
+            vitals,
             workloads: Workloads::new(id.clone(), directory.path(), options.bind),
             with_containers: None,
             id,
@@ -61,6 +70,7 @@ impl<'a> Node<'a> {
             leaving: TaskTracker::new(),
             newest: PlanVersion::default(),
             applied: None,
+            certificates: Vec::new(),
             unfinished: None,
             refusal: None,
             failure: None,
@@ -102,6 +112,7 @@ impl<'a> Node<'a> {
             match self.apply(&plan).await {
                 Ok(()) => {
                     self.applied = Some(plan.version);
+                    self.certificates = vitals::certificates(&plan);
                     let revision = plan.version.revision;
                     tracing::info!(agent = %plan.name, revision, "plan applied");
                 }
@@ -136,6 +147,7 @@ impl<'a> Node<'a> {
         self.newest
     }
 
+    /// It also brings the vitals up to date.
     pub async fn status(&self) -> NodeStatus {
         let view = self.workloads.view().clone();
         let mut router = match &self.router {
@@ -147,14 +159,25 @@ impl<'a> Node<'a> {
         {
             attach::name_backends(status, planned, &plan.workloads, &view.network);
         }
-        NodeStatus {
+        let status = NodeStatus {
             applied: self.applied,
             error: self.refusal.clone().or_else(|| self.failure.clone()),
-            router,
+            router: if self.router.is_some() { None } else { router.take() },
             gateway: self.gateway.as_ref().map(Gateway::status),
             engine: view.engine,
             workloads: view.statuses,
-        }
+            certificates: self.certificates.clone(),
+        };
+        let plan = self.with_containers.as_ref().map(|(plan, _)| &plan.workloads);
+        self.vitals.show(Running {
+            router: self.router.clone(),
+            gateway: self.gateway.as_ref().map(Gateway::meters),
+            container: plan
+                .and_then(|it| it.router.as_ref())
+                .map(|_| self.workloads.router_status_file()),
+            status: status.clone(),
+        });
+        NodeStatus { router: router.or(status.router), ..status }
     }
 
     /// Resolves when [`Self::status`] may have changed by itself.

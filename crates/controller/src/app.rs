@@ -17,6 +17,8 @@ pub use crate::ledger::{Edit, Mode, Written};
 use crate::presence::Presence;
 use crate::replica::{Freshness, Peers};
 use crate::state::State;
+use crate::survey::LastSurvey;
+use crate::trace::Traces;
 
 pub type Shared = axum::extract::State<Arc<App>>;
 
@@ -37,6 +39,9 @@ pub struct App {
     /// Cuts short the wait for the next look at what is due.
     pub renewal_wanted: Notify,
     pub started: Instant,
+    pub last_survey: LastSurvey,
+    pub traces: Traces,
+    pub requests: selvedge_monitor::Requests,
     /// Ends the long polls.
     pub stopping: CancellationToken,
 }

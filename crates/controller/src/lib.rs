@@ -10,6 +10,7 @@ mod client_files;
 mod http;
 mod ledger;
 mod live;
+mod metrics;
 mod options;
 mod presence;
 mod reconcile;
@@ -19,6 +20,8 @@ mod restore;
 mod routes;
 mod start;
 mod state;
+mod survey;
+mod trace;
 
 use std::io;
 use std::net::SocketAddr;
@@ -44,6 +47,8 @@ pub enum Error {
     CertificateLifetime,
     #[error("cannot set up the API's certificate: {0}")]
     Certificate(String),
+    #[error(transparent)]
+    Metrics(#[from] selvedge_monitor::Error),
     #[error(transparent)]
     Store(#[from] selvedge_store::Error),
     #[error(transparent)]

@@ -22,6 +22,8 @@ pub fn agent(state: &State, id: &NodeId, seen: &Seen) -> AgentLive {
         applied_revision: status.applied.map(|version| version.revision),
         error: status.error,
         links: router.links,
+        unlisted_links: router.unlisted_links,
+        certificates: status.certificates,
         listeners: router.listeners,
         backends: router.backends,
         streams: router.streams,

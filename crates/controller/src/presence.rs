@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use selvedge_model::api::AgentClaims;
+use selvedge_model::api::{AgentClaims, DEFAULT_WAIT_SECONDS};
 use selvedge_model::ids::NodeId;
 use selvedge_model::status::NodeStatus;
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,10 @@ use crate::replica::Peers;
 
 /// How long a node counts as online between one poll and the next.
 const BETWEEN_POLLS: Duration = Duration::from_secs(5);
+/// The same, if it hung up on its poll, as a process does when it dies.
+const AFTER_HANGING_UP: Duration = Duration::from_secs(3);
+/// A report follows each poll. A node that polls but has missed three is stuck.
+const THREE_REPORTS: Duration = Duration::from_secs(3 * DEFAULT_WAIT_SECONDS + 10);
 /// An agent holds one. The rest are polls that it gave up on without our hearing of it.
 const MAX_POLLS: usize = 16;
 
@@ -44,6 +48,7 @@ struct Inner {
     /// Whether a poll has already been cut short to ask for a report.
     asked_for_report: bool,
     last_request: Option<Instant>,
+    reported_at: Option<Instant>,
     seen: Seen,
     sharing: shared::Sharing,
 }
@@ -52,6 +57,8 @@ struct Inner {
 #[derive(Clone, Default)]
 pub struct Seen {
     pub online: bool,
+    /// Whether its last poll ended with the node closing the connection.
+    pub hung_up: bool,
     pub last_active: Option<Timestamp>,
     pub status: Option<Arc<NodeStatus>>,
     pub daemon: Option<Arc<DaemonReport>>,
@@ -91,9 +98,7 @@ impl Presence {
     pub fn seen(&self, id: &NodeId) -> Seen {
         let Some(contact) = lock(&self.contacts).get(id).cloned() else { return Seen::default() };
         let inner = lock(&contact.inner);
-        let recent = inner.last_request.is_some_and(|time| time.elapsed() < BETWEEN_POLLS);
-        let is_polling = inner.polls > 0 || !inner.sharing.polled_on.is_empty();
-        Seen { online: is_polling || recent, ..inner.seen.clone() }
+        Seen { online: inner.is_online(Instant::now()), ..inner.seen.clone() }
     }
 
     pub fn wake(&self, id: &NodeId) {
@@ -107,6 +112,16 @@ impl Presence {
         if let Some(contact) = lock(&self.contacts).remove(id) {
             contact.wake.notify_waiters();
         }
+    }
+}
+
+impl Inner {
+    fn is_online(&self, now: Instant) -> bool {
+        let patience = if self.seen.hung_up { AFTER_HANGING_UP } else { BETWEEN_POLLS };
+        let recent = self.last_request.is_some_and(|time| now < time + patience);
+        let is_polling = self.polls > 0 || !self.sharing.polled_on.is_empty();
+        let is_stuck = self.reported_at.is_some_and(|time| now >= time + THREE_REPORTS);
+        (is_polling || recent) && !is_stuck
     }
 }
 
@@ -128,8 +143,9 @@ impl Contact {
             return Err(Refusal::busy(format!("this node already holds {MAX_POLLS} polls")));
         }
         inner.polls += 1;
+        inner.seen.hung_up = false;
         self.share();
-        Ok(Poll(self))
+        Ok(Poll { contact: self, is_answered: false })
     }
 
     /// One node has one write waiting at most, so that it cannot crowd out the operator's.
@@ -141,10 +157,11 @@ impl Contact {
         lock(&self.inner).seen.status.is_some()
     }
 
-    /// True once only, so that a node which never reports cannot be made to spin.
+    /// True once until the next report, so that a node which never reports cannot be made to spin.
     pub fn should_ask_for_report(&self) -> bool {
         let mut inner = lock(&self.inner);
-        inner.seen.status.is_none() && !std::mem::replace(&mut inner.asked_for_report, true)
+        let is_stale = inner.reported_at.is_none_or(|time| time.elapsed() > THREE_REPORTS / 2);
+        is_stale && !std::mem::replace(&mut inner.asked_for_report, true)
     }
 
     /// Listeners and backends are kept in order of name, to be searched.
@@ -155,6 +172,7 @@ impl Contact {
         }
         let mut inner = lock(&self.inner);
         inner.seen.status = Some(Arc::new(status));
+        (inner.reported_at, inner.asked_for_report) = (Some(Instant::now()), false);
         self.note_report(&mut inner);
     }
 
@@ -165,13 +183,23 @@ impl Contact {
     }
 }
 
-pub struct Poll<'a>(&'a Contact);
+pub struct Poll<'a> {
+    contact: &'a Contact,
+    is_answered: bool,
+}
+
+impl Poll<'_> {
+    pub fn answered(mut self) {
+        self.is_answered = true;
+    }
+}
 
 impl Drop for Poll<'_> {
     fn drop(&mut self) {
-        let mut inner = lock(&self.0.inner);
+        let mut inner = lock(&self.contact.inner);
         inner.polls -= 1;
-        self.0.share();
+        inner.seen.hung_up = !self.is_answered;
+        self.contact.share();
         inner.last_request = Some(Instant::now());
     }
 }
@@ -179,4 +207,22 @@ impl Drop for Poll<'_> {
 /// Every update under these locks leaves the data whole, so a poisoned one is still good.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_is_offline_soon_after_hanging_up_and_when_three_reports_are_missed() {
+        let start = Instant::now();
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let mut node =
+            Inner { last_request: Some(start), reported_at: Some(start), ..Inner::default() };
+        assert_eq!([4, 5].map(|seconds| node.is_online(at(seconds))), [true, false]);
+        node.seen.hung_up = true;
+        assert_eq!([2, 3].map(|seconds| node.is_online(at(seconds))), [true, false]);
+        node.polls = 1;
+        assert_eq!([76, 85].map(|seconds| node.is_online(at(seconds))), [true, false]);
+    }
 }

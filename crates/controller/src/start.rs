@@ -27,7 +27,7 @@ use crate::presence::Presence;
 use crate::reconcile::certificates::{API_AUTHORITY, authority};
 use crate::replica::{self, Freshness, Peers};
 use crate::state::State;
-use crate::{Error, Options, Tls, renewal, routes};
+use crate::{Error, Options, Tls, metrics, renewal, routes};
 
 const LOCK_FILE: &str = "controller.lock";
 
@@ -76,12 +76,20 @@ impl Controller {
             api_tls,
             renewal_wanted: Default::default(),
             started: Instant::now(),
+            last_survey: Default::default(),
+            traces: Default::default(),
+            requests: Default::default(),
             stopping: CancellationToken::new(),
         });
         app.announce_urls().await?;
         let files = ClientFiles::write(&app, &options.data_dir, urls.local)?;
         tracing::info!(%address, public_url = %app.public_urls.join(","), "controller listening");
         Ok(Self { app, listener, address, files, _lock: lock })
+    }
+
+    /// Serves metrics and health there, for as long as the result is held.
+    pub async fn watch(&self, address: SocketAddr) -> Result<selvedge_monitor::Serving, Error> {
+        Ok(selvedge_monitor::serve(address, metrics::Watched(self.app.clone())).await?)
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -97,6 +105,7 @@ impl Controller {
     pub async fn serve(self, stop: CancellationToken, drain: Duration) {
         let app = self.app;
         let routes = replica::guard(routes::router(app.clone()), &app);
+        let routes = metrics::count_requests(routes, &app);
         let serving =
             server::serve(self.listener, &app.api_tls, routes, app.stopping.clone(), drain);
         let background = async {

@@ -14,6 +14,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::config::Config;
 use crate::dial::Dial;
+use crate::meters::Meters;
 use crate::server::{Listener, Scheme};
 use crate::worker::Workers;
 
@@ -125,6 +126,13 @@ impl Gateway {
         GatewayStatus {
             listeners: self.listeners().iter().map(|listener| listener.status(&config)).collect(),
             connections: self.shared.connections.len() as u64,
+        }
+    }
+
+    pub fn meters(&self) -> Meters {
+        Meters {
+            threads: self.workers.counts.clone(),
+            connections: self.shared.connections.clone(),
         }
     }
 

@@ -9,6 +9,7 @@
 mod config;
 mod dial;
 mod gateway;
+mod meters;
 mod proxy;
 pub mod routing;
 mod server;
@@ -16,3 +17,4 @@ mod worker;
 
 pub use dial::{Dial, Stream};
 pub use gateway::{Gateway, Options};
+pub use meters::Meters;

@@ -13,6 +13,7 @@ use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
 
 use crate::gateway::Shared;
+use crate::meters::Counts;
 use crate::proxy::Pool;
 use crate::server::{self, Accepted};
 
@@ -21,6 +22,7 @@ const INBOX: usize = 256;
 
 pub struct Workers {
     threads: Vec<(Handle, mpsc::Sender<Accepted>)>,
+    pub counts: Vec<Arc<Counts>>,
     turn: AtomicUsize,
 }
 
@@ -28,6 +30,7 @@ pub struct Workers {
 pub struct Worker {
     pub shared: Arc<Shared>,
     pub pool: Pool,
+    pub counts: Arc<Counts>,
     /// This thread's own token, since waiting on one takes its lock.
     pub draining: CancellationToken,
 }
@@ -35,10 +38,12 @@ pub struct Worker {
 impl Workers {
     pub fn start(shared: &Arc<Shared>) -> io::Result<Self> {
         let count = shared.options.threads.or_else(|| thread::available_parallelism().ok());
-        let threads = (0..count.map_or(1, NonZeroUsize::get))
-            .map(|index| spawn(index, shared.clone()))
+        let counts = 0..count.map_or(1, NonZeroUsize::get);
+        let counts: Vec<Arc<Counts>> = counts.map(|_| Arc::default()).collect();
+        let threads = (counts.iter().enumerate())
+            .map(|(index, counts)| spawn(index, shared.clone(), counts.clone()))
             .collect::<io::Result<_>>()?;
-        Ok(Self { threads, turn: AtomicUsize::new(0) })
+        Ok(Self { threads, counts, turn: AtomicUsize::new(0) })
     }
 
     /// Where listeners run.
@@ -54,14 +59,18 @@ impl Workers {
     }
 }
 
-fn spawn(index: usize, shared: Arc<Shared>) -> io::Result<(Handle, mpsc::Sender<Accepted>)> {
+fn spawn(
+    index: usize,
+    shared: Arc<Shared>,
+    counts: Arc<Counts>,
+) -> io::Result<(Handle, mpsc::Sender<Accepted>)> {
     let (sender, inbox) = mpsc::channel(INBOX);
     let (report, started) = blocking::sync_channel(1);
     thread::Builder::new().name(format!("gateway-{index}")).spawn(move || {
         match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
             Ok(runtime) => {
                 let _ = report.send(Ok(runtime.handle().clone()));
-                runtime.block_on(run(shared, inbox));
+                runtime.block_on(run(shared, counts, inbox));
             }
             Err(error) => drop(report.send(Err(error))),
         }
@@ -69,10 +78,10 @@ fn spawn(index: usize, shared: Arc<Shared>) -> io::Result<(Handle, mpsc::Sender<
     Ok((started.recv().map_err(io::Error::other)??, sender))
 }
 
-async fn run(shared: Arc<Shared>, mut inbox: mpsc::Receiver<Accepted>) {
+async fn run(shared: Arc<Shared>, counts: Arc<Counts>, mut inbox: mpsc::Receiver<Accepted>) {
     let draining = shared.draining.child_token();
     let pool = Pool::new(shared.options.backend_idle_timeout);
-    let worker = Rc::new(Worker { shared, pool, draining });
+    let worker = Rc::new(Worker { shared, pool, counts, draining });
     let serve = async {
         while let Some(connection) = inbox.recv().await {
             spawn_local(server::serve(worker.clone(), connection));

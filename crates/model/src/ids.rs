@@ -8,6 +8,14 @@ use serde::{Deserialize, Serialize};
 /// The namespace of nodes and Services that have no tenant. No tenant may take this name.
 pub const DEFAULT_NAMESPACE: &str = "default";
 
+/// `HOST:PORT`, with an IPv6 address in brackets.
+pub fn endpoint(host: &str, port: u16) -> String {
+    match host.parse::<std::net::Ipv6Addr>() {
+        Ok(_) => format!("[{host}]:{port}"),
+        Err(_) => format!("{host}:{port}"),
+    }
+}
+
 macro_rules! shared_text {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*

@@ -133,6 +133,19 @@ pub enum Denial {
     NotClient,
 }
 
+impl Denial {
+    /// The number that its text begins with.
+    pub fn rule(self) -> u8 {
+        match self {
+            Self::UnknownNode | Self::RetiredKey | Self::NotInterior => 1,
+            Self::UnknownService | Self::NotBackend | Self::NoListener => 2,
+            Self::NamespaceNotAllowed => 3,
+            Self::NoPolicy => 7,
+            Self::OtherTenant | Self::NotClient => 8,
+        }
+    }
+}
+
 impl Policy {
     /// Whether `id`, holding `key`, may be at the far end of a link in the given role.
     pub fn may_link(&self, id: &NodeId, key: &KeyId, role: Role) -> Result<(), Denial> {

@@ -1,13 +1,18 @@
 //! What a node reports about itself.
 
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::api::TraceOutcome;
 use crate::ids::{Address, NodeId};
 use crate::node_plan::PlanVersion;
 use crate::policy::Role;
 use crate::tenancy::GatewayStatus;
 use crate::workload::{EngineStatus, WorkloadStatus};
+
+/// How many of its edges' links a hub lists, so that its report does not grow with the fleet.
+pub const MAX_LISTED_EDGE_LINKS: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -22,6 +27,28 @@ pub struct NodeStatus {
     pub engine: Option<EngineStatus>,
     /// The router's container too, if it has one.
     pub workloads: Vec<WorkloadStatus>,
+    pub certificates: Vec<HeldCertificate>,
+}
+
+/// A certificate in the plan that is in force, which may be older than the controller's.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HeldCertificate {
+    pub name: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub valid_from: Timestamp,
+    #[schema(value_type = String, format = DateTime)]
+    pub valid_to: Timestamp,
+}
+
+impl HeldCertificate {
+    /// Within 30 days of its end, or within the last quarter of a shorter life. Ours are renewed at
+    /// half life, not counting the day by which they are backdated.
+    pub fn is_ending(&self, now: Timestamp) -> bool {
+        let day = SignedDuration::from_hours(24);
+        let life = self.valid_to.duration_since(self.valid_from) - day;
+        self.valid_to.duration_since(now) <= (life / 4).clamp(SignedDuration::ZERO, day * 30)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -29,6 +56,8 @@ pub struct NodeStatus {
 pub struct RouterStatus {
     /// One for each configured connector, up or not, then one for each accepted link.
     pub links: Vec<LinkStatus>,
+    /// Accepted links past [`MAX_LISTED_EDGE_LINKS`].
+    pub unlisted_links: u64,
     pub listeners: Vec<ListenerStatus>,
     pub backends: Vec<BackendStatus>,
     /// Streams that start at, end at or cross this router.
@@ -45,8 +74,30 @@ pub struct LinkStatus {
     pub state: LinkState,
     pub round_trip_micros: Option<u64>,
     pub streams: u64,
+    /// Bytes a second, TLS included, over the time since the report before.
+    #[serde(default)]
+    pub sent: u64,
+    #[serde(default)]
+    pub received: u64,
     /// Why the link is down.
     pub error: Option<String>,
+}
+
+/// A link to an upstream that has not been tried yet.
+impl Default for LinkStatus {
+    fn default() -> Self {
+        Self {
+            connector: None,
+            peer: None,
+            peer_role: Role::Interior,
+            state: LinkState::Down,
+            round_trip_micros: None,
+            streams: 0,
+            sent: 0,
+            received: 0,
+            error: None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -80,6 +131,31 @@ pub struct BackendStatus {
     pub address: Address,
     pub host: String,
     pub port: u16,
-    /// Why the last dial failed; absent if it worked or none was made.
+    /// Why the last dial failed, or that nothing listens on a port of the node itself.
     pub error: Option<String>,
+}
+
+/// What a router saw of one connection that it opened for a trace.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Probe {
+    pub outcome: TraceOutcome,
+    pub error: Option<String>,
+    pub rule: Option<u8>,
+    /// Whether the router gave up waiting, with no word from the backend's node.
+    pub unanswered: bool,
+    pub micros: u64,
+    /// The neighbour by which it last left, and the node that it was sent to.
+    pub via: Option<NodeId>,
+    pub server: Option<NodeId>,
+    /// The router's listeners for the address.
+    pub listeners: Vec<ListenerStatus>,
+    /// The links that the router dials, and the one to `via`, once it was over.
+    pub links: Vec<LinkStatus>,
+}
+
+impl Probe {
+    pub fn failed(error: impl Into<String>) -> Self {
+        Self { error: Some(error.into()), ..Self::default() }
+    }
 }

@@ -1,7 +1,9 @@
 //! The backends of one address on this node: dialled in turn, and the next if one refuses.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use selvedge_link::Reason;
@@ -13,7 +15,7 @@ use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tracing::warn;
 
-use crate::connect::{ConnectError, connect, host_and_port, prepare_bridged};
+use crate::connect::{ConnectError, connect, host_and_port, prepare_bridged, unbracketed};
 use crate::log_limit::LogLimit;
 use crate::pipe::lock;
 
@@ -23,6 +25,8 @@ pub(crate) type BackendTable = BTreeMap<Address, Arc<Backends>>;
 pub(crate) struct Backends {
     connectors: Vec<TcpConnector>,
     last_errors: Vec<Mutex<Option<String>>>,
+    /// For each connector, whether its port of this machine was last found closed.
+    closed: Vec<AtomicBool>,
     turn: AtomicUsize,
     changed: Arc<Notify>,
     log: LogLimit,
@@ -44,11 +48,12 @@ pub(crate) fn table(
     let backends = |(address, connectors): (Address, Vec<TcpConnector>)| {
         let kept = old.get(&address).filter(|old| old.connectors == connectors).cloned();
         let last_errors = connectors.iter().map(|_| Mutex::default()).collect();
+        let closed = connectors.iter().map(|_| AtomicBool::new(false)).collect();
         let (turn, changed, log) = (AtomicUsize::new(0), changed.clone(), LogLimit::default());
         (
             address,
             kept.unwrap_or_else(|| {
-                Arc::new(Backends { connectors, last_errors, turn, changed, log })
+                Arc::new(Backends { connectors, last_errors, closed, turn, changed, log })
             }),
         )
     };
@@ -65,7 +70,11 @@ impl Backends {
                 prepare_bridged(SockRef::from(&socket)).map_err(ConnectError::Socket)?;
                 Ok(socket)
             });
-            self.record(index, outcome.as_ref().err());
+            if matches!(&outcome, Err(ConnectError::Socket(e)) if e.kind() == ErrorKind::ConnectionRefused)
+            {
+                self.closed[index].store(true, Ordering::Relaxed);
+            }
+            self.record(index, outcome.as_ref().err().map(ToString::to_string));
             refusal = match outcome {
                 Ok(socket) => return Ok(socket),
                 Err(ConnectError::Name(_)) => Reason::NameNotResolved,
@@ -86,8 +95,24 @@ impl Backends {
         })
     }
 
-    fn record(&self, index: usize, error: Option<&ConnectError>) {
-        let error = error.map(ToString::to_string);
+    /// The connectors that dial this machine's loopback, each with its place.
+    pub fn local(&self) -> impl Iterator<Item = (usize, SocketAddr)> {
+        self.connectors.iter().enumerate().filter_map(|(index, connector)| {
+            let address =
+                SocketAddr::new(unbracketed(&connector.host).parse().ok()?, connector.port);
+            address.ip().is_loopback().then_some((index, address))
+        })
+    }
+
+    /// Only a change counts, so a dial that works through a firewall's redirect has the last word.
+    pub fn note_listening(&self, index: usize, listens: bool) {
+        let was_closed = self.closed[index].swap(!listens, Ordering::Relaxed);
+        if was_closed == listens {
+            self.record(index, (!listens).then(|| "nothing listens on this port".into()));
+        }
+    }
+
+    fn record(&self, index: usize, error: Option<String>) {
         if std::mem::replace(&mut *lock(&self.last_errors[index]), error.clone()) == error {
             return;
         }

@@ -57,8 +57,7 @@ pub(crate) fn unbracketed(host: &str) -> &str {
 }
 
 pub(crate) fn host_and_port(host: &str, port: u16) -> String {
-    let host = unbracketed(host);
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    selvedge_model::ids::endpoint(unbracketed(host), port)
 }
 
 /// Closing a bridged socket resets it until it is told otherwise, so that not even `kill -9` can

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
+use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
+use crate::metrics::Alone;
 use crate::setup::{self, Error, Options, Setup};
 use crate::{Router, status_file};
 
@@ -31,6 +33,7 @@ pub async fn run_files(
     config: PathBuf,
     policy: Option<PathBuf>,
     status: Option<PathBuf>,
+    metrics: Option<SocketAddr>,
     options: Options,
     stop: CancellationToken,
     drain: Duration,
@@ -47,6 +50,10 @@ pub async fn run_files(
         None => None,
     };
     let router = Router::start(options, setup.clone()).await?;
+    let _watched = match metrics {
+        Some(address) => Some(selvedge_monitor::serve(address, Alone(router.clone())).await?),
+        None => None,
+    };
     let _reporting = status.map(|path| {
         let router = router.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {

@@ -25,6 +25,12 @@ pub(crate) async fn connect_upstream(host: &str, port: u16) -> Result<TcpStream,
     }
 }
 
+/// The proxy through which `url` is reached, without its password.
+pub fn proxy_for(url: &str) -> Option<String> {
+    let proxy = Matcher::from_env().intercept(&url.parse().ok()?)?;
+    Some(proxy.uri().to_string().trim_end_matches('/').to_owned())
+}
+
 async fn tunnel(proxy: &Intercept, target: Uri) -> Result<TcpStream, String> {
     if proxy.uri().scheme_str() != Some("http") {
         return Err("links can use only a proxy whose URL starts with http://".into());

@@ -8,11 +8,13 @@ use arc_swap::ArcSwap;
 use selvedge_link::{Access, Certified, Reason};
 use selvedge_model::ids::{Address, NodeId, TenantName};
 use selvedge_model::policy::{Denial, Role};
-use selvedge_model::status::{LinkState, LinkStatus, RouterStatus};
+use selvedge_model::status::{LinkStatus, Probe, RouterStatus};
 use tokio::sync::{Mutex, Notify, watch};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::backend::{self, BackendTable, Backends};
 use crate::dialer::{Dialer, LocalStreams};
+use crate::listening;
 use crate::log_limit::LogLimit;
 use crate::plane::{self, Command, Mailbox};
 use crate::setup::{self, Error, Options, Setup};
@@ -28,6 +30,7 @@ struct Owner {
     shared: Arc<Shared>,
     options: Options,
     upstreams: Mutex<BTreeMap<Target, (String, Upstream)>>,
+    _watching_backends: AbortOnDropHandle<()>,
 }
 
 /// What the plane and the router's tasks have in common.
@@ -38,15 +41,16 @@ pub(crate) struct Shared {
     pub applied: watch::Sender<()>,
     pub refusals: LogLimit,
     pub local_streams: LocalStreams,
-    current: ArcSwap<Current>,
+    pub current: ArcSwap<Current>,
 }
 
 #[derive(Debug)]
-struct Current {
+pub(crate) struct Current {
     id: NodeId,
-    access: Access,
-    profiles: BTreeMap<String, Arc<Profile>>,
-    backends: BackendTable,
+    pub role: Role,
+    pub access: Access,
+    pub profiles: BTreeMap<String, Arc<Profile>>,
+    pub backends: BackendTable,
 }
 
 impl Router {
@@ -57,6 +61,7 @@ impl Router {
         let id = setup.config.metadata.id.clone();
         let nothing_yet = Current {
             id: id.clone(),
+            role: setup.config.metadata.mode,
             access: Access::Missing,
             profiles: BTreeMap::new(),
             backends: BTreeMap::new(),
@@ -71,7 +76,10 @@ impl Router {
         });
         plane::spawn(poll, shared.clone(), id, setup.link_settings(&options))
             .map_err(Error::Start)?;
-        let router = Self(Arc::new(Owner { shared, options, upstreams: Mutex::default() }));
+        let _watching_backends =
+            AbortOnDropHandle::new(tokio::spawn(listening::watch(shared.clone())));
+        let upstreams = Mutex::default();
+        let router = Self(Arc::new(Owner { shared, options, upstreams, _watching_backends }));
         router.apply(setup).await?;
         Ok(router)
     }
@@ -83,7 +91,7 @@ impl Router {
     /// error: it shows in the status and is tried again.
     pub async fn apply(&self, setup: Setup) -> Result<(), Error> {
         setup::check(&setup.config)?;
-        let Owner { shared, options, upstreams } = &*self.0;
+        let Owner { shared, options, upstreams, .. } = &*self.0;
         let mut upstreams = upstreams.lock().await;
         let ports = plane::ports(&setup.config).await;
 
@@ -94,6 +102,7 @@ impl Router {
         let id = setup.config.metadata.id.clone();
         shared.current.store(Arc::new(Current {
             id: id.clone(),
+            role: setup.config.metadata.mode,
             access: setup.access.clone(),
             profiles,
             backends,
@@ -133,15 +142,7 @@ impl Router {
         let upstreams = upstreams.lock().await;
         let mut snapshot = shared.mailbox.ask(Command::Status).await.unwrap_or_default();
         let dialled = upstreams.values().map(|(name, upstream)| {
-            let down = || LinkStatus {
-                connector: None,
-                peer: None,
-                peer_role: Role::Interior,
-                state: LinkState::Down,
-                round_trip_micros: None,
-                streams: 0,
-                error: upstream.last_error(),
-            };
+            let down = || LinkStatus { error: upstream.last_error(), ..LinkStatus::default() };
             LinkStatus {
                 connector: Some(name.clone()),
                 ..snapshot.dialled.remove(&upstream.id).unwrap_or_else(down)
@@ -156,7 +157,34 @@ impl Router {
             .values()
             .flat_map(|backends| backends.status())
             .collect();
-        RouterStatus { links, listeners: snapshot.listeners, backends, streams: snapshot.streams }
+        RouterStatus {
+            links,
+            unlisted_links: snapshot.unlisted_links,
+            listeners: snapshot.listeners,
+            backends,
+            streams: snapshot.streams,
+        }
+    }
+
+    /// Opens one connection to `address` as a listener would, sends nothing, and closes it.
+    pub async fn probe(&self, address: &Address) -> Probe {
+        let probe = self.0.shared.mailbox.ask(|reply| Command::Probe(address.clone(), reply)).await;
+        let mut probe = probe.unwrap_or_else(|| Probe::failed("the router is stopping"));
+        let RouterStatus { links, listeners, .. } = self.status().await;
+        (probe.links, probe.listeners) = (links, listeners);
+        probe.links.retain(|link| link.connector.is_some() || link.peer == probe.via);
+        probe.listeners.retain(|listener| listener.address.as_ref() == Some(address));
+        probe
+    }
+
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.0.shared
+    }
+
+    /// The host and port that each connector dials, by its name.
+    pub(crate) async fn upstream_addresses(&self) -> BTreeMap<String, String> {
+        let upstreams = self.0.upstreams.lock().await;
+        upstreams.iter().map(|(target, (name, _))| (name.clone(), target.address())).collect()
     }
 
     /// Resolves when the status may have changed in more than its counters. For one waiter.

@@ -33,6 +33,8 @@ pub struct Setup {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error(transparent)]
+    Metrics(#[from] selvedge_monitor::Error),
     #[error("the router config is not valid: {0}")]
     Config(String),
     #[error("SSL profile {profile:?} cannot be used: {problem}")]

@@ -6,10 +6,13 @@ use std::time::{Duration, Instant};
 
 use rustls::pki_types::ServerName;
 use selvedge_link::LinkSetup;
+use selvedge_model::node_plan::Credentials;
 use selvedge_model::router_config::Connector;
+use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
@@ -37,6 +40,12 @@ impl From<&Connector> for Target {
             cost: connector.cost.unwrap_or(1),
             profile: connector.ssl_profile.clone().unwrap_or_default(),
         }
+    }
+}
+
+impl Target {
+    pub fn address(&self) -> String {
+        host_and_port(&self.host, self.port)
     }
 }
 
@@ -82,7 +91,7 @@ impl Redialler {
             let (error, lasted) = self.link_once().await.unwrap_or_else(|error| (error, None));
             let is_news = lock(&self.last_error).replace(error.clone()).as_ref() != Some(&error);
             if is_news && lasted.is_none() {
-                warn!(upstream = %host_and_port(&self.target.host, self.target.port), "cannot link: {error}");
+                warn!(upstream = %self.target.address(), "cannot link: {error}");
             }
             if is_news {
                 self.shared.changed.notify_one();
@@ -98,18 +107,7 @@ impl Redialler {
     /// Returns once the link has ended: why, and how long it was up if it ever was.
     async fn link_once(&self) -> Result<(String, Option<Duration>), String> {
         let Target { host, port, cost, profile } = &self.target;
-        let name = ServerName::try_from(host.clone())
-            .map_err(|_| "its host is neither a DNS name nor an IP address")?;
-        let profile = self.shared.profile(profile)?;
-        let socket = proxy::connect_upstream(host, *port).await?;
-        let handshake = timeout(
-            tls::HANDSHAKE_TIMEOUT,
-            TlsConnector::from(profile.client.clone()).connect(name, socket),
-        );
-        let stream = handshake
-            .await
-            .map_err(|_| "the TLS handshake timed out")?
-            .map_err(|error| tls::explain(&error))?;
+        let stream = shake_hands(host, *port, &*self.shared.profile(profile)?).await?;
         let (socket, connection) = stream.into_inner();
         let (ended, end) = oneshot::channel();
         let setup = LinkSetup::Dialled { lane: self.lane, cost: *cost };
@@ -122,6 +120,26 @@ impl Redialler {
         self.shared.mailbox.send(Command::Link(link));
         end.await.map_err(|_| "the router is stopping".to_owned())
     }
+}
+
+/// Goes as far as a link's TLS handshake, and hangs up.
+pub async fn try_upstream(connector: &Connector, credentials: &Credentials) -> Result<(), String> {
+    let profile = tls::Profile::new(credentials)?;
+    let stream = shake_hands(unbracketed(&connector.host), connector.port, &profile).await?;
+    tls::certified(stream.get_ref().1).map(drop)
+}
+
+async fn shake_hands(
+    host: &str,
+    port: u16,
+    profile: &tls::Profile,
+) -> Result<TlsStream<TcpStream>, String> {
+    let name = ServerName::try_from(host.to_owned())
+        .map_err(|_| "its host is neither a DNS name nor an IP address")?;
+    let socket = proxy::connect_upstream(host, port).await?;
+    let handshake = TlsConnector::from(profile.client.clone()).connect(name, socket);
+    let stream = timeout(tls::HANDSHAKE_TIMEOUT, handshake).await;
+    stream.map_err(|_| "the TLS handshake timed out")?.map_err(|error| tls::explain(&error))
 }
 
 impl Drop for Redialler {

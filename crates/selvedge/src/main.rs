@@ -4,6 +4,7 @@
 
 mod bundled;
 mod client;
+mod doctor;
 mod output;
 mod places;
 mod process;
@@ -28,6 +29,10 @@ use tokio::runtime;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+    /// How servers write their logs
+    #[arg(long, global = true, env = "SELVEDGE_LOG_FORMAT", value_name = "FORMAT")]
+    #[arg(default_value = "text", ignore_case = true, display_order = 100)]
+    log_format: process::LogFormat,
 }
 
 #[derive(Subcommand)]
@@ -51,6 +56,12 @@ enum Command {
     Get(client::get::Arguments),
     /// Show one object and its live state
     Describe(client::describe::Arguments),
+    /// List what is wrong in the fleet, with each cause
+    Problems(client::problems::Arguments),
+    /// Open a connection to a Service from a node, and name the hop that fails
+    Trace(client::trace::Arguments),
+    /// Check this node: its agent, proxy, DNS, TLS, clock, certificates and ports
+    Doctor(doctor::Arguments),
     /// Delete an object, or those in YAML files
     Delete(client::apply::Delete),
     /// Print a token with which one machine can join as an agent
@@ -87,10 +98,14 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Err(error) = run(Arguments::parse().command) else { return ExitCode::SUCCESS };
+    let Arguments { command, log_format } = Arguments::parse();
+    log_format.choose();
+    let Err(error) = run(command) else { return ExitCode::SUCCESS };
     // A reader such as `head` has seen enough.
     let reader_left = error.downcast_ref().map(std::io::Error::kind) == Some(ErrorKind::BrokenPipe);
-    if !reader_left {
+    if process::logs_json() {
+        tracing::error!("{error:#}");
+    } else if !reader_left {
         let _ = writeln!(std::io::stderr(), "error: {}", output::printable(&format!("{error:#}")));
     }
     ExitCode::FAILURE
@@ -116,6 +131,9 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Apply(arguments) => arguments.run().await,
             Command::Get(arguments) => arguments.run().await,
             Command::Describe(arguments) => arguments.run().await,
+            Command::Problems(arguments) => arguments.run().await,
+            Command::Trace(arguments) => arguments.run().await,
+            Command::Doctor(arguments) => arguments.run().await,
             Command::Delete(arguments) => arguments.run().await,
             Command::Invite(arguments) => arguments.run().await,
             Command::Promote(arguments) => arguments.run().await,

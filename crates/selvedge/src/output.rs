@@ -2,9 +2,25 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::net::Ipv6Addr;
 
 use comfy_table::{Table, presets};
+
+/// The flag of a command whose result programs may want to read.
+#[derive(clap::Args)]
+pub struct Json {
+    /// The result as JSON [default: text]
+    #[arg(short, long, value_name = "FORMAT", value_parser = ["json"])]
+    output: Option<String>,
+}
+
+impl Json {
+    pub fn or_say(&self, result: &impl serde::Serialize, text: String) -> anyhow::Result<()> {
+        Ok(match self.output {
+            Some(_) => document(&serde_json::to_string_pretty(result)?),
+            None => say(text),
+        }?)
+    }
+}
 
 /// A line of the result. Unlike `println!`, it does not panic when the reader has gone.
 pub fn say(text: impl Display) -> io::Result<()> {
@@ -46,10 +62,11 @@ pub fn indented(text: &str) -> String {
 }
 
 pub fn endpoint(host: &str, port: u16) -> String {
-    match host.parse::<Ipv6Addr>() {
-        Ok(_) => format!("[{host}]:{port}"),
-        Err(_) => format!("{}:{port}", if host.is_empty() { "*" } else { host }),
-    }
+    selvedge_model::ids::endpoint(if host.is_empty() { "*" } else { host }, port)
+}
+
+pub fn milliseconds(micros: Option<u64>) -> String {
+    micros.map(|micros| format!("{:.1} ms", micros as f64 / 1000.0)).unwrap_or_default()
 }
 
 /// The word by which the REST API knows a variant.

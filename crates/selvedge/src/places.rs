@@ -6,6 +6,7 @@ use anyhow::Context;
 
 /// The data directory of the Debian package's controller.
 pub const PACKAGED_CONTROLLER: &str = "/var/lib/selvedge-controller";
+const PACKAGED_AGENT: &str = "/var/lib/selvedge-agent";
 
 pub fn controller_dir(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
     given.map_or_else(|| data_dir("controller"), Ok)
@@ -18,6 +19,14 @@ pub fn up_dir(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
 
 pub fn agent_dir(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
     given.map_or_else(|| data_dir("agent"), Ok)
+}
+
+/// The user's own agent if there is one, and else the Debian package's.
+pub fn existing_agent_dir(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
+    let known = agent_dir(None).into_iter().chain([PACKAGED_AGENT.into()]);
+    given.or_else(|| known.into_iter().find(|dir| dir.exists())).with_context(|| {
+        format!("no agent is in this user's data directory or in {PACKAGED_AGENT}; give --data-dir")
+    })
 }
 
 pub fn login_file() -> Option<PathBuf> {

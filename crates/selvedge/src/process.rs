@@ -1,6 +1,7 @@
 //! What every long-running command sets up: logs, limits and the signal to stop.
 
 use std::io::IsTerminal;
+use std::sync::OnceLock;
 
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -8,17 +9,40 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
+static LOG_FORMAT: OnceLock<LogFormat> = OnceLock::new();
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    /// One object on each line
+    Json,
+}
+
+impl LogFormat {
+    pub fn choose(self) {
+        LOG_FORMAT.get_or_init(|| self);
+    }
+}
+
+/// Whether a server's log has begun, and takes only JSON.
+pub fn logs_json() -> bool {
+    LOG_FORMAT.get() == Some(&LogFormat::Json) && tracing::dispatcher::has_been_set()
+}
+
 /// Returns a token that SIGTERM or SIGINT cancels. A second signal ends the process at once.
 pub fn become_server(default_log: &str) -> anyhow::Result<CancellationToken> {
     let filter = std::env::var("SELVEDGE_LOG").unwrap_or_else(|_| default_log.to_owned());
-    tracing_subscriber::fmt()
+    let log = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_new(filter).context("SELVEDGE_LOG is not a log filter")?)
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
         .with_writer(std::io::stderr)
         // Otherwise a log that cannot be written, as on a full disk, is a panic.
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    match LOG_FORMAT.get() {
+        Some(LogFormat::Json) => log.json().flatten_event(true).with_target(true).init(),
+        _ => log.init(),
+    }
     raise_open_file_limit();
 
     let mut terminate = signal(SignalKind::terminate())?;

@@ -13,6 +13,7 @@ pub mod network;
 pub mod postgres;
 pub mod process;
 pub mod relay;
+pub mod ssh;
 pub mod stream;
 pub mod wait;
 

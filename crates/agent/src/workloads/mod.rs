@@ -136,6 +136,10 @@ impl Workloads {
             .map_err(|error| format!("cannot write the files of the router's container: {error}"))
     }
 
+    pub fn router_status_file(&self) -> std::path::PathBuf {
+        self.disk.status_directory().join(router_container::STATUS_FILE)
+    }
+
     pub fn view(&self) -> watch::Ref<'_, View> {
         self.view.borrow()
     }

@@ -15,7 +15,7 @@ use super::{Desired, View, names};
 
 const CONFIG_DIRECTORY: &str = "/tmp";
 const STATUS_DIRECTORY: &str = "/run/selvedge";
-const STATUS_FILE: &str = "status.json";
+pub const STATUS_FILE: &str = "status.json";
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/edgelet.iofog.org/serviceaccount";
 const POLL: Duration = Duration::from_millis(250);
 

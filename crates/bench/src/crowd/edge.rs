@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use selvedge_link::{Certified, Event, LinkKey, LinkSetup, Node, Reason};
-use selvedge_model::policy::Role;
 use selvedge_model::router_config::{TcpConnector, TcpListener};
 use selvedge_model::status::{BackendStatus, LinkState, LinkStatus, ListenerStatus, RouterStatus};
 use selvedge_router::redial::Pauses;
@@ -174,9 +173,8 @@ impl Edge {
             state: if report.is_some() { LinkState::Up } else { LinkState::Down },
             error: self.last_error.clone().filter(|_| report.is_none()),
             peer: report.and_then(|report| report.peer),
-            peer_role: Role::Interior,
             round_trip_micros: round_trip.as_ref().map(Duration::as_micros).map(|it| it as u64),
-            streams: 0,
+            ..LinkStatus::default()
         };
         let port = |name: &String, port| ListenerStatus {
             name: name.clone(),

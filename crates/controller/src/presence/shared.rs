@@ -18,6 +18,8 @@ pub struct Sighting {
     pub node: NodeId,
     /// Whether the node holds a poll on that replica.
     polling: bool,
+    #[serde(default)]
+    hung_up: bool,
     last_active: Option<Timestamp>,
     /// Absent if they have been sent before.
     reports: Option<Reports>,
@@ -52,7 +54,13 @@ impl Presence {
             status: seen.status.clone(),
             daemon: seen.daemon.clone(),
         });
-        Some(Sighting { node, polling: inner.polls > 0, last_active: seen.last_active, reports })
+        Some(Sighting {
+            node,
+            polling: inner.polls > 0,
+            hung_up: seen.hung_up,
+            last_active: seen.last_active,
+            reports,
+        })
     }
 
     pub fn take_in(&self, from: PeerId, sighting: Sighting) {
@@ -70,11 +78,15 @@ impl Presence {
             && sighting.last_active.is_some_and(is_recent)
         {
             inner.last_request = Some(Instant::now());
+            inner.seen.hung_up = sighting.hung_up;
         }
-        let seen = &mut inner.seen;
+        let Inner { seen, reported_at, .. } = &mut *inner;
         seen.last_active = seen.last_active.max(sighting.last_active);
         if let Some(reports) = sighting.reports.filter(|new| Some(new.at) > seen.last_report) {
             seen.last_report = Some(reports.at);
+            if reports.status.is_some() {
+                *reported_at = Some(Instant::now());
+            }
             seen.status = reports.status.or(seen.status.take());
             seen.daemon = reports.daemon.or(seen.daemon.take());
         }

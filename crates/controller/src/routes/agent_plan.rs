@@ -5,15 +5,17 @@ use std::time::Duration;
 use axum::extract::{DefaultBodyLimit, FromRequest, Request};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response};
-use selvedge_model::api::{DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS, PlanQuery, SPREAD_HEADER};
+use axum::response::{AppendHeaders, IntoResponse, Response};
+use selvedge_model::api::{
+    DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS, PlanQuery, SPREAD_HEADER, TRACE_HEADER,
+};
 use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::status::NodeStatus;
 use tokio::time::{Instant, sleep_until};
 use utoipa_axum::routes;
 
 use super::{Answer, Refusal, Routes};
-use crate::app::Shared;
+use crate::app::{App, Shared};
 use crate::auth::agents::Node;
 use crate::http::extract::{Body, FLEET_BODY_LIMIT, Query};
 
@@ -27,13 +29,20 @@ pub fn routes() -> Routes {
 /// The caller's plan, as soon as its version differs from the one given.
 #[utoipa::path(get, path = "/agent/plan", tag = "agent protocol", params(PlanQuery), responses(
     (status = 200, body = Object, description = "The plan, with the node's certificates and keys; or, if `delta` allows it, a delta"),
-    (status = 204, description = "No change. With `selvedge-report: wanted`, the controller lacks the node's status"),
+    (status = 204, description = "No change. With `selvedge-report: wanted`, the controller lacks the node's status. Each `selvedge-trace: ID ADDRESS` asks for a connection to be tried"),
 ))]
 async fn poll_plan(app: Shared, node: Node, Query(query): Query<PlanQuery>) -> Answer<Response> {
-    let _online = node.contact.begin_poll()?;
+    let poll = node.contact.begin_poll()?;
+    let answer = await_news(&app, &node, query).await;
+    poll.answered();
+    answer
+}
+
+async fn await_news(app: &App, node: &Node, query: PlanQuery) -> Answer<Response> {
     let known = PlanVersion { epoch: query.epoch, revision: query.revision };
     let wait = query.wait.unwrap_or(DEFAULT_WAIT_SECONDS).min(MAX_WAIT_SECONDS);
-    let deadline = Instant::now() + Duration::from_secs(wait);
+    let (began, mut traces) = (Instant::now(), Vec::new());
+    let deadline = began + Duration::from_secs(wait);
     let spread = app.state().plans.count() / NEWS_A_SECOND;
     let spread = (spread > 0).then(|| [(SPREAD_HEADER, spread.min(DEFAULT_WAIT_SECONDS as usize))]);
     loop {
@@ -48,7 +57,8 @@ async fn poll_plan(app: Shared, node: Node, Query(query): Query<PlanQuery>) -> A
                 return Ok((spread, [(CONTENT_TYPE, "application/json")], plan).into_response());
             }
         }
-        if node.contact.should_ask_for_report() {
+        traces.extend(app.traces.deliver(&node.id, began).into_iter().map(|it| (TRACE_HEADER, it)));
+        if !traces.is_empty() || node.contact.should_ask_for_report() {
             break;
         }
         tokio::select! {
@@ -58,7 +68,7 @@ async fn poll_plan(app: Shared, node: Node, Query(query): Query<PlanQuery>) -> A
         }
     }
     let wanted = (!node.contact.has_reported()).then_some([("selvedge-report", "wanted")]);
-    Ok((StatusCode::NO_CONTENT, spread, wanted, ()).into_response())
+    Ok((StatusCode::NO_CONTENT, spread, wanted, AppendHeaders(traces), ()).into_response())
 }
 
 /// Replaces what the controller knows of the caller's links, listeners and backends.

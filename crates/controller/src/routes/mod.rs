@@ -14,6 +14,7 @@ mod backup;
 mod catalog;
 mod certificates;
 mod default_router;
+mod health;
 mod issuing;
 mod join;
 mod microservice_object;
@@ -81,6 +82,7 @@ pub fn router(app: Arc<App>) -> Router {
         .merge(catalog::routes())
         .merge(certificates::routes())
         .merge(default_router::routes())
+        .merge(health::routes())
         .merge(issuing::routes())
         .merge(join::user_routes())
         .merge(microservices::routes())
@@ -99,6 +101,7 @@ pub fn router(app: Arc<App>) -> Router {
         .merge(agent_plan::routes())
         .merge(agent_iofog::routes())
         .merge(agent_workloads::routes())
+        .merge(health::agent_routes())
         .merge(join::agent_routes())
         .layer(middleware::map_response_with_state(app.clone(), name_roots));
 

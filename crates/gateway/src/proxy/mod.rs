@@ -11,6 +11,7 @@ mod quota;
 mod upload;
 
 use std::rc::Rc;
+use std::time::Instant;
 
 use http::header::ORIGIN;
 use http::{Method, Request, StatusCode, Version};
@@ -54,7 +55,7 @@ struct Admitted {
 }
 
 pub async fn handle(exchange: Exchange, mut request: Request<Incoming>) -> Response {
-    let client = exchange.client.clone();
+    let (client, began) = (exchange.client.clone(), Instant::now());
     let shared = &client.worker.shared;
     let origin = request.headers().get(ORIGIN).cloned();
     // The config is let go before any wait, so that a long request keeps no old plan alive.
@@ -68,6 +69,7 @@ pub async fn handle(exchange: Exchange, mut request: Request<Incoming>) -> Respo
             if let Some(entry) = &mut entry {
                 entry.status = Some(answer.status());
             }
+            client.worker.counts.count(answer.status(), None, began);
             return answer;
         }
         (admitted, entry)
@@ -82,6 +84,7 @@ pub async fn handle(exchange: Exchange, mut request: Request<Incoming>) -> Respo
     if let Some(entry) = &mut entry {
         (entry.status, entry.refusal) = (Some(response.status()), refusal);
     }
+    client.worker.counts.count(response.status(), refusal, began);
     response
 }
 

@@ -44,6 +44,25 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    pub const ALL: [Self; 16] = [
+        Self::MalformedHost,
+        Self::UnknownHost,
+        Self::MissingNamespace,
+        Self::MalformedNamespace,
+        Self::NoRoute,
+        Self::MissingRobotId,
+        Self::MalformedRobotId,
+        Self::UnknownTenant,
+        Self::UnknownRobot,
+        Self::MethodNotAllowed,
+        Self::RateLimited,
+        Self::TooManyConnections,
+        Self::BackendUnavailable,
+        Self::BackendFailed,
+        Self::MalformedBody,
+        Self::BodyStalled,
+    ];
+
     pub fn status(self) -> StatusCode {
         self.answer().0
     }

@@ -67,6 +67,15 @@ impl Node {
         self.open_after(address, false, None, refusal, now)
     }
 
+    /// The neighbour by which a stream opened here leaves now, and the node that it goes to.
+    pub fn way_of(&self, key: StreamKey) -> Option<(&NodeId, &NodeId)> {
+        let end = &self.ends[key.0];
+        let Side::Opener(Opener { committed: Some((server, _)), .. }) = &end.side else {
+            return None;
+        };
+        Some((&self.links[end.leg?.link].peer.as_ref()?.node, &server.node))
+    }
+
     fn open_after(
         &mut self,
         address: &Address,

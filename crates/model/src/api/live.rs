@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::status::{BackendStatus, LinkStatus, ListenerStatus};
+use crate::status::{BackendStatus, HeldCertificate, LinkStatus, ListenerStatus};
 use crate::workload::{EngineStatus, WorkloadStatus};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -16,9 +16,12 @@ pub struct AgentLive {
     pub applied_revision: Option<u64>,
     pub error: Option<String>,
     pub links: Vec<LinkStatus>,
+    /// Edges' links to this hub beyond those in `links`. Each edge lists its own.
+    pub unlisted_links: u64,
     pub listeners: Vec<ListenerStatus>,
     pub backends: Vec<BackendStatus>,
     pub streams: u64,
+    pub certificates: Vec<HeldCertificate>,
     /// Absent on a node without containers.
     pub engine: Option<EngineStatus>,
     pub workloads: Vec<WorkloadStatus>,

@@ -5,15 +5,21 @@ mod apply;
 mod audit;
 mod authorities;
 mod live;
+mod map;
+mod problems;
 mod provision;
+mod trace;
 
 pub use access::*;
 pub use apply::*;
 pub use audit::*;
 pub use authorities::*;
 pub use live::*;
+pub use map::*;
+pub use problems::*;
 pub use provision::*;
 use serde::{Deserialize, Serialize};
+pub use trace::*;
 use utoipa::ToSchema;
 
 /// What stands between a controller's URL and each route.

@@ -72,6 +72,7 @@ impl Fleet {
         draft.check_links()?;
         draft.check_workloads()?;
         draft.check_ports()?;
+        draft.warn_of_unmatched_tags();
         Ok(draft.finish(named))
     }
 }

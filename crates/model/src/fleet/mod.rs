@@ -22,6 +22,7 @@ mod service;
 mod service_changes;
 mod tenant_changes;
 mod topology;
+mod unmatched_tags;
 mod values;
 mod views;
 mod workloads;

@@ -51,7 +51,10 @@ impl Plane {
                 self.add_bridge(key, Peer::Socket(socket), Some(address));
                 self.watch(key);
             }
-            Err(reason) => self.note_failure(address, reason),
+            Err(reason) => {
+                self.totals.count_connection(Some(reason));
+                self.note_failure(address, reason);
+            }
         }
     }
 
@@ -144,12 +147,12 @@ impl Plane {
         let state = self.node.state(key);
         if state == StreamState::Open
             && !std::mem::replace(&mut bridge.accepted, true)
-            && bridge
-                .listener
-                .as_ref()
-                .is_some_and(|address| self.failures.remove(address).is_some())
+            && let Some(address) = &bridge.listener
         {
-            self.shared.changed.notify_one();
+            self.totals.count_connection(None);
+            if self.failures.remove(address).is_some() {
+                self.shared.changed.notify_one();
+            }
         }
         if let Peer::Pipe(pipe) = &bridge.peer {
             let presence = pipe.look(bridge.accepted || self.node.readable(key).next().is_some());
@@ -180,6 +183,10 @@ impl Plane {
         if let Some(address) =
             bridge.listener.filter(|_| !matches!(reason, Reason::Reset | Reason::Withdrawn))
         {
+            match bridge.accepted {
+                true => self.totals.connections_lost += 1,
+                false => self.totals.count_connection(Some(reason)),
+            }
             self.note_failure(address, reason);
         }
     }

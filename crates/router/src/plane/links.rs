@@ -12,6 +12,7 @@ use socket2::SockRef;
 use tokio::sync::oneshot;
 use tracing::{debug, info, warn};
 
+use super::meters::Traffic;
 use super::{Plane, Source};
 use crate::tls;
 
@@ -64,6 +65,7 @@ pub(super) struct LinkSocket {
     tls: rustls::Connection,
     pub dialled: Option<Dialled>,
     pub up_since: Option<Instant>,
+    pub traffic: Traffic,
     readable: bool,
     hung_up: bool,
     blocked: bool,
@@ -77,7 +79,7 @@ impl LinkSocket {
         while self.tls.wants_write() && !self.blocked {
             match self.tls.write_tls(&mut self.socket) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.blocked = true,
-                outcome => drop(outcome?),
+                outcome => self.traffic.bytes.sent += outcome? as u64,
             }
         }
         Ok(!self.tls.wants_write())
@@ -101,6 +103,7 @@ impl Plane {
             tls,
             dialled,
             up_since: None,
+            traffic: Traffic::new(self.now),
             readable: false,
             hung_up: false,
             blocked: false,
@@ -181,6 +184,7 @@ impl Plane {
             Ok(count) => {
                 // A short read has emptied the socket, and saves the call that would say so.
                 link.readable = count == self.read_buffer.len() || link.hung_up;
+                link.traffic.bytes.received += count as u64;
                 self.decrypt(key, count)
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock && !link.hung_up => {
@@ -249,6 +253,7 @@ impl Plane {
         let Some(link) = self.links.remove(&key) else { return };
         let peer = self.node.link_report(key).peer;
         self.node.remove_link(key, self.now);
+        self.totals.count_ended_link(&link.traffic, link.up_since.is_some());
         match peer.filter(|_| link.up_since.is_some()) {
             Some(peer) => info!(%peer, remote = %link.remote, "link down: {why}"),
             None if link.dialled.is_none() && self.shared.refusals.allows() => {

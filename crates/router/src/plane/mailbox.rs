@@ -7,11 +7,12 @@ use std::time::Duration;
 use selvedge_link::{Reason, Settings, StreamKey};
 use selvedge_model::ids::{Address, NodeId};
 use selvedge_model::router_config::AddressRule;
+use selvedge_model::status::Probe;
 use tokio::sync::oneshot;
 
 use super::listeners::Port;
 use super::status::Snapshot;
-use super::{NewClient, NewLink, Source};
+use super::{NewClient, NewLink, Reading, Source};
 use crate::pipe::{PlaneEnd, lock};
 
 /// Every stream, handshake and caller has at most one command waiting, and their limits are the
@@ -42,6 +43,10 @@ pub(crate) enum Command {
     },
     Pump(StreamKey),
     Status(oneshot::Sender<Snapshot>),
+    Measure(oneshot::Sender<Reading>),
+    Probe(Address, oneshot::Sender<Probe>),
+    /// Answered at once, as a sign of life.
+    Ping(oneshot::Sender<()>),
     StopListening,
     Drain {
         limit: Duration,

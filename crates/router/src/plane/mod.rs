@@ -9,6 +9,8 @@ mod bridges;
 mod links;
 mod listeners;
 mod mailbox;
+mod meters;
+mod probes;
 mod status;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -28,11 +30,15 @@ pub(crate) use amqp::NewClient;
 pub(crate) use links::{Dialled, NewLink};
 pub(crate) use listeners::ports;
 pub(crate) use mailbox::{Command, Mailbox};
+pub(crate) use meters::{OUTCOMES, Reading};
+pub(crate) use probes::PROBE_LIMIT;
 
 use self::amqp::Amqp;
 use self::bridges::Bridge;
 use self::links::LinkSocket;
 use self::listeners::Listeners;
+use self::meters::Totals;
+use self::probes::Probing;
 use crate::log_limit::LogLimit;
 use crate::router::Shared;
 
@@ -91,6 +97,8 @@ struct Plane {
     /// Why the last connection to each address failed, until one works.
     failures: BTreeMap<Address, Reason>,
     failure_log: LogLimit,
+    totals: Totals,
+    probes: Vec<Probing>,
     read_buffer: Vec<u8>,
     write_buffer: Vec<u8>,
     /// Takes no new connections or incoming streams.
@@ -120,6 +128,8 @@ pub(crate) fn spawn(
         last_serial: 0,
         failures: BTreeMap::new(),
         failure_log: LogLimit::default(),
+        totals: Totals::default(),
+        probes: Vec::new(),
         read_buffer: vec![0; READ_BUFFER],
         write_buffer: Vec::new(),
         leaving: false,
@@ -207,6 +217,7 @@ impl Plane {
             }
         }
         self.follow_exchange();
+        self.follow_probes();
         while let Some(key) = self.node.next_writable() {
             self.write_link(key);
         }
@@ -242,6 +253,9 @@ impl Plane {
             }
             Command::Pump(key) => self.pump(key),
             Command::Status(reply) => drop(reply.send(self.snapshot())),
+            Command::Measure(reply) => drop(reply.send(self.reading())),
+            Command::Probe(address, reply) => self.begin_probe(address, reply),
+            Command::Ping(reply) => drop(reply.send(())),
             Command::StopListening => (self.leaving, self.listeners) = (true, Listeners::default()),
             Command::Drain { limit, done } => {
                 self.obey(Command::StopListening);
@@ -267,6 +281,7 @@ impl Plane {
             self.amqp.exchange.deadline(),
             self.orphans.front().map(|(at, ..)| *at),
             self.draining.as_ref().map(|(at, _)| *at),
+            self.probes.iter().map(|probing| probing.until).min(),
         ];
         others
             .into_iter()
@@ -283,6 +298,7 @@ impl Plane {
     /// Resets this router's own streams and says goodbye on each link.
     fn end_everything(&mut self) {
         self.end_amqp();
+        self.end_probes();
         for key in self.bridges.keys().copied().collect::<Vec<_>>() {
             self.reset(key, Reason::Withdrawn);
         }

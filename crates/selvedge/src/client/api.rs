@@ -103,7 +103,7 @@ impl Api {
         Err(Refusal { status, message }.into())
     }
 
-    fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> anyhow::Result<T> {
+    pub fn parse<T: DeserializeOwned>(&self, body: &[u8]) -> anyhow::Result<T> {
         // The parser's own message may quote a key.
         serde_json::from_slice(body).map_err(|_| {
             anyhow!("cannot read the answer from {}; is it a controller of this release?", self.url)

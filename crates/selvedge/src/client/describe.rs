@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use indicatif::HumanBytes;
 use serde_json::{Value, from_value, json};
 
 use super::api::Api;
 use super::get;
 use super::kind::Kind;
 use super::views::{Agent, Service};
-use super::workloads;
-use crate::output::{endpoint, indented, say, table, word};
+use super::{problems, workloads};
+use crate::output::{endpoint, indented, milliseconds, say, table, word};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,8 +26,14 @@ impl Arguments {
         let path = self.kind.path(Some(name));
         let fetch = || workloads::fetch(&api, self.kind, Some(name));
         match self.kind {
-            Kind::Agent => agent(&api.get(&path).await?, &api.agents().await?),
-            Kind::Service => service(&api.get(&path).await?),
+            Kind::Agent => {
+                agent(&api.get(&path).await?, &api.agents().await?)?;
+                problems::describe(&api, "agent", name).await
+            }
+            Kind::Service => {
+                service(&api.get(&path).await?)?;
+                problems::describe(&api, "service", name).await
+            }
             Kind::Tenant => tenant(&api, name).await,
             Kind::Cluster => cluster(&api, name).await,
             Kind::Secret => secret(&api.get(&path).await?),
@@ -72,18 +79,22 @@ fn agent(agent: &Agent, fleet: &[Agent]) -> anyhow::Result<()> {
 
     let links = live.links.iter().map(|link| {
         let peer = link.peer.as_ref().map(|id| id.as_str()).or(link.connector.as_deref());
-        let round_trip = link.round_trip_micros.map(|us| format!("{:.1} ms", us as f64 / 1000.0));
         [
             peer.map(name_of).unwrap_or_default(),
             if link.connector.is_some() { "out" } else { "in" }.into(),
             word(link.state),
-            round_trip.unwrap_or_default(),
+            milliseconds(link.round_trip_micros),
             link.streams.to_string(),
+            format!("{}/s", HumanBytes(link.sent)),
+            format!("{}/s", HumanBytes(link.received)),
             link.error.clone().unwrap_or_default(),
         ]
     });
-    let header = ["PEER", "DIALLED", "STATE", "ROUND-TRIP", "STREAMS", "ERROR"];
+    let header = ["PEER", "DIALLED", "STATE", "ROUND-TRIP", "STREAMS", "SENT", "RECEIVED", "ERROR"];
     section(&title("Links".into()), table(header, links))?;
+    if live.unlisted_links > 0 {
+        say(format!("  and {} more from edges, each shown on its own node", live.unlisted_links))?;
+    }
 
     let listeners = live.listeners.iter().map(|listener| {
         let state = match (listener.bound, listener.address.is_some() && !listener.routed) {
@@ -104,7 +115,11 @@ fn agent(agent: &Agent, fleet: &[Agent]) -> anyhow::Result<()> {
         let error = backend.error.clone().unwrap_or_default();
         [backend.address.to_string(), endpoint(&backend.host, backend.port), error]
     });
-    section(&title("Backends".into()), table(["SERVICE", "TARGET", "ERROR"], backends))
+    section(&title("Backends".into()), table(["SERVICE", "TARGET", "ERROR"], backends))?;
+
+    let certificates =
+        live.certificates.iter().map(|held| [held.name.clone(), format!("{:.0}", held.valid_to)]);
+    section(&title("Certificates".into()), table(["NAME", "ENDS"], certificates))
 }
 
 fn service(service: &Service) -> anyhow::Result<()> {

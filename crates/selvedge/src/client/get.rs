@@ -84,6 +84,7 @@ pub fn agents(agents: &[Agent]) -> String {
     let rows = agents.iter().map(|agent| {
         let links = &agent.live.links;
         let up = links.iter().filter(|link| link.state == LinkState::Up).count();
+        let unlisted = agent.live.unlisted_links as usize;
         let if_online = |text| if agent.live.online { text } else { String::new() };
         [
             agent.name.clone(),
@@ -91,7 +92,7 @@ pub fn agents(agents: &[Agent]) -> String {
             agent.host.clone().unwrap_or_default(),
             agent.tenant.clone().unwrap_or_default(),
             agent.state().into(),
-            if_online(format!("{up}/{}", links.len())),
+            if_online(format!("{}/{}", up + unlisted, links.len() + unlisted)),
             if_online(agent.live.streams.to_string()),
         ]
     });

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 
-use super::{Drain, Grace};
+use super::{Drain, Grace, Metrics};
 use crate::{places, process};
 
 #[derive(clap::Args)]
@@ -26,6 +26,8 @@ pub struct Arguments {
     bind: Option<IpAddr>,
     #[command(flatten)]
     tuning: Tuning,
+    #[command(flatten)]
+    metrics: Metrics,
     /// How `selvedge up` makes sure that its agents never outlive it.
     #[arg(long, hide = true)]
     stop_when_input_ends: bool,
@@ -56,6 +58,7 @@ impl Arguments {
             grace: self.tuning.grace.period(),
             drain: self.tuning.drain.limit(),
             gateway_threads: self.tuning.gateway_threads,
+            metrics: self.metrics.metrics_listen,
         };
         let stop = process::become_server("info")?;
         if self.stop_when_input_ends {

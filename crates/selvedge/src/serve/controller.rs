@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use selvedge_controller::{Controller, Options, Tls};
 
-use super::{DAY_SECONDS, Drain};
+use super::{DAY_SECONDS, Drain, Metrics};
 use crate::{places, process};
 
 #[derive(clap::Args)]
@@ -61,6 +61,8 @@ pub struct Arguments {
     refresh_token_seconds: Option<u64>,
     #[command(flatten)]
     drain: Drain,
+    #[command(flatten)]
+    metrics: Metrics,
 }
 
 /// The flags that `selvedge restore` shares.
@@ -116,7 +118,12 @@ impl Arguments {
             ..defaults
         };
         let stop = process::become_server("info")?;
-        Controller::start(options).await?.serve(stop, self.drain.limit()).await;
+        let controller = Controller::start(options).await?;
+        let _watched = match self.metrics.metrics_listen {
+            Some(address) => Some(controller.watch(address).await?),
+            None => None,
+        };
+        controller.serve(stop, self.drain.limit()).await;
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ pub mod agent;
 pub mod controller;
 pub mod router;
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 const DAY_SECONDS: u64 = 86_400;
@@ -22,6 +23,13 @@ pub struct Grace {
     #[arg(long, env = "SELVEDGE_GRACE_SECONDS", value_name = "N", default_value_t = 30,
         value_parser = clap::value_parser!(u64).range(..=DAY_SECONDS))]
     pub grace_seconds: u64,
+}
+
+#[derive(clap::Args)]
+pub struct Metrics {
+    /// Serve /metrics, /healthz and /readyz there, over plain HTTP and with no login
+    #[arg(long, env = "SELVEDGE_METRICS_LISTEN", value_name = "IP:PORT")]
+    pub metrics_listen: Option<SocketAddr>,
 }
 
 impl Drain {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Drain, Grace};
+use super::{Drain, Grace, Metrics};
 use crate::process;
 
 #[derive(clap::Args)]
@@ -25,14 +25,24 @@ pub struct Arguments {
     grace: Grace,
     #[command(flatten)]
     drain: Drain,
+    #[command(flatten)]
+    metrics: Metrics,
 }
 
 impl Arguments {
     pub async fn run(self) -> anyhow::Result<()> {
         let stop = process::become_server("info")?;
         let options = selvedge_router::Options { grace: self.grace.period() };
-        let drain = self.drain.limit();
-        Ok(selvedge_router::run_files(self.config, self.policy, self.status, options, stop, drain)
-            .await?)
+        let (metrics, drain) = (self.metrics.metrics_listen, self.drain.limit());
+        Ok(selvedge_router::run_files(
+            self.config,
+            self.policy,
+            self.status,
+            metrics,
+            options,
+            stop,
+            drain,
+        )
+        .await?)
     }
 }

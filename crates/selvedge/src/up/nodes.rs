@@ -130,7 +130,7 @@ impl Launcher {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["agent", "--stop-when-input-ends", "--bind", &node.bind.to_string()]);
         command.arg("--data-dir").arg(self.dir.join(&node.name)).args(&self.flags);
-        command.env_remove("SELVEDGE_JOIN");
+        command.env_remove("SELVEDGE_JOIN").env_remove("SELVEDGE_METRICS_LISTEN");
         if join {
             command.env("SELVEDGE_JOIN", self.api.invite(&node.uuid).await?);
         }

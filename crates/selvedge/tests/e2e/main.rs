@@ -7,6 +7,7 @@ mod commands;
 mod control_plane;
 mod exported;
 mod gateway;
+mod health;
 mod install;
 mod joining;
 mod main_job;

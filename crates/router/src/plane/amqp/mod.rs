@@ -32,6 +32,10 @@ impl Amqp {
         }
     }
 
+    pub fn client_count(&self) -> usize {
+        self.clients.len()
+    }
+
     pub fn carries(&self, key: StreamKey) -> bool {
         self.trunks.contains_key(&key)
     }

@@ -10,7 +10,7 @@ use serde_json::Value;
 #[derive(Debug)]
 pub struct Answer {
     head: Vec<String>,
-    body: String,
+    pub body: String,
 }
 
 /// Answers each request with its head, and gives `name` in the header `Backend`.

@@ -1,7 +1,7 @@
 //! Tenants and the gateway, with a controller, a hub and tenants' nodes as processes.
 
 mod changes;
-mod http;
+pub mod http;
 mod isolation;
 mod requests;
 mod socket_io;

@@ -2,6 +2,7 @@
 
 mod clocks;
 mod crowd;
+mod factories;
 mod links;
 mod managed;
 mod proxy;

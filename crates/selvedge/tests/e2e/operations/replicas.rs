@@ -138,3 +138,22 @@ fn nodes_move_to_whichever_replica_is_left() -> Result<()> {
     fleet.settle()?;
     flow.finish().map(drop)
 }
+
+#[test]
+#[ignore = "needs root and postgresql"]
+fn either_replica_traces_from_a_node_that_polls_only_one() -> Result<()> {
+    let server = Postgres::start()?;
+    let mut fleet = pair(&server)?;
+    let echo = selvedge_testkit::Backend::echo(fleet.ip("backend"))?;
+    fleet.apply(&(fleet.hub_yaml("hub") + &fleet.service_yaml("echo", "hub", echo.address())))?;
+    fleet.join("hub")?;
+    for (earlier, name) in REPLICAS.into_iter().enumerate() {
+        wait_until("the replica to see the node", || {
+            let agents = fleet.cli_at(name, &["get", "agents"], "");
+            agents.is_ok_and(|agents| agents.stdout.contains("ready"))
+        })?;
+        fleet.cli_at(name, &["trace", "echo", "--from", "hub"], "")?.ok()?;
+        wait_until("one more connection", || echo.accepted() == earlier + 1)?;
+    }
+    Ok(())
+}

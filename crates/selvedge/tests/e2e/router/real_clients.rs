@@ -5,7 +5,7 @@ use std::process::Command;
 
 use selvedge_testkit::mesh::TwoHubs;
 use selvedge_testkit::postgres::{psql, sql};
-use selvedge_testkit::process::run;
+use selvedge_testkit::ssh::{SSHD, Sshd};
 use selvedge_testkit::{
     Loopback, Pattern, Postgres, Process, Result, Signal, free_address, wait_until,
 };
@@ -38,33 +38,11 @@ fn an_ssh_transfer_survives() -> Result<()> {
     const PART: u64 = 8 * 1024 * 1024;
     let (dir, address) = (TempDir::new()?, free_address(Loopback::random().ip(1))?);
     let file = |name: &str| dir.path().join(name).display().to_string();
-    for key in ["host", "user"] {
-        run(Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", &file(key)]))?;
-    }
-    let config = format!(
-        "ListenAddress {address}\nHostKey {}\nAuthorizedKeysFile {}\nPidFile none\nStrictModes no\n\
-         AuthenticationMethods publickey\nUsePAM yes\n",
-        file("host"),
-        file("user.pub"),
-    );
-    std::fs::write(file("sshd_config"), config)?;
-    std::fs::write(
-        file("known"),
-        format!("backend {}", std::fs::read_to_string(file("host.pub"))?),
-    )?;
-    std::fs::create_dir_all("/run/sshd")?;
-    let sshd = Process::spawn(
-        "sshd",
-        Command::new("/usr/sbin/sshd").args(["-De", "-f", &file("sshd_config")]),
-    )?;
-    sshd.wait_for_line(&["Server listening"])?;
+    let sshd = Sshd::start(address, Command::new(SSHD))?;
     let mut fabric = TwoHubs::start(BIN, address)?;
 
-    let mut command = Command::new("ssh");
-    command.args(["-F", "none", "-i", &file("user"), "-p", &fabric.front.port().to_string()]);
-    command.args(["-oBatchMode=yes", "-oIdentitiesOnly=yes", "-oHostKeyAlias=backend"]);
-    command.arg(format!("-oUserKnownHostsFile={}", file("known")));
-    command.arg(fabric.front.ip().to_string()).arg(format!("cat > '{}'", file("copy")));
+    let mut command = sshd.client(Command::new("ssh"), fabric.front);
+    command.arg(format!("cat > '{}'", file("copy")));
     let ssh = Process::spawn_with_input("ssh", &mut command)?;
     let (mut input, mut pattern) = (ssh.take_input()?, Pattern::new(9));
     let mut send_part = |step: usize| {

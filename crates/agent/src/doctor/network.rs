@@ -1,0 +1,198 @@
+//! The way out of the node: its proxy, names, the controller, the clock and each upstream.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use reqwest::Url;
+use selvedge_model::node_plan::NodePlan;
+use selvedge_model::router_config::Connector;
+use selvedge_model::status::{LinkState, NodeStatus};
+use selvedge_router::{proxy_for, try_upstream};
+use tokio::time::timeout;
+
+use super::{Finding, Grade};
+use crate::Options;
+use crate::client::{CLOCK_WARNING_SECONDS, Client, Endpoint, Fault};
+use crate::directory::Directory;
+use crate::identity::Identity;
+
+/// A little more than a router waits for a connection, so that its own error is the one shown.
+const STEP_LIMIT: Duration = Duration::from_secs(12);
+const PROXY_VARIABLES: [&str; 4] = ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"];
+
+pub struct Controller {
+    urls: Vec<String>,
+    fingerprint: Option<String>,
+    /// Absent while the node is still joining.
+    identity: Option<Identity>,
+}
+
+impl Controller {
+    pub fn of(
+        directory: &Directory,
+        identity: Option<Identity>,
+        options: Option<&Options>,
+    ) -> Option<Self> {
+        let (url, fingerprint) = match (&identity, options.and_then(|it| it.join.as_ref())) {
+            (Some(identity), _) => (&identity.controller, &identity.ca_fingerprint),
+            (None, Some(invite)) => (&invite.url, &invite.ca_fingerprint),
+            (None, None) => return None,
+        };
+        let given = options.into_iter().flat_map(|options| options.controllers.clone());
+        let urls = given.chain([url.clone()]).chain(directory.controllers());
+        let urls: BTreeSet<_> = urls.map(|url| url.trim_end_matches('/').to_owned()).collect();
+        Some(Self { urls: urls.into_iter().collect(), fingerprint: fingerprint.clone(), identity })
+    }
+}
+
+pub async fn check(
+    controller: Option<Controller>,
+    plan: Option<&NodePlan>,
+    status: Option<&NodeStatus>,
+) -> Vec<Finding> {
+    let routers = plan.and_then(|plan| Some((plan, plan.router.as_ref()?)));
+    let connectors = routers.iter().flat_map(|(_, router)| router.connectors.values());
+    let urls = controller.iter().flat_map(|controller| &controller.urls).cloned();
+    let upstreams = connectors.clone().map(|connector| format!("https://{}", address(connector)));
+    let (mut findings, names) = ways(urls.chain(upstreams));
+
+    let links = connectors.filter_map(|connector| Some(upstream(plan?, connector, status)));
+    let controller = async {
+        match &controller {
+            Some(controller) => replicas(controller).await,
+            None => Vec::new(),
+        }
+    };
+    let (names, controller, links) =
+        tokio::join!(join_all(names.iter().map(|name| resolve(name))), controller, join_all(links));
+    findings.extend(names.into_iter().chain(controller).chain(links));
+    findings
+}
+
+/// Which of `targets` go through a proxy, and the names that this node must resolve for itself.
+fn ways(targets: impl Iterator<Item = String>) -> (Vec<Finding>, BTreeSet<String>) {
+    let (mut proxies, mut names, mut direct) = (BTreeSet::new(), BTreeSet::new(), 0);
+    for target in targets {
+        let proxy = proxy_for(&target);
+        let first_hop = Url::parse(proxy.as_ref().unwrap_or(&target)).ok();
+        names.extend(first_hop.and_then(|url| url.domain().map(String::from)));
+        direct += usize::from(proxy.is_none());
+        proxies.extend(proxy);
+    }
+    let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    let finding = match (proxies.first(), PROXY_VARIABLES.into_iter().find(is_set)) {
+        (Some(proxy), _) if direct == 0 => Finding::ok("proxy", format!("{proxy} is used")),
+        (Some(proxy), _) => Finding::ok("proxy", format!("{proxy} is used, but for NO_PROXY")),
+        (None, Some(name)) if proxy_for("https://unlisted.invalid").is_none() => Finding::warning(
+            "proxy",
+            format!(
+                "{name} is set but never used; write it as http://HOST:PORT, and check NO_PROXY"
+            ),
+        ),
+        (None, _) => Finding::ok("proxy", "none is used"),
+    };
+    (vec![finding], names)
+}
+
+async fn resolve(name: &str) -> Finding {
+    match timeout(STEP_LIMIT, tokio::net::lookup_host((name, 0))).await {
+        Ok(Ok(found)) => {
+            let found: BTreeSet<IpAddr> = found.map(|address| address.ip()).collect();
+            let found: Vec<_> = found.iter().map(ToString::to_string).collect();
+            Finding::ok("dns", format!("{name} is {}", found.join(", ")))
+        }
+        Ok(Err(error)) => Finding::failed("dns", format!("{name} does not resolve: {error}")),
+        Err(_) => Finding::failed("dns", format!("{name}: {}; check /etc/resolv.conf", too_late())),
+    }
+}
+
+/// One replica that answers is enough.
+async fn replicas(controller: &Controller) -> Vec<Finding> {
+    let greetings = controller.urls.iter().map(|url| greet(url, controller.fingerprint.as_deref()));
+    let greetings = join_all(greetings).await;
+    let answered = greetings.iter().flatten().next();
+    let grade = if answered.is_some() { Grade::Warning } else { Grade::Failed };
+    let describe = |(url, greeting): (&String, &Result<Endpoint, String>)| match greeting {
+        Ok(_) if url.starts_with("http:") => Finding::ok("controller", format!("{url} answers")),
+        Ok(_) => Finding::ok("controller", format!("{url} answers, with a trusted certificate")),
+        Err(cause) => Finding::new(grade, "controller", cause),
+    };
+    let mut findings: Vec<_> = controller.urls.iter().zip(&greetings).map(describe).collect();
+    if let Some(endpoint) = greetings.into_iter().flatten().next() {
+        findings.push(clock(endpoint.clock_offset()));
+        findings.push(match &controller.identity {
+            Some(identity) => key(endpoint, identity).await,
+            None => Finding::warning("identity", "the node has not joined yet"),
+        });
+    }
+    findings
+}
+
+async fn greet(url: &str, fingerprint: Option<&str>) -> Result<Endpoint, String> {
+    let endpoint = Endpoint::new(url, fingerprint).map_err(|error| error.to_string())?;
+    let cause = match timeout(STEP_LIMIT, endpoint.greet()).await {
+        Ok(Ok(())) => return Ok(endpoint),
+        Ok(Err(Fault::Unreachable { cause, .. })) => cause.to_string(),
+        Ok(Err(fault)) => fault.to_string(),
+        Err(_) => too_late(),
+    };
+    let way = proxy_for(url).map(|proxy| format!(" (proxy {proxy})")).unwrap_or_default();
+    Err(format!("cannot reach {url}{way}: {cause}"))
+}
+
+fn clock(offset: i64) -> Finding {
+    let (seconds, side) = (offset.abs(), if offset > 0 { "behind" } else { "ahead of" });
+    if seconds <= CLOCK_WARNING_SECONDS {
+        return Finding::ok("clock", format!("within {} s of the controller's", seconds + 1));
+    }
+    Finding::warning("clock", format!("{seconds} s {side} the controller's; set the clock"))
+}
+
+async fn key(endpoint: Endpoint, identity: &Identity) -> Finding {
+    let client = match Client::over(endpoint, identity) {
+        Ok(client) => client,
+        Err(error) => return Finding::failed("identity", error),
+    };
+    match timeout(STEP_LIMIT, client.prove_identity()).await {
+        Ok(Ok(())) => Finding::ok("identity", "the controller accepts this node's key"),
+        Ok(Err(fault)) => match fault.dismissal() {
+            Some(reason) => Finding::failed("identity", crate::Error::Dismissed(reason)),
+            None => Finding::failed("identity", fault),
+        },
+        Err(_) => Finding::failed("identity", too_late()),
+    }
+}
+
+/// A new connection is tried even beside a link that is up, which a firewall may have spared.
+async fn upstream(plan: &NodePlan, connector: &Connector, status: Option<&NodeStatus>) -> Finding {
+    let address = address(connector);
+    let credentials = connector.ssl_profile.as_ref().and_then(|name| plan.credentials.get(name));
+    let Some(credentials) = credentials else {
+        return Finding::failed("link", format!("{address}: the plan has no certificate for it"));
+    };
+    let tried = timeout(STEP_LIMIT, try_upstream(connector, credentials)).await;
+    if let Err(cause) = tried.unwrap_or_else(|_| Err(too_late())) {
+        return Finding::failed("link", format!("cannot connect to {address}: {cause}"));
+    }
+    let mut links = status.iter().flat_map(|it| &it.router).flat_map(|router| &router.links);
+    match links.find(|link| link.connector.as_ref() == Some(&connector.name)) {
+        None => Finding::ok("link", format!("{address} answers, with a trusted certificate")),
+        Some(link) if link.state == LinkState::Up => {
+            Finding::ok("link", format!("{address} is up"))
+        }
+        Some(link) => {
+            let cause = link.error.as_deref().unwrap_or("nothing has arrived on it for seconds");
+            Finding::failed("link", format!("{address} answers, but the link is not up: {cause}"))
+        }
+    }
+}
+
+fn address(Connector { host, port, .. }: &Connector) -> String {
+    selvedge_model::ids::endpoint(host, *port)
+}
+
+fn too_late() -> String {
+    format!("no answer within {} s", STEP_LIMIT.as_secs())
+}

@@ -1,0 +1,54 @@
+//! Tries the connections that the controller asks for, and tells it what came of each.
+
+use std::convert::Infallible;
+
+use futures_util::StreamExt;
+use reqwest::header::HeaderMap;
+use selvedge_model::api::{MAX_TRACES_PER_NODE, TRACE_HEADER};
+use selvedge_model::ids::Address;
+use tokio::sync::mpsc;
+
+use crate::client::Client;
+use crate::vitals::Vitals;
+
+/// How a client's polls are made known to the rest of the agent.
+pub struct Witness {
+    vitals: Vitals,
+    orders: mpsc::Sender<(String, Address)>,
+}
+
+pub struct Orders(mpsc::Receiver<(String, Address)>);
+
+impl Witness {
+    pub fn new(vitals: Vitals) -> (Self, Orders) {
+        let (orders, received) = mpsc::channel(MAX_TRACES_PER_NODE);
+        (Self { vitals, orders }, Orders(received))
+    }
+
+    /// Takes the headers of a poll's answer, if it had one.
+    pub fn see(&self, headers: Option<&HeaderMap>) {
+        self.vitals.note_poll(headers.is_some());
+        let values = headers.into_iter().flat_map(|headers| headers.get_all(TRACE_HEADER));
+        for (id, address) in values.filter_map(|value| value.to_str().ok()?.split_once(' ')) {
+            if id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+                // The controller sends no more than there is room for.
+                let _ = self.orders.try_send((id.into(), address.into()));
+            }
+        }
+    }
+}
+
+impl Orders {
+    pub async fn obey(mut self, client: &Client, vitals: &Vitals) -> Infallible {
+        let orders = futures_util::stream::poll_fn(|context| self.0.poll_recv(context));
+        let obey = async |(id, address): (String, Address)| {
+            let probe = vitals.probe(&address).await;
+            tracing::info!(%address, outcome = ?probe.outcome, "traced");
+            if let Err(fault) = client.answer_trace(&id, &probe).await {
+                tracing::warn!("cannot answer a trace: {fault}");
+            }
+        };
+        orders.for_each_concurrent(MAX_TRACES_PER_NODE, |order| obey(order)).await;
+        std::future::pending().await
+    }
+}

@@ -1,0 +1,106 @@
+//! How the fleet is doing: its problems, its map, traces and metrics.
+
+use axum::Json;
+use axum::extract::DefaultBodyLimit;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use selvedge_model::api::{
+    MAX_LISTED_PROBLEMS, Map, Problem, Problems, Severity, Trace, TraceRequest,
+};
+use selvedge_model::status::Probe;
+use selvedge_monitor::{Page, Subject};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::{Answer, Refusal, Routes, find_agent};
+use crate::app::Shared;
+use crate::auth::agents::Node;
+use crate::http::extract::{Body, Name, Query};
+use crate::metrics::Watched;
+use crate::replica::message::Message;
+use crate::trace;
+
+const PROBE_BODY_LIMIT: usize = 256 * 1024;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(list_problems))
+        .routes(routes!(get_map))
+        .routes(routes!(run_trace))
+        .routes(routes!(get_metrics))
+}
+
+pub fn agent_routes() -> Routes {
+    Routes::new().routes(routes!(answer_trace)).layer(DefaultBodyLimit::max(PROBE_BODY_LIMIT))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct About {
+    /// Only those of this agent, and of links to it.
+    agent: Option<String>,
+    /// Only those of this Service.
+    service: Option<String>,
+}
+
+/// What is wrong, with its cause and what to do.
+#[utoipa::path(get, path = "/problems", tag = "health", params(About),
+    responses((status = 200, body = Problems)))]
+async fn list_problems(app: Shared, Query(about): Query<About>) -> Answer<Json<Problems>> {
+    let state = app.state();
+    let agent = about.agent.map(|agent| find_agent(&state, &agent)).transpose()?;
+    if let Some(name) = about.service.as_ref().filter(|it| state.fleet.service(it).is_none()) {
+        return Err(Refusal::no_such("Service", name));
+    }
+    let is_wanted = |problem: &&Problem| {
+        let names = [problem.agent.as_ref(), problem.peer.as_ref()];
+        agent.is_none_or(|agent| names.contains(&Some(&agent.name)))
+            && (about.service.is_none() || about.service == problem.service)
+    };
+    let survey = app.survey().await?;
+    let wanted = survey.problems.iter().filter(is_wanted);
+    let total = wanted.clone().count();
+    let errors = wanted.clone().filter(|problem| problem.severity == Severity::Error).count();
+    let problems = wanted.take(MAX_LISTED_PROBLEMS).cloned().collect();
+    Ok(Json(Problems { total, errors, warnings: total - errors, problems }))
+}
+
+/// Every node and declared link, with its state and traffic.
+#[utoipa::path(get, path = "/map", tag = "health", responses((status = 200, body = Map)))]
+async fn get_map(app: Shared) -> Answer<impl IntoResponse> {
+    Ok(([(CONTENT_TYPE, "application/json")], app.survey().await?.map_json()))
+}
+
+/// Has a node open one connection to a Service. A connection that fails is an answer, not a refusal.
+#[utoipa::path(post, path = "/trace", tag = "health", request_body = TraceRequest,
+    responses((status = 200, body = Trace)))]
+async fn run_trace(app: Shared, Body(request): Body<TraceRequest>) -> Answer<Json<Trace>> {
+    trace::run(&app, request).await.map(Json)
+}
+
+/// The controller's metrics, for Prometheus.
+#[utoipa::path(get, path = "/metrics", tag = "health",
+    responses((status = 200, body = String, content_type = "application/openmetrics-text")))]
+async fn get_metrics(app: Shared) -> impl IntoResponse {
+    let mut page = Page::default();
+    Watched(app.0).measure(&mut page).await;
+    ([(CONTENT_TYPE, selvedge_monitor::CONTENT_TYPE)], page.into_text())
+}
+
+/// What the caller saw of the connection that a poll's `selvedge-trace` header asked for.
+#[utoipa::path(put, path = "/agent/traces/{id}", tag = "agent protocol", request_body = Probe,
+    params(("id" = String, Path)), responses((status = 204)))]
+async fn answer_trace(
+    app: Shared,
+    node: Node,
+    Name(id): Name,
+    Body(probe): Body<Probe>,
+) -> StatusCode {
+    let answer = trace::Answer { id, node: node.id, probe };
+    if app.traces.settle(&answer) {
+        app.peers.tell(Message::Traced(answer.into()));
+    }
+    StatusCode::NO_CONTENT
+}

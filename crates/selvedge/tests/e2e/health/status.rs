@@ -1,0 +1,96 @@
+//! What `get`, `describe` and `problems` show without anyone trying a connection.
+
+use selvedge_testkit::{Backend, Fleet, Flow, Relay, Result, free_address};
+
+use super::{Operator, hops, three_nodes};
+use crate::BIN;
+
+#[test]
+fn a_frozen_control_stream_a_frozen_link_and_a_stopped_backend_are_three_different_faults()
+-> Result<()> {
+    let mut fleet = Fleet::prepare(BIN)?;
+    let control = Relay::start(fleet.ip("control-relay"), fleet.controller_address())?;
+    let direct = format!("https://{}", fleet.controller_address());
+    let relayed = format!("https://{}", control.address());
+    fleet.start_controller_with(&["--public-url", &format!("{direct},{relayed}")])?;
+    let link = Relay::start(fleet.ip("link-relay"), free_address(fleet.ip("hub"))?)?;
+    link.retarget((fleet.ip("hub"), link.address().port()).into());
+    let backend = Backend::echo(fleet.ip("backend"))?;
+    let target = backend.address();
+    let hub = format!(
+        "apiVersion: iofog.org/v3\nkind: Agent\nmetadata: {{name: hub}}\nspec:\n  host: {}\n  \
+         config: {{routerConfig: {{routerMode: interior, edgeRouterPort: {}, interRouterPort: 55671}}}}\n---\n",
+        link.address().ip(),
+        link.address().port(),
+    );
+    let echo = fleet.service_yaml("echo", "hub", target);
+    fleet.apply(&(hub + &fleet.edge_yaml("office", &["echo"]) + &echo))?;
+    fleet.join("hub")?;
+    fleet.join_with("office", &["--controller", &relayed], &[])?;
+    fleet.wait_for_only(&[])?;
+
+    drop(backend);
+    fleet.wait_for_problem("backendFailed", &["echo", &target.to_string(), "nothing listens"])?;
+    fleet.wait_for_only(&["backendFailed"])?;
+    assert!(fleet.cli(&["get", "services"])?.stdout.contains("failed"));
+    let backend = Backend::serve(target, selvedge_testkit::backend::echo)?;
+    fleet.wait_for_only(&[])?;
+    assert_eq!(backend.accepted(), 0, "watching a backend must not connect to it");
+
+    let mut flow = Flow::start(fleet.front("office", "echo")?)?;
+    link.freeze(true);
+    let stalled = fleet.wait_for_problem("linkSuspect", &[&link.address().to_string()])?;
+    assert_eq!([&stalled["agent"], &stalled["peer"]], ["office", "hub"]);
+    assert!(fleet.cli(&["get", "agent", "office"])?.stdout.contains("degraded"));
+    link.freeze(false);
+    fleet.wait_for_only(&[])?;
+    flow.wait_for_progress()?;
+    flow.finish()?;
+
+    control.freeze(true);
+    fleet.wait_for_problem("agentSilent", &["office", "its router is still linked"])?;
+    fleet.wait_for_only(&["agentSilent"])?;
+    selvedge_testkit::mesh::wait_for_echo(fleet.front("office", "echo")?)?;
+    assert_eq!(
+        hops(&fleet.trace("echo", "office", "agentOffline", &["silent"])?),
+        ["office failed"]
+    );
+    control.freeze(false);
+    fleet.wait_for_only(&[])
+}
+
+#[test]
+fn a_dead_hub_is_one_problem_and_describe_shows_what_each_node_holds() -> Result<()> {
+    let (fleet, _backend) = three_nodes()?;
+    assert_eq!(fleet.cli(&["problems"])?.ok()?.stdout, "no problems\n");
+    let described = fleet.cli(&["describe", "agent", "office"])?.ok()?.stdout;
+    for part in ["ROUND-TRIP", "Certificates:", "router-site-server-office"] {
+        assert!(described.contains(part), "{part} is not in {described}");
+    }
+
+    fleet.kill("hub")?;
+    fleet.wait_for_problem("agentOffline", &["hub closed its connection", "2 links are down"])?;
+    fleet.wait_for_only(&["agentOffline"])?;
+    let described = fleet.cli(&["describe", "agent", "hub"])?.ok()?.stdout;
+    assert!(
+        described.contains("Problems:") && described.contains("selvedge doctor"),
+        "{described}"
+    );
+    let trace = fleet.trace("echo", "office", "linkDown", &["link down", "45671", "refused"])?;
+    assert_eq!(hops(&trace), ["office ok", "office>hub failed", "plant unknown"]);
+    Ok(())
+}
+
+#[test]
+fn a_tag_that_matches_nothing_is_named_until_it_is_mended() -> Result<()> {
+    let fleet = Fleet::start(BIN)?;
+    let service = fleet.service_yaml("scanners", "hub", (fleet.ip("backend"), 9).into());
+    let applied = fleet
+        .apply(&(fleet.hub_yaml("hub") + &fleet.edge_yaml("office", &["scaners"]) + &service))?;
+    for slip in ["did you mean `scanners`?", "did you mean `scaners`?"] {
+        assert!(applied.stderr.contains(slip), "{applied:?}");
+        fleet.wait_for_problem("tagUnmatched", &[slip])?;
+    }
+    assert!(!fleet.apply(&fleet.edge_yaml("office", &["scanners"]))?.stderr.contains("tag"));
+    fleet.wait_for_only(&["agentNotJoined", "agentNotJoined"])
+}
