@@ -7,6 +7,7 @@ mod app;
 mod audit;
 mod auth;
 mod client_files;
+mod console;
 mod http;
 mod ledger;
 mod live;
@@ -27,6 +28,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+pub use console::local::LocalConsole;
 pub use options::{Options, Tls};
 pub use restore::{Restored, restore};
 pub use selvedge_store::{Backup, PostgresUrl};

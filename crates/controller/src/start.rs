@@ -101,6 +101,11 @@ impl Controller {
         &self.files.config
     }
 
+    /// Binds a second, loopback port for the console, without TLS.
+    pub fn local_console(&self, address: SocketAddr) -> Result<crate::LocalConsole, Error> {
+        crate::LocalConsole::bind(self.app.clone(), address, &self.client_config.token)
+    }
+
     /// Serves until `stop`, then gives requests in progress `drain` to finish.
     pub async fn serve(self, stop: CancellationToken, drain: Duration) {
         let app = self.app;

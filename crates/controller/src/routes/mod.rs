@@ -49,6 +49,7 @@ use utoipa_axum::router::OpenApiRouter;
 use crate::app::{App, Shared, Written};
 use crate::auth::users::require_user;
 use crate::auth::viewers;
+use crate::console;
 use crate::http::extract::{BODY_LIMIT, PUBLIC_BODY_LIMIT};
 use crate::http::refusal::Refusal;
 use crate::state::State;
@@ -114,9 +115,11 @@ pub fn router(app: Arc<App>) -> Router {
     let serve_document = async move || ([(CONTENT_TYPE, "application/json")], document.clone());
     router
         .route(&format!("{PREFIX}/openapi.json"), axum::routing::get(serve_document))
+        .merge(console::files::routes())
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(DefaultBodyLimit::max(BODY_LIMIT))
+        .layer(middleware::from_fn(console::browsers::refuse_other_sites))
         .layer(middleware::map_response(forbid_caching))
         .with_state(app)
 }

@@ -261,7 +261,7 @@ pub fn credentials() -> Credentials {
     Authority::generate("test-ca", validity).unwrap().issue(request).unwrap()
 }
 
-fn client(config: &ClientConfig) -> Client {
+pub fn client(config: &ClientConfig) -> Client {
     let roots = config.ca.iter().map(|pem| Certificate::from_pem(pem.as_bytes()).unwrap());
     Client::builder().no_proxy().timeout(PATIENCE).tls_certs_only(roots).build().unwrap()
 }

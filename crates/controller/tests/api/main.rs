@@ -7,6 +7,7 @@ mod agent_protocol;
 mod agents;
 mod audit;
 mod certificates;
+mod console;
 mod files;
 mod harness;
 mod iofog_clients;

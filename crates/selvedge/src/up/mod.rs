@@ -4,19 +4,20 @@ mod demo;
 mod nodes;
 mod tour;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use selvedge_controller::{Controller, Options};
 use selvedge_model::api::{ApplyRequest, ApplyResponse, SourceFile};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use self::demo::Demos;
 use self::nodes::Nodes;
 use crate::client::api::Api;
 use crate::client::{apply, sources};
-use crate::output::note;
+use crate::output::{note, say};
 use crate::serve::agent::Tuning;
 use crate::{places, process};
 
@@ -39,6 +40,9 @@ pub struct Arguments {
         default_value = "127.0.0.1:51121"
     )]
     listen: SocketAddr,
+    /// The console's loopback address, without TLS [default: a free port on 127.0.0.1]
+    #[arg(long, env = "SELVEDGE_CONSOLE_LISTEN", value_name = "IP:PORT")]
+    console_listen: Option<SocketAddr>,
     #[command(flatten)]
     tuning: Tuning,
 }
@@ -58,6 +62,9 @@ impl Arguments {
         };
         let controller = Controller::start(options).await?;
         let api = Api::new(controller.client_config())?;
+        let any_port = (Ipv4Addr::LOCALHOST, 0).into();
+        let console = controller.local_console(self.console_listen.unwrap_or(any_port))?;
+        let links = console.links();
         note(format!(
             "Controller at {}, data in {}",
             controller.client_config().url,
@@ -66,9 +73,10 @@ impl Arguments {
         let stop_controller = CancellationToken::new();
         let drain = self.tuning.drain.limit();
         let controller = tokio::spawn(controller.serve(stop_controller.clone(), drain));
+        tokio::spawn(console.serve(drain));
 
         let mut nodes = Nodes::new(api.clone(), dir.join("agents"), self.tuning.to_flags());
-        let outcome = stop.run_until_cancelled(keep_up(&api, files, &mut nodes, &dir)).await;
+        let outcome = stop.run_until_cancelled(keep_up(&api, files, &mut nodes, &dir, links)).await;
         // The agents go first, so that none of them reports a lost controller.
         nodes.stop().await;
         stop_controller.cancel();
@@ -83,6 +91,7 @@ async fn keep_up(
     files: Vec<SourceFile>,
     nodes: &mut Nodes,
     dir: &Path,
+    mut links: watch::Receiver<String>,
 ) -> anyhow::Result<()> {
     if !files.is_empty() {
         let request = ApplyRequest { files, dry_run: false };
@@ -94,7 +103,9 @@ async fn keep_up(
     let mut demos = Demos::default();
     demos.sync(&api.services().await?).await;
     nodes.sync(&api.agents().await?);
-    tour::give(api, nodes, &demos, dir).await?;
+    let link = links.borrow_and_update().clone();
+    tour::give(api, nodes, &demos, dir, &link).await?;
+    tokio::spawn(show_later_links(links));
     loop {
         tokio::time::sleep(SYNC_INTERVAL).await;
         // A controller that fails for a moment is no reason to take the fabric down.
@@ -102,5 +113,12 @@ async fn keep_up(
             nodes.sync(&agents);
             demos.sync(&services).await;
         }
+    }
+}
+
+async fn show_later_links(mut links: watch::Receiver<String>) -> anyhow::Result<()> {
+    loop {
+        links.changed().await?;
+        say(format!("Signed in to the console. The next link: {}", *links.borrow_and_update()))?;
     }
 }

@@ -25,7 +25,13 @@ struct Door {
     url: String,
 }
 
-pub async fn give(api: &Api, nodes: &Nodes, demos: &Demos, dir: &Path) -> anyhow::Result<()> {
+pub async fn give(
+    api: &Api,
+    nodes: &Nodes,
+    demos: &Demos,
+    dir: &Path,
+    console: &str,
+) -> anyhow::Result<()> {
     if let Err(error) = settle(api, nodes).await {
         note(format!("warning: {error:#}"));
     }
@@ -63,6 +69,7 @@ pub async fn give(api: &Api, nodes: &Nodes, demos: &Demos, dir: &Path) -> anyhow
     let elsewhere = agents.iter().find(|agent| !nodes.runs(agent) && !agent.live.online);
     commands.extend(elsewhere.map(|agent| format!("{program} invite {}", agent.name)));
     say(format!("\nIn another terminal, try:\n{}", indented(&commands.join("\n"))))?;
+    say(format!("\nConsole (the link signs you in, once):\n  {console}"))?;
     Ok(say(format!("\nReady. Logs are in {}. Ctrl-C stops it all.", dir.join("agents").display()))?)
 }
 

@@ -4,6 +4,7 @@ mod access;
 mod amqp;
 mod certificates;
 mod commands;
+mod console;
 mod control_plane;
 mod exported;
 mod gateway;

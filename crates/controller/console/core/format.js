@@ -1,0 +1,55 @@
+// Numbers, times and messages as people read them.
+
+const WHOLE = new Intl.NumberFormat("en");
+const RATE_UNITS = ["B/s", "kB/s", "MB/s", "GB/s", "TB/s"];
+const NAMED_AT_MOST = 8;
+
+export const NONE = "–";
+
+/** Puts `plant-2` before `plant-10`. */
+export const byText = new Intl.Collator("en", { numeric: true }).compare;
+
+export function number(value) {
+  return WHOLE.format(value);
+}
+
+export function count(value, noun) {
+  return `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+}
+
+/** The first few of `total` names. */
+export function abridged(names, total = names.length) {
+  const shown = names.slice(0, NAMED_AT_MOST);
+  return shown.join(", ") + (total > shown.length ? ` and ${number(total - shown.length)} more` : "");
+}
+
+export function rate(bytesPerSecond) {
+  let [value, unit] = [bytesPerSecond, 0];
+  while (value >= 999.5 && unit < RATE_UNITS.length - 1) [value, unit] = [value / 1000, unit + 1];
+  return `${value.toFixed(unit && value < 10 ? 1 : 0)} ${RATE_UNITS[unit]}`;
+}
+
+export function duration(micros) {
+  if (micros == null) return NONE;
+  if (micros >= 1e6) return `${(micros / 1e6).toFixed(1)} s`;
+  return `${(micros / 1000).toFixed(micros < 1000 ? 2 : micros < 10_000 ? 1 : 0)} ms`;
+}
+
+export function moment(time) {
+  return new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+}
+
+export function endpoint(host, port) {
+  return host.includes(":") ? `[${host}]:${port}` : `${host || "*"}:${port}`;
+}
+
+/** The system's number for an error adds nothing to its words. */
+export function plain(message) {
+  return message.replace(/ \(os error \d+\)/g, "");
+}
+
+/** `portNotBound` becomes `Port not bound`. */
+export function words(identifier) {
+  const spaced = identifier.replace(/(?<=[a-z])[A-Z]/g, " $&").toLowerCase();
+  return spaced.charAt(0).toUpperCase() + spaced.slice(1);
+}

@@ -1,0 +1,80 @@
+// Starts the console, and shows the page that the address names.
+
+import { mount, redraw } from "./core/dom.js";
+import { stopFeeds } from "./core/feed.js";
+import { watchFleet } from "./core/fleet.js";
+import { currentRoute } from "./core/route.js";
+import { resume, session, signInByLink } from "./core/session.js";
+import { addNodePage } from "./pages/add-node.js";
+import { applyPage } from "./pages/apply.js";
+import { certificatesPage } from "./pages/certificates.js";
+import { nodePage } from "./pages/node.js";
+import { nodesPage } from "./pages/nodes.js";
+import { overviewPage } from "./pages/overview.js";
+import { problemsPage } from "./pages/problems.js";
+import { servicePage } from "./pages/service.js";
+import { servicesPage } from "./pages/services.js";
+import { signInPage } from "./pages/sign-in.js";
+import { tenantPage, tenantsPage } from "./pages/tenants.js";
+import { shell } from "./parts/shell.js";
+import { empty } from "./parts/widgets.js";
+
+// A page is a function of its route that starts its feeds and returns {title, view}.
+const PAGES = new Map([
+  ["", { list: overviewPage }],
+  ["problems", { list: problemsPage }],
+  ["nodes", { list: nodesPage, one: nodePage }],
+  ["services", { list: servicesPage, one: servicePage }],
+  ["tenants", { list: tenantsPage, one: tenantPage }],
+  ["certificates", { list: certificatesPage }],
+  ["add-node", { list: addNodePage, adminOnly: true }],
+  ["apply", { list: applyPage, adminOnly: true }],
+]);
+
+let page = null;
+let visits = 0;
+
+function open(route) {
+  const notice = (title, text) => ({ title, view: () => empty(title, text) });
+  const entry = PAGES.get(route.section);
+  const start = route.name ? entry?.one : entry?.list;
+  if (!start) return notice("No such page", "Choose one from the bar above.");
+  if (entry.adminOnly && !session.isAdmin) {
+    return notice("For admins only", "You are signed in as a viewer, who can change nothing.");
+  }
+  return start(route);
+}
+
+function show() {
+  stopFeeds();
+  visits += 1;
+  if (session.user) watchFleet();
+  page = session.user ? open(currentRoute()) : signInPage();
+  redraw(() => {
+    scrollTo(0, 0);
+    // A screen reader starts at the new page, and Tab continues from there.
+    const main = document.querySelector("main");
+    if (!main.contains(document.activeElement)) main.focus({ preventScroll: true });
+  });
+}
+
+async function takeLink() {
+  const code = new URLSearchParams(location.hash.slice(1)).get("code");
+  if (!code) return false;
+  history.replaceState(null, "", "#/");
+  return signInByLink(code);
+}
+
+addEventListener("hashchange", async () => (await takeLink()) || show());
+addEventListener("keydown", (event) => {
+  const search = document.querySelector("input[type=search]");
+  const isPlain = !event.ctrlKey && !event.metaKey && !event.target.matches("input, textarea, select");
+  if (event.key === "/" && search && isPlain) {
+    event.preventDefault();
+    search.focus();
+  }
+});
+
+mount(document.getElementById("app"), () => page && (session.user ? shell(page, visits) : page.view()));
+session.onChange = show;
+if (!(await takeLink())) await resume();

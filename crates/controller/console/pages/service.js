@@ -1,0 +1,82 @@
+// One Service: its backend, and each place where it listens.
+
+import { h } from "../core/dom.js";
+import { feed } from "../core/feed.js";
+import { TONES } from "../core/fleet.js";
+import { endpoint } from "../core/format.js";
+import { href } from "../core/route.js";
+import { session } from "../core/session.js";
+import { declaration } from "../parts/declaration.js";
+import { problemCard } from "../parts/problems.js";
+import { list } from "../parts/table.js";
+import { card, empty, facts, heading, loaded, named, status, tags, withCause } from "../parts/widgets.js";
+import { serviceHealth } from "./services.js";
+
+const STATES = {
+  ready: { tone: "good", text: "Ready" },
+  failed: { tone: "bad", text: "Failed" },
+  unrouted: { tone: "bad", text: "No route" },
+  offline: { tone: "warn", text: "Node offline" },
+  pending: { tone: "idle", text: "Pending" },
+};
+
+export function servicePage({ name }) {
+  const service = feed(`/services/${encodeURIComponent(name)}`);
+  const problems = feed(`/problems?${new URLSearchParams({ service: name })}`);
+  const yaml = declaration("Service", name);
+  const trace = (selector, from) =>
+    session.isAdmin && h(selector, { href: href("", null, { service: name, from }) }, "Trace");
+  const backends = endList("backend", "Dials", "No node dials its target.");
+  const listeners = endList(
+    "listener",
+    "Address",
+    "Give a node one of its tags, or give it an `expose` entry.",
+    { title: "", class: "figure", cell: (end) => trace("a", end.agent) },
+  );
+
+  const view = (declared) => [
+    heading(declared.address, status(serviceHealth(declared)), trace("a.button.primary")),
+    h(
+      ".detail-page",
+      h(
+        ".stack",
+        problemCard(problems.value, `service:${name}`),
+        card("Backend", backends(declared.live.backends)),
+        card("Listeners", listeners(declared.live.listeners)),
+      ),
+      h(".stack", card("Details", details(declared)), yaml()),
+    ),
+  ];
+  return { title: name, view: () => loaded(service, view) };
+}
+
+function details(service) {
+  return facts([
+    ["Type", service.type],
+    ["Tenant", named("tenants", service.tenant)],
+    ["Bridge port", service.bridgePort],
+    ["Private", service.private ? "Yes: the hub listens on loopback only" : "No"],
+    ["Tags", tags(service.tags)],
+  ]);
+}
+
+function endList(noun, addressTitle, advice, ...more) {
+  const state = (end) => STATES[end.state] ?? { tone: "warn", text: end.state };
+  return list({
+    noun,
+    isPart: true,
+    none: empty(`No ${noun}`, advice),
+    fieldsOf: (end) => ({ node: end.agent, state: state(end).text, host: end.host, port: end.port }),
+    columns: [
+      { title: "Node", class: "name", cell: (end) => named("nodes", end.agent), order: (end) => end.agent },
+      { title: addressTitle, cell: (end) => h("code", endpoint(end.host, end.port)) },
+      {
+        title: "State",
+        class: "wraps",
+        cell: (end) => withCause(state(end), end.error),
+        order: (end) => TONES.indexOf(state(end).tone),
+      },
+      ...more,
+    ],
+  });
+}

@@ -1,0 +1,56 @@
+// Signing in with a password or with a token.
+
+import { action } from "../core/action.js";
+import { h } from "../core/dom.js";
+import { session, signInByPassword, signInByToken } from "../core/session.js";
+import { brand } from "../parts/shell.js";
+import { button, failure, field, note, prose, textInput } from "../parts/widgets.js";
+
+export function signInPage() {
+  let byToken = false;
+  const signIn = action(({ target: { elements } }) => {
+    session.notice = null;
+    return byToken
+      ? signInByToken(elements.token.value.trim())
+      : signInByPassword(elements.user.value.trim(), elements.password.value);
+  });
+  const secret = (name, props) => textInput({ key: name, name, type: "password", required: true, ...props });
+  const credentials = () =>
+    byToken
+      ? [field("Token", secret("token", { focused: true }), prose("From `selvedge token create`."))]
+      : [
+          field(
+            "User name",
+            textInput({ key: "user", name: "user", required: true, autocomplete: "username", focused: true }),
+          ),
+          field(
+            "Password",
+            secret("password", { autocomplete: "current-password" }),
+            prose(
+              "The first admin’s is in `admin.yaml`, in the controller’s data directory, unless one was set.",
+            ),
+          ),
+        ];
+
+  function flip() {
+    byToken = !byToken;
+    signIn.clear();
+  }
+
+  document.title = "Sign in · Selvedge";
+  const view = () =>
+    h(
+      "main.sign-in",
+      h(
+        "form.card.padded",
+        { onsubmit: signIn.run },
+        h("h1", brand()),
+        session.notice && note("warn", prose(session.notice)),
+        credentials(),
+        failure(signIn.error),
+        button(".primary", signIn, {}, "Sign in"),
+        h("button.plain", { type: "button", onclick: flip }, byToken ? "Use a password" : "Use a token"),
+      ),
+    );
+  return { title: "Sign in", view };
+}

@@ -1,0 +1,109 @@
+// Tracing a Service from a node: the form, and each hop of the answer.
+
+import { action } from "../core/action.js";
+import { h } from "../core/dom.js";
+import { duration, plain, words } from "../core/format.js";
+import { remember } from "../core/route.js";
+import { search } from "../core/search.js";
+import { api } from "../core/session.js";
+import { explanation } from "./problems.js";
+import { button, failure, status, textInput } from "./widgets.js";
+
+const SUGGESTIONS = 30;
+const TIMEOUT_SECONDS = 45;
+const HOP_TONES = { ok: "good", failed: "bad" };
+
+/** An address only fills the form in. A trace dials a backend, so it waits for the user's word. */
+export function tracer(query) {
+  const asked = { service: query.get("service") ?? "", from: query.get("from") ?? "" };
+  const services = action(() => api("/services"));
+  const trace = action(() => {
+    const body = { service: asked.service.trim(), from: asked.from.trim() };
+    remember(body);
+    return api("/trace", { body, seconds: TIMEOUT_SECONDS });
+  });
+
+  function input(name, label, choices, focused) {
+    const oninput = (event) => (asked[name] = event.target.value);
+    const onfocus = () => services.value ?? services.run();
+    const found = search([...new Set(choices)], asked[name], (choice) => ({ choice })).slice(0, SUGGESTIONS);
+    return [
+      textInput({
+        name,
+        placeholder: label,
+        "aria-label": label,
+        list: `${name}-choices`,
+        required: true,
+        value: asked[name],
+        focused,
+        oninput,
+        onfocus,
+      }),
+      h(
+        "datalist",
+        { id: `${name}-choices` },
+        found.map((value) => h("option", { value })),
+      ),
+    ];
+  }
+
+  function view(fleet) {
+    const listeners = services.value?.find((service) => service.address === asked.service)?.live.listeners;
+    const origins = listeners?.length
+      ? listeners.map((listener) => listener.agent)
+      : fleet.nodes.map((node) => node.name);
+    return h(
+      "section.card.trace",
+      h(
+        "form",
+        { onsubmit: trace.run },
+        h("h2", "Trace"),
+        input("service", "Service", services.value?.map((service) => service.address) ?? []),
+        h("span.muted", "from"),
+        input("from", "Node", origins, query.has("service") && !query.has("from")),
+        button(
+          ".primary",
+          trace,
+          { focused: query.has("service") && query.has("from") },
+          trace.isBusy ? "Tracing…" : "Run trace",
+        ),
+        trace.value && h("button", { type: "button", onclick: trace.clear }, "Clear"),
+      ),
+      h("div", { "aria-live": "polite" }, failure(trace.error), trace.value && result(trace.value)),
+    );
+  }
+
+  return { view, hops: () => trace.value?.hops ?? [] };
+}
+
+function result(answer) {
+  const verdict =
+    answer.outcome === "ok"
+      ? { tone: "good", text: "Connected" }
+      : { tone: "bad", text: words(answer.outcome.replace(/^agent/, "node")) };
+  return h(
+    ".result",
+    h(
+      "ol.hops",
+      answer.hops.map((one) => hop(one, answer.message)),
+    ),
+    h(".verdict", status(verdict), h("div", explanation(answer))),
+  );
+}
+
+function hop({ kind, agent, peer, address, state, roundTripMicros, error }, verdict) {
+  const tone = HOP_TONES[state] ?? "idle";
+  const place = kind === "link" ? `${agent} → ${peer ?? "?"}` : `${words(kind)} on ${agent}`;
+  const detail = [
+    address,
+    roundTripMicros != null && duration(roundTripMicros),
+    tone === "idle" && "not reached",
+    error && !verdict.includes(error) && plain(error),
+  ];
+  return h(
+    "li",
+    { class: tone },
+    status({ tone, text: place }),
+    h("small", detail.filter(Boolean).join(" · ")),
+  );
+}
