@@ -9,6 +9,7 @@ mod auth;
 mod client_files;
 mod console;
 mod http;
+mod kubernetes;
 mod ledger;
 mod live;
 mod metrics;
@@ -29,6 +30,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 pub use console::local::LocalConsole;
+pub use kubernetes::Kubernetes;
 pub use options::{Options, Tls};
 pub use restore::{Restored, restore};
 pub use selvedge_store::{Backup, PostgresUrl};
@@ -55,6 +57,8 @@ pub enum Error {
     Store(#[from] selvedge_store::Error),
     #[error(transparent)]
     Rows(#[from] selvedge_model::fleet::RowError),
+    #[error("{0}")]
+    ControlPlane(String),
     #[error("cannot prepare the stored state: {0}")]
     Prepare(String),
 }

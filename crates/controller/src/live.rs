@@ -124,6 +124,7 @@ pub fn rollout(state: &State, presence: &Presence, concerned: &Concerned) -> Rol
             .or_else(|| reasons.remove(&agent.uuid));
         rollout.waiting.extend(reason.map(|reason| Waiting { agent: agent.name.clone(), reason }));
     }
+    rollout.waiting.extend(state.unprovisioned(&concerned.services));
     rollout.offline.sort();
     rollout.waiting.sort_by(|a, b| a.agent.cmp(&b.agent));
     rollout

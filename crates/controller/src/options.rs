@@ -29,6 +29,8 @@ pub struct Options {
     /// Generated, and written to `admin.yaml`, if absent at the first start.
     pub admin_password: Option<String>,
     pub namespace: String,
+    /// Present if the hub is a pod in `namespace`.
+    pub kubernetes: Option<crate::Kubernetes>,
     pub bridge_ports: RangeInclusive<u16>,
     /// Of leaves, which are renewed when half of it has passed.
     pub certificate_lifetime: Duration,
@@ -61,6 +63,7 @@ impl Options {
             admin_username: None,
             admin_password: None,
             namespace: "iofog".into(),
+            kubernetes: None,
             bridge_ports: 10024..=65535,
             certificate_lifetime: Duration::from_secs(365 * 24 * 3600),
             access_token_lifetime: Duration::from_secs(900),

@@ -27,7 +27,7 @@ use crate::presence::Presence;
 use crate::reconcile::certificates::{API_AUTHORITY, authority};
 use crate::replica::{self, Freshness, Peers};
 use crate::state::State;
-use crate::{Error, Options, Tls, metrics, renewal, routes};
+use crate::{Error, Kubernetes, Options, Tls, kubernetes, metrics, renewal, routes};
 
 const LOCK_FILE: &str = "controller.lock";
 
@@ -37,6 +37,7 @@ pub struct Controller {
     listener: TcpListener,
     address: SocketAddr,
     files: ClientFiles,
+    kubernetes: Option<Kubernetes>,
     _lock: File,
 }
 
@@ -55,7 +56,9 @@ impl Controller {
         let presence = Arc::new(Presence::new(peers.clone()));
         let ledger = open_ledger(&options, presence.clone()).await?;
         let given = options.clone();
+        let ready_hub = kubernetes::prepare(options.kubernetes.as_ref(), &ledger.state()).await?;
         let prepared = ledger.write(Mode::Refresh, move |state| {
+            ready_hub(state)?;
             if matches!(given.tls, Tls::Generated) {
                 authority(state, API_AUTHORITY, Timestamp::now())?;
             }
@@ -84,7 +87,7 @@ impl Controller {
         app.announce_urls().await?;
         let files = ClientFiles::write(&app, &options.data_dir, urls.local)?;
         tracing::info!(%address, public_url = %app.public_urls.join(","), "controller listening");
-        Ok(Self { app, listener, address, files, _lock: lock })
+        Ok(Self { app, listener, address, files, kubernetes: options.kubernetes, _lock: lock })
     }
 
     /// Serves metrics and health there, for as long as the result is held.
@@ -119,7 +122,12 @@ impl Controller {
             stop.run_until_cancelled(upkeep).await;
             app.stopping.cancel();
         };
-        replica::accompany(&app, async { tokio::join!(serving, background) }).await;
+        let hub = async {
+            if let Some(kubernetes) = &self.kubernetes {
+                kubernetes.run(&app, &stop).await;
+            }
+        };
+        replica::accompany(&app, async { tokio::join!(serving, background, hub) }).await;
         app.ledger.store.close().await;
     }
 }
@@ -140,6 +148,7 @@ async fn open_ledger(options: &Options, presence: Arc<Presence>) -> Result<Ledge
     let environment = Environment {
         namespace: options.namespace.clone(),
         bridge_ports: options.bridge_ports.clone(),
+        kubernetes: options.kubernetes.is_some(),
         ..Environment::default()
     };
     let state = State::load(store.load().await?, environment)?;

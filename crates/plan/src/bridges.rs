@@ -134,6 +134,7 @@ fn connector(fleet: &Fleet, agent: &Agent, service: &Service, address: Address) 
             Some(format!("{node}-local-{port}")),
         ),
         Backend::External { host } => (host.clone(), Some(format!("{host}-external-{port}"))),
+        Backend::K8s { host } => (host.clone(), Some(format!("{host}-k8s-{port}"))),
         Backend::Microservice { key, .. } => {
             let microservice = fleet.microservice(key);
             let bridged = microservice.filter(|_| !fleet.dials_own_node(service));

@@ -44,7 +44,7 @@ pub struct CertificateWanted {
 pub fn certificates(fleet: &Fleet, agent: &Agent) -> Vec<CertificateWanted> {
     let wanted = |profile: Profile| {
         let (authority, hosts) = match profile {
-            Profile::SiteServer => (Authority::Site, vec![agent.dialled_host().into()]),
+            Profile::SiteServer => (Authority::Site, site_hosts(fleet, agent)),
             Profile::LocalServer | Profile::LocalAgent => {
                 (Authority::Local, local_hosts(fleet, agent))
             }
@@ -69,7 +69,8 @@ impl Profile {
     /// A node without a router still authenticates to the one that it uses.
     pub fn all_of(agent: &Agent) -> impl Iterator<Item = Profile> + use<> {
         let servers = agent.role().map(|_| [Profile::SiteServer, Profile::LocalServer]);
-        servers.into_iter().flatten().chain([Profile::LocalAgent])
+        let client = (!agent.is_platform_router()).then_some(Profile::LocalAgent);
+        servers.into_iter().flatten().chain(client)
     }
 
     pub fn name_for(self, agent: &Agent) -> String {
@@ -78,14 +79,20 @@ impl Profile {
             Profile::LocalServer => "router-local-server",
             Profile::LocalAgent => "router-local-agent",
         };
-        format!("{prefix}-{}", agent.name)
+        if agent.is_platform_router() { prefix.into() } else { format!("{prefix}-{}", agent.name) }
     }
 }
 
+fn site_hosts(fleet: &Fleet, agent: &Agent) -> Vec<String> {
+    let mut hosts = vec![agent.dialled_host().into()];
+    hosts.extend(agent.is_platform_router().then(|| fleet.environment().router_in_cluster()));
+    hosts.dedup();
+    hosts
+}
+
 fn local_hosts(fleet: &Fleet, agent: &Agent) -> Vec<String> {
-    let in_cluster = fleet
-        .is_default_router(&agent.uuid)
-        .then(|| format!("router.{}.svc.cluster.local", fleet.environment().namespace));
+    let in_cluster = (fleet.is_default_router(&agent.uuid) || agent.is_platform_router())
+        .then(|| fleet.environment().router_in_cluster());
     let mut hosts: Vec<String> = LOCAL_HOSTS.map(String::from).into();
     for host in [agent.host.clone(), Some(BRIDGE_HOST.into()), in_cluster].into_iter().flatten() {
         if !hosts.contains(&host) {

@@ -25,6 +25,8 @@ impl Planner<'_> {
     /// Absent for `routerMode: none`.
     pub fn router_config(&self, agent: &Agent) -> Option<RouterConfig> {
         let mode = agent.role()?;
+        let platform =
+            if agent.is_platform_router() { "kubernetes" } else { agent.container_engine.as_str() };
         let multicast = AddressRule { prefix: "mc".into(), distribution: "multicast".into() };
         let core_log = LogRule { module: "ROUTER_CORE".into(), enable: "error+".into() };
         Some(RouterConfig {
@@ -36,7 +38,7 @@ impl Planner<'_> {
             site_config: Some(SiteConfig {
                 name: agent.uuid.to_string(),
                 namespace: self.fleet.environment().namespace.clone(),
-                platform: agent.container_engine.as_str().into(),
+                platform: platform.into(),
                 version: "iofog".into(),
             }),
             addresses: by_name([multicast], |rule| &rule.prefix),
@@ -49,7 +51,8 @@ impl Planner<'_> {
     }
 
     fn connectors(&self, agent: &Agent, mode: Role) -> impl Iterator<Item = Connector> {
-        self.topology.upstreams(agent).into_iter().filter_map(move |upstream| {
+        let upstreams = (!agent.is_platform_router()).then(|| self.topology.upstreams(agent));
+        upstreams.into_iter().flatten().filter_map(move |upstream| {
             let endpoint = self.fleet.endpoint(&upstream)?;
             let (role, port) = match mode {
                 Role::Edge => (PortRole::Edge, endpoint.ports.edge),
@@ -95,8 +98,13 @@ fn ssl_profiles(agent: &Agent) -> impl Iterator<Item = SslProfile> {
 }
 
 fn listeners(agent: &Agent) -> Vec<Listener> {
+    let name = |suffix: &str, role| match (agent.is_platform_router(), role) {
+        (false, _) => format!("{}-{suffix}", agent.uuid),
+        (true, PortRole::Normal) => suffix.into(),
+        (true, _) => format!("iofog-router-{suffix}"),
+    };
     let mutual = |suffix: &str, port, role, profile: Profile| Listener {
-        name: format!("{}-{suffix}", agent.uuid),
+        name: name(suffix, role),
         host: EVERY_ADDRESS.into(),
         port,
         role,
@@ -109,7 +117,7 @@ fn listeners(agent: &Agent) -> Vec<Listener> {
     if agent.has_plain_amqp() {
         // It asks for no credentials, so it must not face the network.
         listeners.push(Listener {
-            name: format!("{}-amqp", agent.uuid),
+            name: name("amqp", PortRole::Normal),
             host: LOOPBACK.into(),
             port: AMQP_PORT,
             role: PortRole::Normal,

@@ -49,6 +49,10 @@ enum Command {
     Agent(serve::agent::Arguments),
     /// Run a router alone, on a skrouterd.json
     Router(serve::router::Arguments),
+    /// Run the Kubernetes operator, which turns tenants into Istio's objects
+    Operator(serve::operator::Arguments),
+    /// Print the operator's CustomResourceDefinitions
+    Crds,
     /// Create or update the objects in YAML files, all together or not at all
     #[command(visible_alias = "deploy")]
     Apply(client::apply::Apply),
@@ -128,6 +132,8 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Controller(arguments) => arguments.run().await,
             Command::Agent(arguments) => arguments.run().await,
             Command::Router(arguments) => arguments.run().await,
+            Command::Operator(arguments) => arguments.run().await,
+            Command::Crds => serve::operator::print_crds(),
             Command::Apply(arguments) => arguments.run().await,
             Command::Get(arguments) => arguments.run().await,
             Command::Describe(arguments) => arguments.run().await,
@@ -164,7 +170,7 @@ mod tests {
     fn every_server_flag_has_an_environment_variable() {
         let program = Arguments::command();
         program.clone().debug_assert();
-        for server in ["up", "controller", "agent", "router"] {
+        for server in ["up", "controller", "agent", "router", "operator"] {
             for flag in program.find_subcommand(server).unwrap().get_arguments() {
                 assert!(flag.get_env().is_some() || flag.is_hide_set(), "{server} {flag}");
             }

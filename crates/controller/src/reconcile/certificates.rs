@@ -85,7 +85,8 @@ pub fn issue(before: &State, state: &mut State, scope: &Scope, pass: Pass) -> Re
     let fleet = state.fleet.clone();
     let mut authorities = BTreeMap::new();
     let mut names = HashSet::new();
-    for agent in scope.agents(&fleet) {
+    let platform = fleet.platform_router().filter(|router| scope.contains(&router.uuid));
+    for agent in scope.agents(&fleet).chain(&platform) {
         let earlier = before.fleet.agent(&agent.uuid);
         let crossed_none =
             earlier.is_some_and(|old| old.role().is_some() != agent.role().is_some());

@@ -148,6 +148,10 @@ pub fn derive(
     for (agent, held) in &agents {
         plans.set_keys(&agent.uuid, &held.site_keys, &held.client_keys);
     }
+    if let Some(router) = fleet.platform_router() {
+        let held = certificates::held(state, &router);
+        plans.set_keys(&router.uuid, &held.site_keys, &held.client_keys);
+    }
 
     let planner = plans.planner(&fleet);
     let mut deriver = Deriver {

@@ -189,7 +189,7 @@ fn with_context<T>(make: impl FnOnce(Context<'_>) -> T) -> T {
     make(Context { now: Timestamp::now(), new_id: &mut new_id })
 }
 
-fn change_fleet(state: &mut State, change: Change) -> Answer<apply::Report> {
+pub fn change_fleet(state: &mut State, change: Change) -> Answer<apply::Report> {
     let outcome: Outcome =
         with_context(|context| Fleet::change(&state.fleet, vec![change], context))?;
     Ok(apply::Report::adopt(state, outcome))

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use selvedge_model::api::ServiceLive;
 use selvedge_model::documents::Documents;
-use selvedge_model::fleet::{Change, Service, ServiceInput, ServiceView};
+use selvedge_model::fleet::{Change, RouterRef, Service, ServiceInput, ServiceView};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -15,6 +15,7 @@ use super::apply::{Report, parse};
 use super::{Answer, Refusal, Routes, change, with_context};
 use crate::app::{App, Shared, Written};
 use crate::http::extract::{Body, Name, Upload};
+use crate::kubernetes::provision::ProvisioningStatus;
 use crate::live;
 use crate::state::State;
 
@@ -41,9 +42,10 @@ pub fn routes() -> Routes {
 struct ServiceObject {
     #[serde(flatten)]
     declared: ServiceView,
-    /// `pending` in the answer to a create, as ioFog's clients expect, and `ready` from then on.
-    /// It means that the plans are written; `live` tells what the nodes have made of them.
-    provisioning_status: &'static str,
+    /// `pending` in the answer to a create, as ioFog's clients expect. `ready` means that the plans
+    /// are written, and on Kubernetes the cluster's objects; `live` tells what the nodes have made
+    /// of them. Only on Kubernetes can it stay `pending`, or be `failed`.
+    provisioning_status: ProvisioningStatus,
     provisioning_error: Option<String>,
     live: ServiceLive,
 }
@@ -135,12 +137,16 @@ async fn patch_service_from_yaml(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Returns the Service. Each write reconciles before it is stored, so none is ever owed.
+/// Returns the Service. One that has failed on Kubernetes is `pending` again.
 #[utoipa::path(post, path = "/services/{service}/reconcile", tag = "services",
     params(("service" = String, Path, description = "NAME, or NAME.TENANT")),
     responses((status = 200, body = ServiceObject)))]
-async fn reconcile_service(app: Shared, address: Name) -> Answer<Json<ServiceObject>> {
-    get_service(app, address).await
+async fn reconcile_service(app: Shared, Name(address): Name) -> Answer<Json<ServiceObject>> {
+    if find(&app, &app.state(), &address)?.provisioning_status == ProvisioningStatus::Failed {
+        let failed = address.clone();
+        app.write(move |state| Ok(state.provisions.remove(&failed))).await?;
+    }
+    get_service(app, Name(address)).await
 }
 
 /// A refusal names the file and line.
@@ -158,7 +164,10 @@ async fn change_by_file(
 }
 
 fn created(app: &App, state: &State, address: &str) -> Answer<(StatusCode, Json<ServiceObject>)> {
-    let object = ServiceObject { provisioning_status: "pending", ..find(app, state, address)? };
+    let object = ServiceObject {
+        provisioning_status: ProvisioningStatus::Pending,
+        ..find(app, state, address)?
+    };
     Ok((StatusCode::CREATED, Json(object)))
 }
 
@@ -169,10 +178,19 @@ fn find(app: &App, state: &State, address: &str) -> Answer<ServiceObject> {
 }
 
 fn object(app: &App, state: &State, service: &Service) -> ServiceObject {
-    ServiceObject {
+    let mut object = ServiceObject {
         declared: state.fleet.service_view(service),
-        provisioning_status: "ready",
+        provisioning_status: ProvisioningStatus::Ready,
         provisioning_error: None,
         live: live::service(state, &app.presence, &service.address()),
+    };
+    if state.fleet.environment().kubernetes {
+        let provision = state.provision(service);
+        (object.provisioning_status, object.provisioning_error) =
+            (provision.status, provision.error);
+        if service.bridge == RouterRef::Default {
+            object.declared.service_endpoint = provision.endpoint;
+        }
     }
+    object
 }

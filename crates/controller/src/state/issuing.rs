@@ -319,7 +319,8 @@ fn source(field: &str, word: &Option<String>) -> Result<Option<Source>, Error> {
         Some("self-signed") => Ok(Some(Source::SelfSigned)),
         Some("direct") => Ok(Some(Source::Secret)),
         Some("k8s-secret") => {
-            Err(Error::invalid(field, "k8s-secret needs a Kubernetes control plane"))
+            let message = "k8s-secret is not read; store the pair as a Secret, and use type direct";
+            Err(Error::invalid(field, message))
         }
         Some(_) => Err(Error::invalid(field, "is neither self-signed nor direct")),
     }

@@ -21,6 +21,8 @@ pub use table::{Rows, Stored, Table};
 
 use crate::Error;
 use crate::audit::Trail;
+use crate::kubernetes::Registration;
+use crate::kubernetes::provision::Provision;
 use crate::reconcile::plans::Plans;
 use crate::replica::urls::ControllerUrl;
 
@@ -43,6 +45,8 @@ pub struct State {
     pub logouts: Table<Logout>,
     pub own_secrets: Table<OwnSecret>,
     pub audit: Trail,
+    pub provisions: Table<Provision>,
+    pub registrations: Table<Registration>,
     /// Not stored. Empty from loading until the first reconcile.
     pub plans: Arc<Plans>,
 }
@@ -190,6 +194,8 @@ impl State {
             &mut self.own_secrets,
             &mut self.audit.of_admins,
             &mut self.audit.of_others,
+            &mut self.provisions,
+            &mut self.registrations,
         ]
     }
 }

@@ -6,7 +6,6 @@ use http::header::{
     ACCESS_CONTROL_REQUEST_METHOD, CACHE_CONTROL, CONTENT_TYPE, ORIGIN, RETRY_AFTER, VARY,
 };
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, StatusCode};
-use serde_json::json;
 
 use super::hop_by_hop::tokens;
 use super::{Body, Response};
@@ -25,9 +24,7 @@ impl Cors {
 
     pub fn refuse(&self, refusal: Refusal, origin: Option<HeaderValue>) -> Response {
         let status = refusal.status();
-        let message = refusal.to_string();
-        let body = json!({"code": status.as_u16(), "error": refusal.name(), "message": message});
-        let mut response = Response::new(Body::Own(Some(format!("{body}\n").into())));
+        let mut response = Response::new(Body::Own(Some(refusal.body().into())));
         *response.status_mut() = status;
         let headers = response.headers_mut();
         headers.extend(origin.and_then(|origin| self.grant(&origin)).unwrap_or_default());

@@ -11,13 +11,7 @@ pub struct Hosts(Vec<HostPattern>);
 
 impl Hosts {
     pub fn new(patterns: &[String]) -> Self {
-        let mut patterns: Vec<_> = patterns.iter().filter_map(|p| HostPattern::parse(p)).collect();
-        patterns.sort_by_key(|pattern| match pattern {
-            HostPattern::Exact(_) => (0, 0),
-            HostPattern::Tenant { before, after } => (1, usize::MAX - before.len() - after.len()),
-            HostPattern::Under(_) | HostPattern::Any => (2, 0),
-        });
-        Self(patterns)
+        Self(HostPattern::in_order(patterns))
     }
 
     /// `None` for a host that is answered but leaves the choice of tenant to the request.

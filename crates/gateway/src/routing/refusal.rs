@@ -1,4 +1,5 @@
 use http::StatusCode;
+use serde_json::json;
 
 /// Why the gateway answers a request itself. No refusal repeats anything that the client sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -70,6 +71,15 @@ impl Refusal {
     /// The `error` field of the JSON answer.
     pub fn name(self) -> &'static str {
         self.answer().1
+    }
+
+    /// The JSON answer, on one line.
+    pub fn body(self) -> String {
+        let (status, name) = self.answer();
+        format!(
+            "{}\n",
+            json!({"code": status.as_u16(), "error": name, "message": self.to_string()})
+        )
     }
 
     fn answer(self) -> (StatusCode, &'static str) {

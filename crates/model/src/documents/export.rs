@@ -120,6 +120,8 @@ struct ServiceSpec<'a> {
     default_bridge: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     k8s_type: Option<K8sType>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    service_port: Option<u16>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     private: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -171,13 +173,14 @@ fn service_document(fleet: &Fleet, service: &Service) -> Result<String, Error> {
         service_type: service.service_type(),
         resource: match &service.backend {
             Backend::Agent { node, .. } => fleet.name_of(node),
-            Backend::External { host } => host,
+            Backend::External { host } | Backend::K8s { host } => host,
             Backend::Microservice { key, .. } => key,
         },
         target_host: service.target_host(),
         target_port: service.target_port,
         default_bridge: router_name(fleet, &service.bridge),
         k8s_type: service.k8s_type,
+        service_port: service.service_port,
         private: service.private,
         expose: expose.collect(),
     };

@@ -153,6 +153,7 @@ impl Draft<'_> {
 
     pub fn store_agent(&mut self, mut agent: Agent) -> Result<(), Error> {
         if agent.is_system() {
+            self.refuse_on_kubernetes(&agent)?;
             self.require_interior(&agent)?;
             agent.nats_mode = NatsMode::Server;
         }

@@ -140,7 +140,7 @@ agent_fields! {
 }
 
 /// The body of `PUT /router`. A port that is absent or 0 takes its default.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RouterInput {
     pub host: Option<String>,

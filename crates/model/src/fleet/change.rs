@@ -70,6 +70,7 @@ impl Fleet {
         draft.allocate_bridge_ports()?;
         draft.check_tenants()?;
         draft.check_links()?;
+        draft.check_kubernetes_services()?;
         draft.check_workloads()?;
         draft.check_ports()?;
         draft.warn_of_unmatched_tags();
@@ -141,7 +142,7 @@ impl<'a> Draft<'a> {
             fleet: before.clone(),
             now,
             next_ordinal: before.agents.values().map(|agent| agent.ordinal + 1).max().unwrap_or(0),
-            awaits_first_agent: before.agents.is_empty(),
+            awaits_first_agent: before.agents.is_empty() && !before.environment.kubernetes,
             new_services: Vec::new(),
             warnings: Vec::new(),
         }

@@ -37,10 +37,10 @@ impl Draft<'_> {
             return Err(Error::invalid("edgeRouterPort", "the router's three ports must differ"));
         }
         self.fleet.default_router = Some(DefaultRouter::Registered(endpoint));
-        self.warnings.push(Warning {
-            subject: Subject::default(),
-            message: "no agent runs this default router; promote a system agent to have one".into(),
-        });
+        if !self.fleet.environment.kubernetes {
+            let message = "no agent runs this default router; promote a system agent to have one";
+            self.warnings.push(Warning { subject: Subject::default(), message: message.into() });
+        }
         Ok(())
     }
 

@@ -16,6 +16,7 @@ mod check_tenants;
 mod default_router;
 mod difference;
 mod error;
+mod kubernetes;
 mod policy_tables;
 mod rows;
 mod service;
@@ -69,6 +70,8 @@ pub struct Environment {
     pub bridge_ports: RangeInclusive<u16>,
     /// What comes before the colon in an agent's distribution tag.
     pub tag_key: String,
+    /// Whether the default router is a pod in `namespace`, and no agent.
+    pub kubernetes: bool,
 }
 
 impl Default for Environment {
@@ -77,6 +80,7 @@ impl Default for Environment {
             namespace: "iofog".into(),
             bridge_ports: 10024..=65535,
             tag_key: "service.iofog.org/tag".into(),
+            kubernetes: false,
         }
     }
 }

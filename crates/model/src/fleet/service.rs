@@ -23,6 +23,9 @@ pub struct Service {
     pub private: bool,
     pub expose: Vec<Exposure>,
     pub k8s_type: Option<K8sType>,
+    /// The port of its Kubernetes Service. Only a Kubernetes control plane keeps it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service_port: Option<u16>,
     pub history: History,
 }
 
@@ -33,6 +36,8 @@ pub enum Backend {
     Agent { node: NodeId, target_host: Option<String> },
     /// A host that the default router and its standbys dial.
     External { host: String },
+    /// A Kubernetes Service, which the platform router dials.
+    K8s { host: String },
     /// `key` is `APPLICATION/NAME`, and `node` follows the microservice when it moves.
     Microservice { key: String, node: NodeId },
 }
@@ -72,7 +77,7 @@ pub struct ServiceInput {
     pub default_bridge: Option<String>,
     /// The name that ioFog's Go client sends for `defaultBridge`.
     pub default_bridge_port: Option<String>,
-    /// Overwritten with the bridge port.
+    /// The port of its Kubernetes Service. Off Kubernetes it is overwritten with the bridge port.
     pub service_port: Option<i64>,
     #[schema(value_type = Option<K8sType>)]
     pub k8s_type: Option<String>,
@@ -105,6 +110,7 @@ impl Service {
         match self.backend {
             Backend::Agent { .. } => ServiceType::Agent,
             Backend::External { .. } => ServiceType::External,
+            Backend::K8s { .. } => ServiceType::K8s,
             Backend::Microservice { .. } => ServiceType::Microservice,
         }
     }
@@ -113,14 +119,14 @@ impl Service {
     pub fn backend_node(&self) -> Option<&NodeId> {
         match &self.backend {
             Backend::Agent { node, .. } | Backend::Microservice { node, .. } => Some(node),
-            Backend::External { .. } => None,
+            Backend::External { .. } | Backend::K8s { .. } => None,
         }
     }
 
     pub fn target_host(&self) -> Option<&str> {
         match &self.backend {
             Backend::Agent { target_host, .. } => target_host.as_deref(),
-            Backend::External { .. } | Backend::Microservice { .. } => None,
+            Backend::External { .. } | Backend::K8s { .. } | Backend::Microservice { .. } => None,
         }
     }
 

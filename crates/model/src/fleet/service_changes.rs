@@ -55,13 +55,12 @@ impl Draft<'_> {
             private: false,
             expose: Vec::new(),
             k8s_type: None,
+            service_port: None,
             history: History::starting(self.now),
         };
-        if service_type == ServiceType::External && service.bridge != RouterRef::Default {
-            return Err(Error::invalid(
-                "defaultBridge",
-                "must be default-router for type external",
-            ));
+        if service.backend_node().is_none() && service.bridge != RouterRef::Default {
+            let message = format!("must be default-router for type {}", service_type.as_str());
+            return Err(Error::invalid("defaultBridge", message));
         }
         self.update_service(&mut service, input)?;
         self.new_services.push(address.clone());
@@ -179,6 +178,9 @@ impl Draft<'_> {
                     Error::invalid("resource", message)
                 })
             }
+            ServiceType::K8s if self.fleet.environment.kubernetes => {
+                Ok(Backend::K8s { host: values::host("resource", resource)? })
+            }
             ServiceType::K8s => Err(Error::invalid("type", "k8s needs a Kubernetes control plane")),
         }
     }
@@ -192,7 +194,10 @@ impl Draft<'_> {
         service.target_port =
             values::optional_port("targetPort", input.target_port)?.unwrap_or(service.target_port);
         // ioFog's Go client sends 0 for a port that it leaves unset.
-        values::optional_port("servicePort", input.service_port.filter(|port| *port != 0))?;
+        let port = values::optional_port("servicePort", input.service_port.filter(|p| *p != 0))?;
+        if self.fleet.environment.kubernetes && input.service_port.is_some() {
+            service.service_port = port;
+        }
         if input.k8s_type.is_some() {
             service.k8s_type = K8sType::parse("k8sType", &input.k8s_type)?;
         }
@@ -261,6 +266,7 @@ impl ServiceInput {
         self.expose.get_or_insert_default();
         self.target_host.get_or_insert_default();
         self.k8s_type.get_or_insert_default();
+        self.service_port.get_or_insert_default();
         self
     }
 }

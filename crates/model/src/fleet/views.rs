@@ -72,7 +72,8 @@ pub struct ServiceView {
     pub bridge_port: u16,
     pub service_port: u16,
     pub k8s_type: Option<K8sType>,
-    /// The host of the router that `defaultBridge` names.
+    /// The host of the router that `defaultBridge` names; on Kubernetes, the address of the
+    /// Service's load balancer.
     pub service_endpoint: Option<String>,
     pub tags: Vec<String>,
     pub private: bool,
@@ -117,7 +118,7 @@ impl Fleet {
             service_type: service.service_type(),
             resource: match &service.backend {
                 Backend::Agent { node, .. } => node.to_string(),
-                Backend::External { host } => host.clone(),
+                Backend::External { host } | Backend::K8s { host } => host.clone(),
                 Backend::Microservice { key, .. } => {
                     self.microservice(key).map_or(key, |found| &found.uuid).clone()
                 }
@@ -126,7 +127,7 @@ impl Fleet {
             target_port: service.target_port,
             default_bridge: service.bridge.as_str().into(),
             bridge_port: service.bridge_port,
-            service_port: service.bridge_port,
+            service_port: service.service_port.unwrap_or(service.bridge_port),
             k8s_type: service.k8s_type,
             service_endpoint: self.endpoint(&service.bridge).map(|endpoint| endpoint.host),
             tags: service.tags.clone(),

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -6,6 +8,7 @@ use super::{Invalid, Limits, Problems, Routing, is_dns_label};
 const TENANT_PLACEHOLDER: &str = "{tenant}";
 const MAX_HOSTS: usize = 256;
 const MAX_ORIGINS: usize = 256;
+const MAX_SELECTOR_LABELS: usize = 64;
 const MAX_TRUSTED_PROXIES: u8 = 16;
 const NODE_PORTS: std::ops::RangeInclusive<u16> = 30000..=32767;
 
@@ -76,7 +79,11 @@ pub struct Ingress {
 #[serde(default)]
 pub struct GatewayRef {
     pub name: String,
+    /// Where Istio's ingress gateway pods run.
     pub namespace: String,
+    /// The labels of those pods; `istio: ingress` if empty.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub selector: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -132,7 +139,11 @@ impl Default for Ingress {
 
 impl Default for GatewayRef {
     fn default() -> Self {
-        Self { name: "default-gateway".into(), namespace: "istio-ingress".into() }
+        Self {
+            name: "default-gateway".into(),
+            namespace: "istio-ingress".into(),
+            selector: BTreeMap::new(),
+        }
     }
 }
 
@@ -207,6 +218,8 @@ impl Ingress {
         if let Some(gateway) = &self.gateway_ref {
             problems.check_label("spec.ingress.gatewayRef.name", &gateway.name);
             problems.check_label("spec.ingress.gatewayRef.namespace", &gateway.namespace);
+            let field = "spec.ingress.gatewayRef.selector";
+            problems.check_length(field, gateway.selector.len(), MAX_SELECTOR_LABELS);
         }
         if let Some(tls) = &self.tls {
             if tls.secret_name.is_empty() {
@@ -232,6 +245,17 @@ impl Ingress {
 }
 
 impl HostPattern {
+    /// The well-formed ones, most specific first.
+    pub fn in_order(patterns: &[String]) -> Vec<Self> {
+        let mut patterns: Vec<_> = patterns.iter().filter_map(|text| Self::parse(text)).collect();
+        patterns.sort_by_key(|pattern| match pattern {
+            Self::Exact(_) => (0, 0),
+            Self::Tenant { before, after } => (1, usize::MAX - before.len() - after.len()),
+            Self::Under(_) | Self::Any => (2, 0),
+        });
+        patterns
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.to_ascii_lowercase();
         let is_name = |name: &str| name.split('.').all(is_dns_label);

@@ -3,6 +3,7 @@
 
 mod agents;
 mod documents;
+mod kubernetes;
 mod limits;
 mod manual;
 mod services;

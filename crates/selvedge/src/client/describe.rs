@@ -131,6 +131,9 @@ fn service(service: &Service) -> anyhow::Result<()> {
         ("Bridge port", service.bridge_port.to_string()),
         ("State", service.state()),
     ])?;
+    if let Some(error) = &service.provisioning_error {
+        say(format!("\nKubernetes:\n{}", indented(error)))?;
+    }
     let header = ["NODE", "ADDRESS", "STATE", "ERROR"];
     let backends = service.live.backends.iter().map(|end| {
         let error = end.error.clone().unwrap_or_default();

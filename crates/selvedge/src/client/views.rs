@@ -37,6 +37,8 @@ pub struct Service {
     pub tenant: Option<String>,
     pub tags: Vec<String>,
     pub bridge_port: u16,
+    pub provisioning_status: String,
+    pub provisioning_error: Option<String>,
     pub live: ServiceLive,
 }
 
@@ -108,6 +110,9 @@ impl Service {
     /// `ready` if every end is, `degraded` if some client can still reach some backend, and
     /// otherwise the state of the end that is in the way.
     pub fn state(&self) -> String {
+        if matches!(self.provisioning_status.as_str(), "pending" | "failed") {
+            return self.provisioning_status.clone();
+        }
         let backends: Vec<_> = self.live.backends.iter().map(|end| end.state).collect();
         let listeners: Vec<_> = self.live.listeners.iter().map(|end| end.state).collect();
         let sides = [backends, listeners];

@@ -8,6 +8,7 @@ use std::time::Duration;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use selvedge_controller::{Controller, Options, Tls};
 
+use super::control_plane::ControlPlane;
 use super::{DAY_SECONDS, Drain, Metrics};
 use crate::{places, process};
 
@@ -44,7 +45,7 @@ pub struct Arguments {
         hide_env_values = true
     )]
     admin_password: Option<String>,
-    /// The namespace in router configs [default: iofog]
+    /// The namespace in router configs, and of the hub's objects on Kubernetes [default: iofog, or the pod's]
     #[arg(long, env = "CONTROLLER_NAMESPACE", value_name = "NAME")]
     namespace: Option<String>,
     /// The ports from which Services get their bridge port [default: 10024-65535]
@@ -59,6 +60,8 @@ pub struct Arguments {
     /// How long a login's refresh token lasts [default: 3600]
     #[arg(long, env = "AUTH_REFRESH_TOKEN_TTL_SECONDS", value_name = "N", value_parser = lifetime())]
     refresh_token_seconds: Option<u64>,
+    #[command(flatten)]
+    control_plane: ControlPlane,
     #[command(flatten)]
     drain: Drain,
     #[command(flatten)]
@@ -104,20 +107,23 @@ impl Arguments {
             (None, false) => Tls::Generated,
         };
         let or = |seconds: Option<u64>, default| seconds.map_or(default, Duration::from_secs);
+        let stop = process::become_server(super::KUBERNETES_LOG)?;
+        let kubernetes = self.control_plane.kubernetes(self.namespace.clone()).await?;
+        let in_cluster = kubernetes.as_ref().map(|found| found.cluster.namespace().to_owned());
         let options = Options {
+            kubernetes,
             listen: self.listen.unwrap_or(defaults.listen),
             public_url: self.public_url,
             tls,
             admin_username: self.admin_username,
             admin_password: self.admin_password,
-            namespace: self.namespace.unwrap_or(defaults.namespace),
+            namespace: self.namespace.or(in_cluster).unwrap_or(defaults.namespace),
             bridge_ports: self.bridge_ports.unwrap_or(defaults.bridge_ports),
             certificate_lifetime: or(self.certificate_seconds, defaults.certificate_lifetime),
             access_token_lifetime: or(self.access_token_seconds, defaults.access_token_lifetime),
             refresh_token_lifetime: or(self.refresh_token_seconds, defaults.refresh_token_lifetime),
             ..defaults
         };
-        let stop = process::become_server("info")?;
         let controller = Controller::start(options).await?;
         let _watched = match self.metrics.metrics_listen {
             Some(address) => Some(controller.watch(address).await?),

@@ -1,13 +1,17 @@
 //! The commands that run until they are stopped.
 
 pub mod agent;
+mod control_plane;
 pub mod controller;
+pub mod operator;
 pub mod router;
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
 const DAY_SECONDS: u64 = 86_400;
+/// The Kubernetes libraries log every retry. Selvedge logs each fault once.
+const KUBERNETES_LOG: &str = "info,kube_client=off,kube_runtime=off,kube_lease_manager=off";
 
 #[derive(clap::Args)]
 pub struct Drain {

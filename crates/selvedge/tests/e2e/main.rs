@@ -11,6 +11,7 @@ mod gateway;
 mod health;
 mod install;
 mod joining;
+mod kubernetes;
 mod main_job;
 mod networks;
 mod operations;

@@ -1,0 +1,42 @@
+//! The tenant operator: `TFRCluster` and `TFRTenant` objects become Istio's.
+
+mod crds;
+mod declared;
+mod filters;
+mod ingress;
+mod pass;
+mod status;
+mod tenant;
+#[cfg(test)]
+mod tests;
+
+pub use crds::crds;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use crate::api::{Cluster, Kind};
+
+/// Of its Lease, and as a field manager, a label's value and the reporter of events.
+const NAME: &str = "selvedge-operator";
+const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// The Istio revision that injects tenants' sidecars, if it is not the default one.
+    pub istio_revision: Option<String>,
+}
+
+/// Reconciles whenever this process leads, until `stop`.
+pub async fn run(cluster: Cluster, options: Options, stop: CancellationToken) {
+    tracing::info!(namespace = cluster.namespace(), "operator started; waiting to lead");
+    cluster.lead(NAME, &stop, || pass::repeat(&cluster, &options)).await;
+}
+
+/// An object that should exist.
+type Wanted = (&'static Kind, Value);
+
+fn managed(kind: &'static Kind, namespace: &str, name: &str, spec: Value) -> Wanted {
+    let mut object = kind.object(namespace, name, json!({MANAGED_BY: NAME}));
+    object["spec"] = spec;
+    (kind, object)
+}

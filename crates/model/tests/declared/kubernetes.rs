@@ -1,0 +1,79 @@
+use selvedge_model::documents::export;
+use selvedge_model::fleet::Kind;
+
+use super::*;
+
+/// A registered router, and the edge `a`.
+fn cluster() -> Controller {
+    let environment = Environment { kubernetes: true, ..Environment::default() };
+    let mut controller = Controller::in_environment(environment);
+    let router = merged(json!({}), json!({"host": "hub.example"}));
+    assert!(controller.change(Change::PutRouter(router)).unwrap().warnings.is_empty());
+    controller.create("a", json!({})).unwrap();
+    controller
+}
+
+fn fronted(fields: Value) -> Value {
+    merged(json!({"servicePort": 80, "k8sType": "ClusterIP"}), fields)
+}
+
+fn kubernetes_name(controller: &Controller, address: &str) -> Option<String> {
+    controller.fleet.kubernetes_name(controller.fleet.service(address).unwrap())
+}
+
+#[test]
+fn the_first_agent_is_an_edge_and_system_agents_are_refused() {
+    let mut controller = cluster();
+    let edge =
+        json!({"isSystem": false, "routerMode": "edge", "upstreamRouters": ["default-router"]});
+    assert_has(&controller.agent("a"), edge);
+    for field in ["isSystem", "standby"] {
+        assert_invalid(controller.create_interior("b", json!({field: true})), "no system agents");
+    }
+    controller.create_interior("b", json!({})).unwrap();
+    assert_invalid(controller.patch("b", json!({"standby": true})), "no system agents");
+}
+
+#[test]
+fn a_service_in_front_of_the_hub_needs_a_port_a_type_and_a_usable_name() {
+    let mut controller = cluster();
+    assert_invalid(controller.publish("web", json!({"k8sType": "NodePort"})), "servicePort");
+    assert_invalid(controller.publish("web", json!({"servicePort": 80})), "k8sType");
+    assert_invalid(controller.publish("1st", fronted(json!({}))), "starts with a letter");
+    let own = json!({"type": "external", "resource": "web.iofog", "targetPort": 80});
+    assert_invalid(controller.publish("web", fronted(own)), "its own Kubernetes Service");
+
+    controller.publish("web", fronted(json!({}))).unwrap();
+    controller.patch_service("web", json!({"targetPort": 81})).unwrap();
+    assert_has(&controller.service("web"), json!({"servicePort": 80, "bridgePort": 10024}));
+    let exported = export(&controller.fleet, Kind::Service, None).unwrap();
+    controller.apply(&exported).unwrap();
+    assert_has(&controller.service("web"), json!({"servicePort": 80}));
+}
+
+#[test]
+fn only_an_open_hub_listener_gets_a_kubernetes_service() {
+    let mut controller = cluster();
+    controller.create_interior("b", json!({})).unwrap();
+    for (name, fields) in [
+        ("inner", json!({"type": "k8s", "resource": "db.shop"})),
+        ("hidden", json!({"private": true})),
+        ("elsewhere", json!({"defaultBridge": "b"})),
+    ] {
+        controller.publish(name, fields).unwrap();
+        assert_eq!(kubernetes_name(&controller, name), None);
+    }
+    let bridged = json!({"type": "k8s", "resource": "db", "defaultBridge": "b"});
+    assert_invalid(controller.publish("db", bridged), "must be default-router for type k8s");
+
+    let allowing = |namespaces: Value| {
+        let spec = merged(json!({}), json!({"extraAllowedNamespaces": namespaces}));
+        Change::PutTenant("acme".into(), spec)
+    };
+    controller.change(allowing(json!([]))).unwrap();
+    controller.publish("web", json!({"tenant": "acme"})).unwrap();
+    assert_eq!(kubernetes_name(&controller, "web.acme"), None);
+    controller.change(allowing(json!(["default"]))).unwrap();
+    assert_eq!(kubernetes_name(&controller, "web.acme").unwrap(), "web--acme");
+    assert_invalid(controller.publish("web--acme", fronted(json!({}))), "like that of web.acme");
+}

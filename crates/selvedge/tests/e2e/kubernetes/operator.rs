@@ -1,0 +1,282 @@
+use std::time::{Duration, Instant};
+
+use selvedge_testkit::wait::retry_within;
+use selvedge_testkit::{Result, Signal, ensure, retry};
+use serde_json::{Value, json};
+
+use super::Pod;
+use super::cluster::{Cluster, items, text};
+
+const INGRESS: &str = "istio-ingress";
+const REASON: &str = "/status/conditions/0/reason";
+const SOURCES: &str = "/spec/rules/0/from/0/source/namespaces";
+const LEADING: &[&str] = &["INFO leading", "selvedge-operator"];
+
+fn prepare() -> Result<Cluster> {
+    let cluster = Cluster::start()?;
+    cluster.kubectl(&["create", "namespace", INGRESS])?;
+    cluster.install_chart(&[])?;
+    Ok(cluster)
+}
+
+fn operator(cluster: &Cluster) -> Result<Pod> {
+    Pod::start(cluster, "operator", |_| {})
+}
+
+fn declared(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "selvedge.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+fn tenant(name: &str, extras: &[&str]) -> Value {
+    declared("TFRTenant", name, json!({"extraAllowedNamespaces": extras}))
+}
+
+fn expect_routed(cluster: &Cluster, expected: &[impl AsRef<str>]) -> Result<()> {
+    retry("the gateway's list of tenants", || {
+        let filter = cluster.get(INGRESS, "envoyfilter", "lua-dynamic-routing")?;
+        let route = &filter["spec"]["configPatches"][2]["patch"]["value"];
+        let listed = route["metadata"]["filter_metadata"]["envoy.filters.http.lua"].as_object();
+        let listed = listed.into_iter().flat_map(|names| names.keys());
+        let listed: Vec<_> = listed.filter(|name| !name.contains('/')).collect();
+        ensure!(listed.iter().copied().eq(expected.iter().map(AsRef::as_ref)), "it is {listed:?}");
+        Ok(())
+    })
+}
+
+/// One API server serves every step, because it takes longer to start than they take to run.
+#[test]
+#[ignore = "needs etcd, kube-apiserver, kubectl, helm and ISTIO_CRDS"]
+fn tenants_and_their_gateway_follow_what_is_declared() -> Result<()> {
+    let cluster = prepare()?;
+    let first = operator(&cluster)?;
+    waits_for_istio(&cluster)?;
+    let second = operator(&cluster)?;
+    writes_the_objects(&cluster)?;
+    repairs_drift(&cluster)?;
+
+    ensure!(second.process.lines_with(LEADING).is_empty(), "two operators lead");
+    first.process.signal(Signal::TERM)?;
+    first.process.finish()?;
+    second.process.wait_for_line(LEADING)?;
+    refuses_what_is_unsafe(&cluster)?;
+    follows_the_cluster_type(&cluster)?;
+    deletes_nothing_of_a_tenant(&cluster)?;
+    cluster.expect_nothing_was_forbidden()
+}
+
+fn waits_for_istio(cluster: &Cluster) -> Result<()> {
+    cluster.apply(&declared("TFRCluster", "main", json!({"clusterType": "kind"})))?;
+    cluster.apply(&tenant("a", &["monitoring"]))?;
+    for object in ["tfrcluster/main", "tfrtenant/a"] {
+        cluster.expect("", object, REASON, json!("IstioNotInstalled"))?;
+    }
+    ensure!(cluster.get("", "namespace", "a")?.is_null(), "a namespace was made without isolation");
+    cluster.install_istio()?;
+    cluster.expect("", "tfrtenant/a", REASON, json!("Reconciled"))?;
+    cluster.expect("", "tfrcluster/main", "/status/tenants", json!(1)).map(drop)
+}
+
+fn writes_the_objects(cluster: &Cluster) -> Result<()> {
+    cluster.expect("", "namespace/a", "/metadata/labels/istio-injection", json!("enabled"))?;
+    cluster.expect(
+        "a",
+        "peerauthentication/default",
+        "/spec",
+        json!({"mtls": {"mode": "STRICT"}}),
+    )?;
+    cluster.expect(
+        "a",
+        "authorizationpolicy/default",
+        SOURCES,
+        json!([INGRESS, "a", "monitoring"]),
+    )?;
+    let rule = json!({"host": "*.a.svc.cluster.local", "trafficPolicy": {"tls": {"mode": "ISTIO_MUTUAL"}}});
+    cluster.expect("a", "destinationrule/default", "/spec", rule)?;
+    let database =
+        json!({"name": "postgresql", "host": "a-pg-rw.a.svc.cluster.local", "port": 5432});
+    let status =
+        cluster.expect("", "tfrtenant/a", "/status/services/2", database)?["status"].take();
+    ensure!(items(&status["services"]).count() == 8 && status["observedGeneration"] == 1);
+
+    let server =
+        json!({"hosts": ["*"], "port": {"name": "http", "number": 80, "protocol": "HTTP"}});
+    cluster.expect(INGRESS, "gateway/default-gateway", "/spec/servers", json!([server]))?;
+    let routes = "virtualservice/cluster-routes";
+    cluster.expect(INGRESS, routes, "/spec/gateways", json!(["default-gateway"]))?;
+    let (filter, pods) = ("envoyfilter/envoy-filter-cookie", json!({"istio": "ingress"}));
+    cluster.expect(INGRESS, filter, "/spec/workloadSelector/labels", pods)?;
+    let service =
+        cluster.expect(INGRESS, "service/selvedge-ingress", "/spec/type", json!("NodePort"))?;
+    let ports: Value =
+        items(&service["spec"]["ports"]).map(|p| json!([p["port"], p["nodePort"]])).collect();
+    ensure!(ports == json!([[80, 30080], [443, 30443]]), "{ports}");
+    expect_routed(cluster, &["a"])?;
+
+    let table = cluster.kubectl(&["get", "selvedge"])?;
+    for word in ["READY", "Reconciled", "istio-ingress/default-gateway", "monitoring"] {
+        ensure!(table.contains(word), "{word} is not in {table}");
+    }
+    let events = cluster.kubectl(&["events", "-n", "default", "--for", "tfrtenant/a"])?;
+    ensure!(events.contains("IstioNotInstalled") && events.contains("Reconciled"), "{events}");
+    Ok(())
+}
+
+fn repairs_drift(cluster: &Cluster) -> Result<()> {
+    let loosened =
+        json!({"mtls": {"mode": "DISABLE"}, "selector": {"matchLabels": {"app": "none"}}});
+    cluster.patch("a", "peerauthentication/default", "merge", json!({"spec": loosened}))?;
+    cluster.kubectl(&["delete", "authorizationpolicy/default", "-n", "a", "--wait=false"])?;
+    cluster.kubectl(&["label", "namespace/a", "istio-injection-", "team=blue"])?;
+    let moved = json!([{"op": "replace", "path": "/spec/ports/0/port", "value": 81}]);
+    cluster.patch(INGRESS, "service/selvedge-ingress", "json", moved)?;
+
+    cluster.expect(
+        "a",
+        "peerauthentication/default",
+        "/spec",
+        json!({"mtls": {"mode": "STRICT"}}),
+    )?;
+    cluster.expect("a", "authorizationpolicy/default", "/spec/action", json!("ALLOW"))?;
+    cluster.expect(INGRESS, "service/selvedge-ingress", "/spec/ports/0/port", json!(80))?;
+    let namespace =
+        cluster.expect("", "namespace/a", "/metadata/labels/istio-injection", json!("enabled"))?;
+    ensure!(namespace["metadata"]["labels"]["team"] == "blue", "another's label was removed");
+    Ok(())
+}
+
+fn refuses_what_is_unsafe(cluster: &Cluster) -> Result<()> {
+    let misspelt = declared("TFRTenant", "b", json!({"extraAllowedNamespace": ["x"]}));
+    cluster
+        .kubectl_with(&["create", "-f", "-"], &misspelt.to_string())?
+        .refused(&["unknown field"])?;
+    for (kind, name, spec, reason) in [
+        ("TFRTenant", "kube-system", json!({}), "ReservedNamespace"),
+        ("TFRTenant", INGRESS, json!({}), "ReservedNamespace"),
+        ("TFRTenant", "a", json!({"extraAllowedNamespaces": ["*"]}), "InvalidSpec"),
+        ("TFRCluster", "second", json!({}), "Conflict"),
+        (
+            "TFRCluster",
+            "third",
+            json!({"ingress": {"gatewayRef": {"namespace": "x"}}}),
+            "NamespaceMissing",
+        ),
+    ] {
+        cluster.apply(&declared(kind, name, spec))?;
+        cluster.expect("", &format!("{kind}/{name}"), REASON, json!(reason))?;
+    }
+    cluster.kubectl(&["delete", "tfrcluster", "second", "third"])?;
+    ensure!(cluster.get("kube-system", "peerauthentication", "default")?.is_null());
+    // The last valid spec stays in force.
+    cluster.expect(
+        "a",
+        "authorizationpolicy/default",
+        SOURCES,
+        json!([INGRESS, "a", "monitoring"]),
+    )?;
+    cluster.apply(&declared("TFRCluster", "main", json!({"ingress": {"port": 70000}})))?;
+    let main = cluster.expect("", "tfrcluster/main", REASON, json!("InvalidSpec"))?;
+    ensure!(text(&main["status"]["conditions"][0]["message"]).contains("spec.ingress.port"));
+    cluster.apply(&tenant("b", &[]))?;
+    expect_routed(cluster, &["a", "b"])?;
+    cluster.apply(&tenant("a", &[]))?;
+    cluster.expect("a", "authorizationpolicy/default", SOURCES, json!([INGRESS, "a"])).map(drop)
+}
+
+fn follows_the_cluster_type(cluster: &Cluster) -> Result<()> {
+    let (main, service) = (|spec| declared("TFRCluster", "main", spec), "service/selvedge-ingress");
+    let ports = json!({"httpPort": 31080});
+    cluster.apply(&main(json!({"clusterType": "docker-desktop", "nodePortConfig": ports})))?;
+    cluster.expect(INGRESS, service, "/spec/ports/0/nodePort", json!(31080))?;
+
+    let ingress = json!({
+        "hosts": ["{tenant}.example.test"],
+        "gatewayRef": {"name": "front", "selector": {"istio": "ingressgateway"}},
+        "tls": {"secretName": "front-door"},
+    });
+    let balancer = json!({"clbId": "lb-12345678"});
+    cluster.apply(&main(
+        json!({"clusterType": "tke", "tkeClusterConfig": balancer, "ingress": ingress}),
+    ))?;
+    let live = cluster.expect(INGRESS, service, "/spec/type", json!("LoadBalancer"))?;
+    ensure!(
+        live["metadata"]["annotations"]["service.kubernetes.io/tke-existed-lbid"] == "lb-12345678"
+    );
+    ensure!(live["spec"]["selector"] == json!({"istio": "ingressgateway"}));
+    cluster.expect(INGRESS, "gateway/front", "/spec/servers/1/hosts", json!(["*.example.test"]))?;
+    cluster.expect(INGRESS, "gateway/default-gateway", "", Value::Null)?;
+    let given =
+        json!({"status": {"loadBalancer": {"ingress": [{"hostname": "clb.example.test"}]}}});
+    cluster.patch(INGRESS, service, "status", given)?;
+    cluster.expect("", "tfrcluster/main", "/status/address", json!("clb.example.test")).map(drop)
+}
+
+fn deletes_nothing_of_a_tenant(cluster: &Cluster) -> Result<()> {
+    let kinds = "peerauthentication,authorizationpolicy,destinationrule";
+    let held = || {
+        Ok::<_, anyhow::Error>((
+            cluster.get("a", kinds, "default")?,
+            cluster.get("", "namespace", "a")?,
+        ))
+    };
+    let before = held()?;
+    cluster.kubectl(&["delete", "tfrtenant", "a"])?;
+    expect_routed(cluster, &["b"])?;
+    cluster.kubectl(&["delete", "tfrcluster", "main"])?;
+    retry("the gateway's objects to go", || {
+        let left =
+            cluster.kubectl(&["get", "gateway,vs,envoyfilter,svc", "-n", INGRESS, "-oname"])?;
+        ensure!(left.is_empty(), "{left}");
+        Ok(())
+    })?;
+    ensure!(held()? == before && items(&before.0["items"]).count() == 3);
+    // A garbage collector, which this cluster lacks, follows only owners.
+    ensure!(!json!(before).to_string().contains("ownerReferences"));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs etcd, kube-apiserver, kubectl, helm and ISTIO_CRDS"]
+fn five_hundred_tenants_converge_rest_and_outlast_the_api_server() -> Result<()> {
+    let mut cluster = prepare()?;
+    cluster.install_istio()?;
+    let mut names: Vec<_> = (0..500).map(|number| format!("tenant-{number:03}")).collect();
+    let mut objects: Vec<_> = names.iter().map(|name| tenant(name, &[])).collect();
+    objects.push(declared("TFRCluster", "main", json!({"clusterType": "kind"})));
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string();
+    cluster.kubectl_with(&["create", "--validate=false", "-f", "-"], &list)?.ok()?;
+
+    let (operator, start) = (operator(&cluster)?, Instant::now());
+    retry_within(Duration::from_secs(600), "the tenants to converge", || {
+        ensure!(!operator.process.lines_with(&["TFRCluster", "Reconciled"]).is_empty(), "not yet");
+        Ok(())
+    })?;
+    expect_routed(&cluster, &names)?;
+    println!("500 tenants converged in {:.1?}", start.elapsed());
+    let ready = cluster.kubectl(&["get", "tfrtenants", "--no-headers"])?;
+    ensure!(ready.matches("Reconciled").count() == names.len(), "{ready}");
+    cluster.expect_idleness()?;
+    cluster.expect_nothing_was_forbidden()?;
+
+    // Frozen, it cannot see what happens between the server's return and its own.
+    cluster.kill_server();
+    operator.process.wait_for_line(&["cannot watch"])?;
+    operator.process.signal(Signal::STOP)?;
+    cluster.start_server()?;
+    let before = cluster.mark()?;
+    cluster.kubectl(&["delete", "peerauthentication/default", "-n", &names[7], "--wait=false"])?;
+    cluster.kubectl(&["delete", "tfrtenant", &names.remove(0), "--wait=false"])?;
+    names.push("tenant-new".into());
+    cluster.apply(&tenant("tenant-new", &[]))?;
+    operator.process.signal(Signal::CONT)?;
+    expect_routed(&cluster, &names)?;
+    cluster.expect(
+        "tenant-007",
+        "peerauthentication/default",
+        "/spec/mtls/mode",
+        json!("STRICT"),
+    )?;
+    let is_patch = |r: &&Value| r["verb"] == "patch" && r["objectRef"]["resource"] != "leases";
+    let patches = cluster.requests(before)?.iter().filter(is_patch).count();
+    ensure!(patches <= 16, "it made {patches} writes for three changes");
+    Ok(())
+}
