@@ -14,8 +14,8 @@ use selvedge_model::status::{NodeStatus, Probe};
 use crate::Error;
 use crate::controllers::Controllers;
 use crate::identity::{Identity, Signer};
-use crate::transport::{self, Pins, SetupError, Trust, Unreachable};
 use crate::traces::Witness;
+use crate::transport::{self, Pins, SetupError, Trust, Unreachable};
 
 /// A limit on silence, not on the whole request: a large plan may crawl over a slow line.
 const READ_TIMEOUT: Duration = Duration::from_secs(DEFAULT_WAIT_SECONDS + 15);

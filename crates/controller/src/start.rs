@@ -106,7 +106,7 @@ impl Controller {
 
     /// Binds a second, loopback port for the console, without TLS.
     pub fn local_console(&self, address: SocketAddr) -> Result<crate::LocalConsole, Error> {
-        crate::LocalConsole::bind(self.app.clone(), address, &self.client_config.token)
+        crate::LocalConsole::bind(self.app.clone(), address, &self.client_config().token)
     }
 
     /// Serves until `stop`, then gives requests in progress `drain` to finish.
@@ -115,7 +115,7 @@ impl Controller {
         let routes = replica::guard(routes::router(app.clone()), &app);
         let routes = metrics::count_requests(routes, &app);
         let serving =
-            server::serve(self.listener, &app.api_tls, routes, app.stopping.clone(), drain);
+            server::serve(self.listener, Some(&app.api_tls), routes, app.stopping.clone(), drain);
         let background = async {
             let upkeep =
                 async { tokio::join!(renewal::keep_renewing(&app), self.files.keep_current(&app)) };

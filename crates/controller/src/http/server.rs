@@ -20,8 +20,8 @@ use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use super::extract::Source;
-use super::tls::ApiTls;
 use super::parking;
+use super::tls::ApiTls;
 
 const MAX_CONNECTIONS: usize = 65_536;
 const BACKLOG: i32 = 4096;
@@ -60,7 +60,7 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 /// Serves until `stop`, then gives requests in progress `drain` to finish.
 pub async fn serve(
     listener: TcpListener,
-    tls: &ApiTls,
+    tls: Option<&ApiTls>,
     routes: Router,
     stop: CancellationToken,
     drain: Duration,
@@ -74,7 +74,7 @@ pub async fn serve(
         };
         match accepted {
             Ok((stream, peer)) if connections.len() < MAX_CONNECTIONS => {
-                let tls = tls.served().map(|served| served.acceptor.clone());
+                let tls = tls.and_then(ApiTls::served).map(|served| served.acceptor.clone());
                 let served = connection(stream, tls, routes.clone(), stop.child_token());
                 connections.spawn(async move {
                     if let Err(error) = served.await {
