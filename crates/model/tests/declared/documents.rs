@@ -79,7 +79,8 @@ fn exported(fleet: &Fleet) -> String {
 fn references_may_point_forwards_and_applying_again_changes_nothing() {
     let mut controller = Controller::default();
     let first = controller.apply(FLEET).unwrap();
-    assert_eq!(warnings(&first), [""; 0]);
+    let unmatched = r#"f.yaml:5: Service "press.acme": metadata.tags: no node has the tag "service.iofog.org/tag: 1.10""#;
+    assert_eq!(warnings(&first), [unmatched]);
     let names: Vec<_> = first.changes.iter().map(|change| change.name.as_str()).collect();
     assert_eq!(names, ["press.acme", "hub", "mill", "relay", "acme", "main"]);
     assert_eq!(controller.agent("mill")["upstreamRouters"], json!([controller.uuid("relay")]));
