@@ -50,6 +50,9 @@ router:
     annotations: {}
   resources:
     requests: {cpu: 100m, memory: 64Mi}
+  # Of the sidecar that copies the hub's ConfigMap and Secrets into its files.
+  filesResources:
+    requests: {cpu: 10m, memory: 32Mi}
   nodeSelector: {}
   tolerations: []
 

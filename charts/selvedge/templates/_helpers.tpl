@@ -44,18 +44,23 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
-{{/* It ends inside `env`, for the caller to go on. */}}
-{{- define "selvedge.container" -}}
+{{- define "selvedge.image" -}}
 {{- $ := index . 0 -}}
-name: {{ index . 1 }}
 image: {{ printf "%s:%v" $.Values.image.repository (default $.Chart.AppVersion $.Values.image.tag) | quote }}
 imagePullPolicy: {{ $.Values.image.pullPolicy }}
-args: [{{ index . 1 }}]
-resources: {{ toJson (index $.Values (index . 1)).resources }}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* It ends inside `env`, for the caller to go on. */}}
+{{- define "selvedge.container" -}}
+{{- $ := index . 0 -}}
+name: {{ index . 1 }}
+{{ include "selvedge.image" . }}
+args: [{{ index . 1 }}]
+resources: {{ toJson (index $.Values (index . 1)).resources }}
 ports:
   - {name: metrics, containerPort: 9090}
 startupProbe:

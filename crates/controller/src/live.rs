@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use selvedge_model::api::{
     AgentLive, BackendLive, Concerned, EndState, ListenerLive, Rollout, ServiceLive, Waiting,
 };
+use selvedge_model::fleet::DEFAULT_ROUTER;
 use selvedge_model::ids::{Address, NodeId};
 use selvedge_model::status::{LinkState, RouterStatus};
 
@@ -51,6 +52,7 @@ fn listener(state: &State, presence: &Presence, end: &End) -> ListenerLive {
         host: reported.map_or(&end.host, |listener| &listener.host).clone(),
         port: end.port,
         state: match reported {
+            _ if state.plans.is_hub(&end.node) => EndState::Unreported,
             _ if !seen.online => EndState::Offline,
             None => EndState::Pending,
             Some(listener) if !listener.bound => EndState::Failed,
@@ -72,6 +74,7 @@ fn backend(state: &State, presence: &Presence, end: &End) -> BackendLive {
         host: reported.map_or(&end.host, |backend| &backend.host).clone(),
         port: end.port,
         state: match reported {
+            _ if state.plans.is_hub(&end.node) => EndState::Unreported,
             _ if !seen.online => EndState::Offline,
             None => EndState::Pending,
             Some(backend) if backend.error.is_some() => EndState::Failed,
@@ -96,7 +99,8 @@ pub fn rollout(state: &State, presence: &Presence, concerned: &Concerned) -> Rol
 
     for (address, ends) in ends {
         nodes.extend(ends.listeners.iter().chain(&ends.backends).map(|end| &end.node));
-        let is_served = ends.backends.iter().any(|end| presence.seen(&end.node).online);
+        let mut servers = ends.backends.iter().map(|end| &end.node);
+        let is_served = servers.any(|id| state.plans.is_hub(id) || presence.seen(id).online);
         for end in &ends.listeners {
             let ListenerLive { state, error, port, .. } = listener(state, presence, end);
             let reason = match state {
@@ -146,7 +150,11 @@ fn behind(state: &State, id: &NodeId, seen: &Seen) -> Option<String> {
 fn unlinked(state: &State, presence: &Presence, id: &NodeId, seen: &Seen) -> Option<String> {
     let dialled =
         || router(seen).into_iter().flat_map(|r| &r.links).filter(|l| l.connector.is_some());
-    let upstream = state.plans.upstreams(id).iter().find(|id| presence.seen(id).online)?;
+    let online = state.plans.upstreams(id).iter().find(|id| presence.seen(id).online);
+    // Nothing tells whether the hub of a Kubernetes control plane is online, so it counts as such.
+    let hub = NodeId::from(DEFAULT_ROUTER);
+    let dials_hub = dialled().any(|link| link.connector.as_deref() == Some(DEFAULT_ROUTER));
+    let upstream = online.or((dials_hub && state.plans.is_hub(&hub)).then_some(&hub))?;
     if dialled().any(|link| link.state != LinkState::Down) {
         return None;
     }

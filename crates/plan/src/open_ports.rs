@@ -13,12 +13,17 @@ use crate::{Planner, Scope};
 impl Planner<'_> {
     /// What is open in this snapshot and was not in `before`, on the nodes in `scope`.
     pub fn ports_opened_since(&self, before: &Planner<'_>, scope: &Scope) -> Vec<OpenedPort> {
+        let (old_hub, hub) = (before.fleet.platform_router(), self.fleet.platform_router());
         let opened = |agent: &Agent| {
-            let earlier = before.fleet.agent(&agent.uuid).map(|agent| before.open_ports_of(agent));
+            let earlier = match agent.is_platform_router() {
+                true => old_hub.as_ref(),
+                false => before.fleet.agent(&agent.uuid),
+            };
+            let earlier = earlier.map(|agent| before.open_ports_of(agent));
             let earlier = earlier.unwrap_or_default();
             self.open_ports_of(agent).into_iter().filter(move |port| !earlier.contains(port))
         };
-        scope.agents(self.fleet).flat_map(opened).collect()
+        hub.iter().chain(scope.agents(self.fleet)).flat_map(opened).collect()
     }
 
     /// Link, gateway, bridge and published ports, in order of agent.

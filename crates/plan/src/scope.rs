@@ -60,6 +60,7 @@ impl Scope {
             let interiors = after.agents_by_id().filter(|agent| is_interior(agent));
             let gateways = after.gateways().into_iter().map(|(agent, _)| agent);
             nodes.extend(interiors.chain(gateways).map(|agent| agent.uuid.clone()));
+            nodes.extend(after.platform_router().map(|router| router.uuid));
         }
         Self::Nodes(nodes)
     }

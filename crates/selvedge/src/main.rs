@@ -51,6 +51,8 @@ enum Command {
     Router(serve::router::Arguments),
     /// Run the Kubernetes operator, which turns tenants into Istio's objects
     Operator(serve::operator::Arguments),
+    /// Copy a Kubernetes hub's ConfigMap and Secrets into files as they change
+    HubFiles(serve::hub_files::Arguments),
     /// Print the operator's CustomResourceDefinitions
     Crds,
     /// Create or update the objects in YAML files, all together or not at all
@@ -133,6 +135,7 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Agent(arguments) => arguments.run().await,
             Command::Router(arguments) => arguments.run().await,
             Command::Operator(arguments) => arguments.run().await,
+            Command::HubFiles(arguments) => arguments.run().await,
             Command::Crds => serve::operator::print_crds(),
             Command::Apply(arguments) => arguments.run().await,
             Command::Get(arguments) => arguments.run().await,

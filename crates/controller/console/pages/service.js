@@ -17,6 +17,7 @@ const STATES = {
   failed: { tone: "bad", text: "Failed" },
   unrouted: { tone: "bad", text: "No route" },
   offline: { tone: "warn", text: "Node offline" },
+  unreported: { tone: "idle", text: "Not reported" },
   pending: { tone: "idle", text: "Pending" },
 };
 
@@ -31,7 +32,7 @@ export function servicePage({ name }) {
     "listener",
     "Address",
     "Give a node one of its tags, or give it an `expose` entry.",
-    { title: "", class: "figure", cell: (end) => trace("a", end.agent) },
+    { title: "", class: "figure", cell: (end) => end.state !== "unreported" && trace("a", end.agent) },
   );
 
   const view = (declared) => [

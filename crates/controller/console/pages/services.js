@@ -7,7 +7,9 @@ import { NONE, count, endpoint, number } from "../core/format.js";
 import { list } from "../parts/table.js";
 import { empty, heading, loaded, named, status, tags } from "../parts/widgets.js";
 
-const having = (ends, state) => ends.filter((end) => end.state === state).length;
+// `provisioningStatus` is all that is known of an end on a Kubernetes hub.
+const known = ({ state }) => (state === "unreported" ? "ready" : state);
+const having = (ends, state) => ends.filter((end) => known(end) === state).length;
 
 export function servicesPage() {
   const services = feed("/services", 4);
@@ -84,9 +86,11 @@ export function serviceList(options) {
 }
 
 /** The worst that its ends report, the backend's first. */
-export function serviceHealth({ live: { listeners, backends } }) {
+export function serviceHealth({ provisioningStatus, live: { listeners, backends } }) {
   const some = (state, tone, text) =>
     having(listeners, state) > 0 && { tone, text: `${count(having(listeners, state), "listener")} ${text}` };
+  if (provisioningStatus === "failed") return { tone: "bad", text: "Provisioning failed" };
+  if (provisioningStatus === "pending") return { tone: "idle", text: "Pending" };
   if (!backends.length) return { tone: "bad", text: "No backend" };
   if (having(backends, "failed")) return { tone: "bad", text: "Backend failed" };
   if (having(backends, "offline") === backends.length) return { tone: "bad", text: "Backend’s node offline" };

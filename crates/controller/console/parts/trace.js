@@ -49,8 +49,9 @@ export function tracer(query) {
 
   function view(fleet) {
     const listeners = services.value?.find((service) => service.address === asked.service)?.live.listeners;
-    const origins = listeners?.length
-      ? listeners.map((listener) => listener.agent)
+    const reported = listeners?.filter((listener) => listener.state !== "unreported");
+    const origins = reported?.length
+      ? reported.map((listener) => listener.agent)
       : fleet.nodes.map((node) => node.name);
     return h(
       "section.card.trace",

@@ -12,6 +12,8 @@ export function status({ tone, text }) {
 
 /** A link to the page of a node, a Service or a tenant. */
 export function named(section, name) {
+  // A hub that no agent runs has no page.
+  if (section === "nodes" && name === "default-router") return name;
   return name ? h("a", { href: href(section, name) }, name) : NONE;
 }
 

@@ -5,16 +5,14 @@ use std::sync::Arc;
 use selvedge_kube::hub::{Front, Wanted};
 use selvedge_model::fleet::{Fleet, K8sType};
 use selvedge_model::ids::Address;
-use selvedge_plan::Profile;
 
 use crate::http::refusal::Refusal;
-use crate::reconcile::plans::Plans;
+use crate::reconcile::hub::HubPlan;
 use crate::state::State;
 
 pub struct Derived {
     pub fleet: Arc<Fleet>,
-    /// Replaced whenever a key or a certificate is.
-    plans: Arc<Plans>,
+    pub plan: Arc<HubPlan>,
     pub wanted: Wanted,
     /// The Service of each wanted front.
     pub fronted: Vec<Address>,
@@ -23,19 +21,14 @@ pub struct Derived {
 impl Derived {
     /// `earlier` is kept if nothing that it rests on has changed.
     pub fn of(state: &State, earlier: Option<Self>) -> Result<Self, Refusal> {
-        let State { fleet, plans, .. } = state;
-        let holds = |old: &Self| Arc::ptr_eq(&old.fleet, fleet) && Arc::ptr_eq(&old.plans, plans);
+        let missing = || Refusal::busy("the cluster's router is not registered yet");
+        let (fleet, plan) = (&state.fleet, state.plans.hub.as_ref().ok_or_else(missing)?);
+        let holds = |old: &Self| Arc::ptr_eq(&old.fleet, fleet) && Arc::ptr_eq(&old.plan, plan);
         if let Some(earlier) = earlier.filter(holds) {
             return Ok(earlier);
         }
-        let missing = || Refusal::busy("the cluster's router is not registered yet");
-        let (router, planner) =
-            (fleet.platform_router().ok_or_else(missing)?, plans.planner(fleet));
-        let credentials = Profile::all_of(&router).map(|profile| {
-            let name = profile.name_for(&router);
-            let credentials = state.credentials(state.leaves.get(&name)?)?;
-            Some((name, credentials))
-        });
+        let credentials = (plan.certificates.iter())
+            .map(|name| Some((name.clone(), state.credentials(state.leaves.get(name)?)?)));
         let fronts = fleet.services().filter_map(|service| {
             let front = Front {
                 name: fleet.kubernetes_name(service)?,
@@ -48,11 +41,11 @@ impl Derived {
         });
         let (fronted, fronts) = fronts.unzip();
         let wanted = Wanted {
-            config: planner.router_config(&router).ok_or_else(missing)?.to_pairs().to_string(),
-            policy: serde_json::to_string(planner.policy()).map_err(Refusal::internal)?,
+            config: plan.config.clone(),
+            policy: plan.policy.clone(),
             credentials: credentials.collect::<Option<_>>().ok_or_else(missing)?,
             fronts,
         };
-        Ok(Self { fleet: fleet.clone(), plans: plans.clone(), wanted, fronted })
+        Ok(Self { fleet: fleet.clone(), plan: plan.clone(), wanted, fronted })
     }
 }

@@ -1,6 +1,7 @@
 //! The Kubernetes control plane. The replica that holds a Lease keeps the hub's objects in the
 //! cluster, and stores what came of each Service, so that every replica answers alike.
 
+pub mod delivery;
 mod hub;
 pub mod provision;
 mod setup;
@@ -8,9 +9,11 @@ mod setup;
 use std::sync::Arc;
 use std::time::Duration;
 
+use delivery::Delivery;
 use jiff::Timestamp;
 use selvedge_kube::Cluster;
 use selvedge_kube::hub::{Hub, Labels, NAME};
+use selvedge_model::fleet::DEFAULT_ROUTER;
 pub use setup::{Registration, prepare};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -90,9 +93,11 @@ impl Kubernetes {
         let current = derived.insert(current);
         if let Some(report) = hub.pass(&current.wanted).await {
             let (now, timeout) = (Timestamp::now(), self.balancer_timeout);
-            let news = provision::news(&app.state(), current, report, now, timeout);
-            if !news.is_empty() {
+            let (state, delivery) = (app.state(), Delivery::of(&current.plan, &report.router));
+            let news = provision::news(&state, current, report, now, timeout);
+            if !news.is_empty() || state.deliveries.get(DEFAULT_ROUTER) != Some(&delivery) {
                 app.write(|state| {
+                    state.deliveries.put(DEFAULT_ROUTER, delivery);
                     provision::record(state, news);
                     Ok(())
                 })

@@ -50,18 +50,23 @@ impl State {
         current.cloned().unwrap_or_else(|| Provision::pending(service))
     }
 
-    /// What the cluster still lacks of these Services, for `apply --wait`.
+    /// What the cluster still lacks, of these Services or of the hub's plan, for `--wait`.
     pub fn unprovisioned(&self, services: &[Address]) -> Option<Waiting> {
+        let because = |cause: Option<&str>| cause.map(|it| format!(": {it}")).unwrap_or_default();
         let services = services.iter().filter(|_| self.fleet.environment().kubernetes);
-        services.filter_map(|address| self.fleet.service(address.as_str())).find_map(|service| {
+        let mut services = services.filter_map(|address| self.fleet.service(address.as_str()));
+        let of_a_service = services.find_map(|service| {
             let Provision { status, error, waiting_since, .. } = self.provision(service);
-            let cause = error.or(waiting_since.map(|_| "its load balancer has no address".into()));
-            let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
-            (status != ProvisioningStatus::Ready).then(|| Waiting {
-                agent: DEFAULT_ROUTER.into(),
-                reason: format!("has not provisioned {} yet{cause}", service.address()),
-            })
-        })
+            let cause =
+                error.as_deref().or(waiting_since.map(|_| "its load balancer has no address"));
+            (status != ProvisioningStatus::Ready)
+                .then(|| format!("has not provisioned {} yet{}", service.address(), because(cause)))
+        });
+        let of_the_hub = || {
+            let lag = self.hub_lag()?;
+            Some(format!("has not been given its newest plan yet{}", because(lag.error)))
+        };
+        Some(Waiting { agent: DEFAULT_ROUTER.into(), reason: of_a_service.or_else(of_the_hub)? })
     }
 }
 

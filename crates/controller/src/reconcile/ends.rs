@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use selvedge_model::fleet::{Agent, Fleet};
 use selvedge_model::ids::{Address, NodeId};
-use selvedge_model::node_plan::NodePlan;
 use selvedge_model::policy::Role;
+use selvedge_model::router_config::RouterConfig;
 
 /// Each list is in order of agent name.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -36,8 +36,8 @@ pub struct Index(HashMap<Address, Arc<Ends>>);
 pub struct Moves(HashMap<Address, (HashSet<NodeId>, Ends)>);
 
 impl NodeEnds {
-    pub fn of(agent: &Agent, plan: &NodePlan) -> Self {
-        let Some(router) = &plan.router else { return Self::default() };
+    pub fn of(agent: &Agent, router: Option<&RouterConfig>) -> Self {
+        let Some(router) = router else { return Self::default() };
         let end = |name: &str, host: &str, port| {
             Arc::new(End { node: agent.uuid.clone(), name: name.into(), host: host.into(), port })
         };

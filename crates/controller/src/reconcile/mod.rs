@@ -2,6 +2,7 @@
 
 pub mod certificates;
 mod ends;
+pub mod hub;
 pub mod plans;
 pub mod scope;
 mod stamps;

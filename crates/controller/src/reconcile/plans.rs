@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use selvedge_model::fleet::{Agent, CurrentKeys, Fleet};
+use selvedge_model::fleet::{Agent, CurrentKeys, DEFAULT_ROUTER, Fleet};
 use selvedge_model::ids::{Address, KeyId, NodeId};
 use selvedge_model::node_plan::{Credentials, NodePlan, PlanDelta, PlanVersion};
 use selvedge_model::policy::Role;
@@ -13,6 +13,7 @@ use selvedge_plan::{Planner, Surroundings};
 use super::certificates::{self, Held};
 pub use super::ends::{End, Ends};
 use super::ends::{Index, Moves, NodeEnds};
+use super::hub::HubPlan;
 use super::scope::Scope;
 use super::text::{History, Scribe, Text};
 use super::{Pass, stamps};
@@ -27,6 +28,8 @@ const REPORT_BYTES_PER_ITEM: usize = 2 * 1024;
 #[derive(Clone, Default)]
 pub struct Plans {
     nodes: HashMap<NodeId, Arc<Planned>>,
+    /// Only on Kubernetes.
+    pub hub: Option<Arc<HubPlan>>,
     ends: Index,
     site_keys: Arc<CurrentKeys>,
     client_keys: Arc<CurrentKeys>,
@@ -70,7 +73,10 @@ impl Plans {
     }
 
     pub fn certificate_names(&self, id: &NodeId) -> &[String] {
-        self.nodes.get(id).map_or(&[], |node| &node.certificates)
+        match &self.hub {
+            Some(hub) if self.is_hub(id) => &hub.certificates,
+            _ => self.nodes.get(id).map_or(&[], |node| &node.certificates),
+        }
     }
 
     /// The agents that the node dials.
@@ -90,6 +96,11 @@ impl Plans {
     pub fn report_limit(&self, id: &NodeId) -> usize {
         REPORT_BYTES
             + REPORT_BYTES_PER_ITEM * self.nodes.get(id).map_or(0, |node| node.report_items)
+    }
+
+    /// Whether the node is the hub of a Kubernetes control plane, of which nothing is reported.
+    pub fn is_hub(&self, id: &NodeId) -> bool {
+        self.hub.is_some() && id.as_str() == DEFAULT_ROUTER
     }
 
     pub fn ends(&self, address: &Address) -> Option<&Ends> {
@@ -148,12 +159,19 @@ pub fn derive(
     for (agent, held) in &agents {
         plans.set_keys(&agent.uuid, &held.site_keys, &held.client_keys);
     }
-    if let Some(router) = fleet.platform_router() {
-        let held = certificates::held(state, &router);
+    let hub = fleet.platform_router().filter(|router| scope.contains(&router.uuid));
+    let hub = hub.map(|router| (certificates::held(state, &router), router));
+    if let Some((held, router)) = &hub {
         plans.set_keys(&router.uuid, &held.site_keys, &held.client_keys);
     }
 
     let planner = plans.planner(&fleet);
+    if let Some((held, router)) = hub {
+        let old = before.plans.hub.as_deref();
+        let new = HubPlan::derive(&planner, &router, held, old, pass.now)?;
+        moves.note(&router.uuid, old.map_or(&none, |old| &old.ends), &new.ends);
+        plans.hub = Some(Arc::new(new));
+    }
     let mut deriver = Deriver {
         before,
         fleet: &fleet,
@@ -239,7 +257,7 @@ impl Deriver<'_> {
         let upstreams: Vec<_> = upstreams.map(|upstream| upstream.uuid.clone()).collect();
         let is_interior = agent.role() == Some(Role::Interior);
         let links = if is_interior { self.fleet_size } else { upstreams.len() };
-        let ends = NodeEnds::of(agent, &plan);
+        let ends = NodeEnds::of(agent, plan.router.as_ref());
         Ok(Planned {
             report_items: ends.count() + links + plan.workloads.workloads.len(),
             runs_containers: !plan.workloads.is_empty(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use axum::Json;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use selvedge_model::api::{
     AuthorityList, AuthorityStatus, PreviousRoot, RetireRequest, RollRequest,
 };
@@ -14,6 +14,7 @@ use super::{Answer, Refusal, Routes};
 use crate::app::Shared;
 use crate::http::extract::{Body, Name};
 use crate::http::tls::Root;
+use crate::kubernetes::delivery::DELIVERY_TIME;
 use crate::presence::Presence;
 use crate::state::State;
 use crate::state::issuing::imported;
@@ -23,8 +24,6 @@ use crate::state::secrets::{CERTIFICATE, KEY};
 
 const MAX_LISTED: usize = 100;
 const MAX_NAMED_IN_REFUSAL: usize = 10;
-/// For a holder that has no agent to report: Kubernetes takes a while to update a mounted Secret.
-const UNREPORTED_DELAY: SignedDuration = SignedDuration::from_mins(3);
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -147,7 +146,9 @@ fn waiting_for<'a>(state: &'a State, presence: &Presence, authority: &str) -> BT
 fn is_delivered(state: &State, presence: &Presence, leaf: &Leaf) -> bool {
     let Some(moved) = &leaf.moved else { return true };
     if state.fleet.agent(&leaf.node).is_none() {
-        return Timestamp::now().duration_since(moved.at) > UNREPORTED_DELAY;
+        // The hub of a Kubernetes control plane has no agent to report.
+        let waited = Timestamp::now().duration_since(moved.at);
+        return state.hub_lag().is_none() && waited > DELIVERY_TIME;
     }
     let enrolment = state.enrolment(&leaf.node);
     // No machine holds its keys, and the next one to join is given the newest.

@@ -110,12 +110,18 @@ async fn provision(
     }))
 }
 
-/// Makes the agent's keys, certificates and any open invite useless. It stays declared.
+/// Makes the agent's keys, certificates and any open invite useless. It stays declared. On
+/// Kubernetes, `default-router` gives the hub new keys.
 #[utoipa::path(post, path = "/iofog/{agent}/revoke", tag = "agents",
     params(("agent" = String, Path, description = "A uuid or a name")),
     responses((status = 200, body = ApplyResponse)))]
 async fn revoke_agent(app: Shared, Name(agent): Name) -> Answer<Json<ApplyResponse>> {
     let written = app.write(move |state| {
+        let hub = NodeId::from(agent.as_str());
+        if state.plans.is_hub(&hub) {
+            retire_keys(state, &hub);
+            return Ok(Report::default());
+        }
         let id = find_agent(state, &agent)?.uuid.clone();
         let mut enrolment = state.enrolment(&id);
         (enrolment.public_key, enrolment.invitation) = (None, None);

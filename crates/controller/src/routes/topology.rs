@@ -43,7 +43,7 @@ struct GraphNode {
     iofog_uuid: Option<NodeId>,
     fog_name: Option<String>,
     host: Option<String>,
-    /// `edgelet`, or `remote` for a default router that no agent runs.
+    /// `edgelet`, or `remote` or `kubernetes` for a default router that no agent runs.
     deployment_target: &'static str,
     display_name: String,
     /// `default`, `interior` or `edge`.
@@ -154,9 +154,10 @@ struct SubgraphQuery {
 /// How many routers and links there are.
 #[utoipa::path(get, path = "/network-topology/summary", tag = "topology", responses((status = 200, body = Summary)))]
 async fn get_topology_summary(app: Shared) -> Answer<Json<Summary>> {
+    let control_plane = control_plane(&app.state().fleet);
     let router = graph(app, "router".into()).await?.totals(["default", "edge", "interior"]);
     let nats = Graph::default().totals(["hub", "leaf", "server"]);
-    Ok(Json(Summary { control_plane: "remote", router, nats }))
+    Ok(Json(Summary { control_plane, router, nats }))
 }
 
 /// The interiors, and how many edges dial each. `layer` is `router` or `nats`.
@@ -266,6 +267,10 @@ async fn get_topology_subgraph(
     Ok(Json(graph))
 }
 
+fn control_plane(fleet: &Fleet) -> &'static str {
+    if fleet.environment().kubernetes { "kubernetes" } else { "remote" }
+}
+
 async fn graph(app: Shared, layer: String) -> Answer<Graph> {
     match layer.as_str() {
         "router" => app.read(|_, state| Ok(Graph::of(&state.fleet))).await,
@@ -337,7 +342,7 @@ impl GraphNode {
             iofog_uuid: None,
             fog_name: None,
             host: Some(router.host),
-            deployment_target: "remote",
+            deployment_target: control_plane(fleet),
             display_name: DEFAULT_ROUTER.into(),
             role: "default",
             mode: RouterMode::Interior,

@@ -22,6 +22,7 @@ pub use table::{Rows, Stored, Table};
 use crate::Error;
 use crate::audit::Trail;
 use crate::kubernetes::Registration;
+use crate::kubernetes::delivery::Delivery;
 use crate::kubernetes::provision::Provision;
 use crate::reconcile::plans::Plans;
 use crate::replica::urls::ControllerUrl;
@@ -46,6 +47,7 @@ pub struct State {
     pub own_secrets: Table<OwnSecret>,
     pub audit: Trail,
     pub provisions: Table<Provision>,
+    pub deliveries: Table<Delivery>,
     pub registrations: Table<Registration>,
     /// Not stored. Empty from loading until the first reconcile.
     pub plans: Arc<Plans>,
@@ -195,6 +197,7 @@ impl State {
             &mut self.audit.of_admins,
             &mut self.audit.of_others,
             &mut self.provisions,
+            &mut self.deliveries,
             &mut self.registrations,
         ]
     }

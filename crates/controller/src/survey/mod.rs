@@ -1,5 +1,6 @@
 //! One look over the whole fleet, from which the problems, the map and the metrics are all read.
 
+mod cluster;
 mod links;
 mod nodes;
 mod services;
@@ -80,6 +81,7 @@ impl Survey {
         let links = links::survey(&roll, &mut problems);
         nodes::survey(&roll, &links, now, &mut problems);
         services::survey(&roll, &mut problems);
+        cluster::survey(state, now, &mut problems);
         problems.sort_by_key(|problem| (problem.severity, problem.kind));
 
         let mut map = Map { at: now.as_millisecond(), nodes: roll.map_nodes(), links };

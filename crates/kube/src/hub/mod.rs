@@ -1,6 +1,7 @@
 //! The objects that a Kubernetes control plane keeps: the hub router's ConfigMap and Secrets, and
 //! a Kubernetes Service in front of each of its open listeners.
 
+mod files;
 mod objects;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use selvedge_model::fleet::RouterInput;
 use serde_json::Value;
 use tokio::sync::Notify;
 
+pub use files::Files;
 pub use objects::{Front, Labels, Wanted};
 
 use crate::api::{

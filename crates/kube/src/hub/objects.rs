@@ -11,6 +11,9 @@ use serde_json::{Map, Value, json};
 use crate::api::{CONFIG_MAP, SECRET, SERVICE};
 
 pub const CONFIG_NAME: &str = "iofog-router";
+pub const CONFIG_FILE: &str = "skrouterd.json";
+pub const POLICY_FILE: &str = "policy.json";
+pub const SECRET_FILES: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 const INSTANCE: &str = "app.kubernetes.io/instance";
 const CONTROLLER: &str = "controller";
@@ -64,18 +67,17 @@ impl Labels {
 /// The policy lies beside the config, so that a pod never sees one without the other.
 pub fn config_map(namespace: &str, labels: &Labels, wanted: &Wanted) -> Value {
     let mut object = CONFIG_MAP.object(namespace, CONFIG_NAME, labels.all());
-    object["data"] = json!({"skrouterd.json": wanted.config, "policy.json": wanted.policy});
+    object["data"] = json!({CONFIG_FILE: wanted.config, POLICY_FILE: wanted.policy});
     object
 }
 
 pub fn secret(namespace: &str, labels: &Labels, name: &str, credentials: &Credentials) -> Value {
     let mut object = SECRET.object(namespace, name, labels.all());
     object["type"] = "kubernetes.io/tls".into();
-    object["data"] = json!({
-        "ca.crt": BASE64_STANDARD.encode(&credentials.ca),
-        "tls.crt": BASE64_STANDARD.encode(&credentials.certificate),
-        "tls.key": BASE64_STANDARD.encode(&credentials.key),
-    });
+    let Credentials { ca, certificate, key } = credentials;
+    for (file, content) in SECRET_FILES.into_iter().zip([ca, certificate, key]) {
+        object["data"][file] = BASE64_STANDARD.encode(content).into();
+    }
     object
 }
 

@@ -3,6 +3,7 @@
 mod crds;
 mod declared;
 mod filters;
+mod health;
 mod ingress;
 mod pass;
 mod status;
@@ -11,6 +12,7 @@ mod tenant;
 mod tests;
 
 pub use crds::crds;
+pub use health::Health;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -27,9 +29,9 @@ pub struct Options {
 }
 
 /// Reconciles whenever this process leads, until `stop`.
-pub async fn run(cluster: Cluster, options: Options, stop: CancellationToken) {
+pub async fn run(cluster: Cluster, options: Options, health: Health, stop: CancellationToken) {
     tracing::info!(namespace = cluster.namespace(), "operator started; waiting to lead");
-    cluster.lead(NAME, &stop, || pass::repeat(&cluster, &options)).await;
+    cluster.lead(NAME, &stop, || pass::repeat(&cluster, &options, &health)).await;
 }
 
 /// An object that should exist.

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use super::declared::{self, Declared};
+use super::health::{Health, Tally};
 use super::status::{Condition, Fault, Status};
 use super::{MANAGED_BY, NAME, Options, Wanted, ingress, tenant};
 use crate::api::{
@@ -32,7 +33,8 @@ struct Operator<'a> {
 }
 
 /// Never returns.
-pub async fn repeat(cluster: &Cluster, options: &Options) {
+pub async fn repeat(cluster: &Cluster, options: &Options, health: &Health) {
+    let term = health.lead();
     let (wake, label) = (Arc::new(Notify::new()), format!("{MANAGED_BY}={NAME}"));
     let all = [&CLUSTER, &TENANT, &NAMESPACE].map(|kind| (kind, Selector::All));
     let own = tenant::POLICIES.into_iter().chain(ingress::KINDS);
@@ -48,7 +50,7 @@ pub async fn repeat(cluster: &Cluster, options: &Options) {
         events: Recorder::new(cluster.client(), reporter),
     };
     loop {
-        operator.pass().await;
+        term.saw(operator.pass().await);
         for mirror in &operator.mirrors {
             mirror.catch_up().await;
         }
@@ -58,7 +60,7 @@ pub async fn repeat(cluster: &Cluster, options: &Options) {
 
 impl Operator<'_> {
     /// Does nothing unless every watch is whole: a tenant that was not seen would lose its route.
-    async fn pass(&self) -> Option<()> {
+    async fn pass(&self) -> Option<[Tally; 2]> {
         self.mirrors.iter().try_for_each(|mirror| mirror.snapshot().map(drop))?;
         let (cluster_objects, tenant_objects) = (self.served(&CLUSTER)?, self.served(&TENANT)?);
         let clusters = declared::clusters(&cluster_objects);
@@ -85,7 +87,8 @@ impl Operator<'_> {
             self.settle_cluster(cluster, &objects, routed.len()).await;
             wanted.extend(objects);
         }
-        self.prune(&wanted, &cluster_objects).await
+        self.prune(&wanted, &cluster_objects).await?;
+        Some([tally(&CLUSTER, &clusters), tally(&TENANT, &tenants)])
     }
 
     /// A tenant is routed to only once its policies exist, and a failed update does not undo that.
@@ -263,6 +266,13 @@ impl Operator<'_> {
     fn mirror(&self, kind: &Kind) -> &Mirror {
         self.mirrors.iter().find(|mirror| mirror.kind == kind).expect("every kind is watched")
     }
+}
+
+/// By the status as it was before this pass. Writing a new one brings another pass.
+fn tally<Spec>(kind: &Kind, objects: &[Declared<'_, Spec>]) -> Tally {
+    let conditions = objects.iter().filter_map(|object| object.status.conditions.first());
+    let ready = conditions.filter(|condition| condition.status == "True").count();
+    Tally { kind: kind.name, ready, unready: objects.len() - ready }
 }
 
 fn owned_by(cluster: &Value, (kind, mut object): Wanted) -> Wanted {

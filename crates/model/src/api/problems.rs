@@ -48,6 +48,7 @@ pub enum ProblemKind {
     AgentSilent,
     AgentNotJoined,
     PlanNotApplied,
+    ProvisioningFailed,
     CertificateExpiring,
     LinkDown,
     LinkSuspect,
@@ -61,12 +62,13 @@ pub enum ProblemKind {
 }
 
 impl ProblemKind {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::AgentRevoked,
         Self::AgentOffline,
         Self::AgentSilent,
         Self::AgentNotJoined,
         Self::PlanNotApplied,
+        Self::ProvisioningFailed,
         Self::CertificateExpiring,
         Self::LinkDown,
         Self::LinkSuspect,

@@ -53,10 +53,14 @@ impl Revoke {
         let api = Api::from_environment()?;
         let path = ["iofog", &self.agent, "revoke"];
         let response: ApplyResponse = api.post(&path, &serde_json::json!({})).await?;
-        say(format!("Agent/{} revoked", self.agent))?;
-        note(
-            "If the machine is in other hands, also replace the secrets and registry passwords that it held.",
-        );
+        if self.agent == selvedge_model::fleet::DEFAULT_ROUTER {
+            say("default-router has new keys")?;
+        } else {
+            say(format!("Agent/{} revoked", self.agent))?;
+            note(
+                "If the machine is in other hands, also replace the secrets and registry passwords that it held.",
+            );
+        }
         self.wait.if_asked(&api, &response.concerned).await
     }
 }

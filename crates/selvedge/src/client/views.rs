@@ -113,8 +113,10 @@ impl Service {
         if matches!(self.provisioning_status.as_str(), "pending" | "failed") {
             return self.provisioning_status.clone();
         }
-        let backends: Vec<_> = self.live.backends.iter().map(|end| end.state).collect();
-        let listeners: Vec<_> = self.live.listeners.iter().map(|end| end.state).collect();
+        // `provisioningStatus` is all that is known of an end on a Kubernetes hub.
+        let known = |state| if state == EndState::Unreported { EndState::Ready } else { state };
+        let backends: Vec<_> = self.live.backends.iter().map(|end| known(end.state)).collect();
+        let listeners: Vec<_> = self.live.listeners.iter().map(|end| known(end.state)).collect();
         let sides = [backends, listeners];
         let mut blocked = sides.iter().filter(|side| !side.contains(&EndState::Ready));
         match blocked.find_map(|side| side.first()) {

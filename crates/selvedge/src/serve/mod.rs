@@ -3,11 +3,14 @@
 pub mod agent;
 mod control_plane;
 pub mod controller;
+pub mod hub_files;
 pub mod operator;
 pub mod router;
 
 use std::net::SocketAddr;
 use std::time::Duration;
+
+use selvedge_monitor::{Serving, Subject};
 
 const DAY_SECONDS: u64 = 86_400;
 /// The Kubernetes libraries log every retry. Selvedge logs each fault once.
@@ -34,6 +37,14 @@ pub struct Metrics {
     /// Serve /metrics, /healthz and /readyz there, over plain HTTP and with no login
     #[arg(long, env = "SELVEDGE_METRICS_LISTEN", value_name = "IP:PORT")]
     pub metrics_listen: Option<SocketAddr>,
+}
+
+impl Metrics {
+    /// For as long as the result is held.
+    async fn serve(&self, subject: impl Subject) -> anyhow::Result<Option<Serving>> {
+        let Some(address) = self.metrics_listen else { return Ok(None) };
+        Ok(Some(selvedge_monitor::serve(address, subject).await?))
+    }
 }
 
 impl Drain {

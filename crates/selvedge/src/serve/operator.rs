@@ -3,6 +3,7 @@
 use selvedge_kube::{Cluster, operator};
 use selvedge_model::tenancy::is_dns_label;
 
+use super::Metrics;
 use crate::{output, process};
 
 #[derive(clap::Args)]
@@ -13,6 +14,8 @@ pub struct Arguments {
     /// The Istio revision that injects tenants' sidecars [default: Istio's default revision]
     #[arg(long, env = "SELVEDGE_ISTIO_REVISION", value_name = "NAME", value_parser = label)]
     istio_revision: Option<String>,
+    #[command(flatten)]
+    metrics: Metrics,
 }
 
 impl Arguments {
@@ -20,7 +23,9 @@ impl Arguments {
         let stop = process::become_server(super::KUBERNETES_LOG)?;
         let cluster = Cluster::find(self.namespace).await?;
         let options = operator::Options { istio_revision: self.istio_revision };
-        operator::run(cluster, options, stop).await;
+        let health = operator::Health::default();
+        let _watched = self.metrics.serve(health.clone()).await?;
+        operator::run(cluster, options, health, stop).await;
         Ok(())
     }
 }

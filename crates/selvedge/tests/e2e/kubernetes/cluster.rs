@@ -108,14 +108,21 @@ impl Cluster {
         self.kubectl(&["create", "-f", &crds]).map(drop)
     }
 
-    /// The Deployment's pod, and the variables that it has, with a kubeconfig for its ServiceAccount.
-    pub fn pod(&self, deployment: &str) -> Result<(Value, Vec<(String, String)>)> {
+    /// A container of the Deployment's pod, and its variables, with a kubeconfig for its
+    /// ServiceAccount.
+    pub fn container(
+        &self,
+        deployment: &str,
+        name: &str,
+    ) -> Result<(Value, Vec<(String, String)>)> {
         let pod = self.get(NAMESPACE, "deployment", deployment)?["spec"]["template"]["spec"].take();
+        let mut containers = items(&pod["containers"]).chain(items(&pod["initContainers"]));
+        let container = containers.find(|it| it["name"] == name).context("no such container")?;
         let account = text(&pod["serviceAccountName"]);
         let token = self.kubectl(&["create", "token", account, "-n", NAMESPACE])?;
         let kubeconfig = self.write_kubeconfig(account, token.trim())?;
         let mut variables = vec![("KUBECONFIG".into(), kubeconfig.display().to_string())];
-        for variable in items(&pod["containers"][0]["env"]) {
+        for variable in items(&container["env"]) {
             let secret = &variable["valueFrom"]["secretKeyRef"];
             let value = match variable["value"].as_str() {
                 Some(value) => value.into(),
@@ -123,7 +130,7 @@ impl Cluster {
             };
             variables.push((text(&variable["name"]).into(), value));
         }
-        Ok((pod, variables))
+        Ok((container.clone(), variables))
     }
 
     pub fn secret_files(&self, name: &str) -> Result<BTreeMap<String, String>> {
@@ -243,7 +250,9 @@ impl Cluster {
             "current-context": "test",
         });
         let path = self.file(&format!("{user}.config"));
-        fs::write(&path, config.to_string())?;
+        // A process that was started a moment ago may be reading it.
+        fs::write(self.file("draft"), config.to_string())?;
+        fs::rename(self.file("draft"), &path)?;
         Ok(path)
     }
 }

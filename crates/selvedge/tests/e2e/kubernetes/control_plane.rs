@@ -1,15 +1,17 @@
 use std::fs;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpStream};
+use std::process::Command;
 
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use selvedge_testkit::fleet::Output;
-use selvedge_testkit::net::{connect_echo, echoes};
+use selvedge_testkit::net::{connect_echo, echoes, expect_reset};
 use selvedge_testkit::{Backend, Fleet, Postgres, Process, Result, Signal, ensure, retry};
 use serde_json::{Value, json};
 
-use super::Pod;
+use super::Container;
 use super::cluster::{Cluster, NAMESPACE, items, text};
 use crate::BIN;
+use crate::health::{Operator, hops};
 
 const SITE_SECRET: &str = "router-site-server";
 const LEADING: &[&str] = &["INFO leading", "selvedge-controller"];
@@ -34,13 +36,28 @@ fn a_hub_fed_from_the_cluster_carries_bytes_to_an_edge() -> Result<()> {
     site.store("db", json!({"url": postgres.url(), "key": "5e".repeat(32)}))?;
     let authority = site.store_authority()?;
 
+    let files = site.in_the_hubs_pod("files")?;
+    files.answers("/readyz", "503", "waiting for the controller")?;
     let leader = site.controller("first")?;
     leader.process.wait_for_line(LEADING)?;
     let follower = site.controller("controller")?;
     site.finds_the_hub()?;
     ensure!(site.cluster.secret_files(SITE_SECRET)?["ca.crt"].lines().eq(authority.lines()));
-    let _router = site.router()?;
+    files.passes_its_probes()?;
+    site.adapt_config()?;
+    let router = site.in_the_hubs_pod("router")?;
+    for container in [&leader, &follower, &router] {
+        container.passes_its_probes()?;
+    }
+    let mounts = |container: &Container| -> Value {
+        items(&container.spec["volumeMounts"])
+            .map(|it| json!([it["name"], it["mountPath"]]))
+            .collect()
+    };
+    ensure!(mounts(&files) == mounts(&router), "the two containers share no files");
     site.carries_bytes()?;
+    site.shows_the_hub()?;
+    site.renews_and_revokes()?;
     site.follows_a_service()?;
     site.reports_what_goes_wrong()?;
 
@@ -54,6 +71,7 @@ fn a_hub_fed_from_the_cluster_carries_bytes_to_an_edge() -> Result<()> {
     postgres.start_again()?;
     follower.process.wait_for_nth_line(2, LEADING)?;
     site.outlasts_the_api_server()?;
+    site.names_a_config_that_is_refused()?;
     site.cluster.expect_idleness()?;
 
     let database = postgres.url();
@@ -83,11 +101,11 @@ impl Site {
         Ok(certificate)
     }
 
-    fn controller(&self, name: &str) -> Result<Pod> {
+    fn controller(&self, name: &str) -> Result<Container> {
         let key = self.fleet.dir("key");
         fs::write(&key, &self.cluster.secret_files("db")?["key"])?;
         let listen = SocketAddr::new(self.fleet.ip(name), self.fleet.controller_address().port());
-        let pod = Pod::start(&self.cluster, "controller", |command| {
+        let pod = Container::start(&self.cluster, ["controller"; 2], |command| {
             command.env("SELVEDGE_DATA_DIR", self.fleet.dir(name)).env("SELVEDGE_KEY_FILE", key);
             command.env("SELVEDGE_LISTEN", listen.to_string()).env_remove("CONTROLLER_PUBLIC_URL");
             command.env("SERVICE_LOAD_BALANCER_WATCH_TIMEOUT_SECONDS", "1");
@@ -96,64 +114,50 @@ impl Site {
         Ok(pod)
     }
 
-    fn router(&self) -> Result<Pod> {
-        self.mount()?;
-        Pod::start(&self.cluster, "router", |command| {
-            for variable in ["QDROUTERD_CONF", "SELVEDGE_POLICY"] {
-                let path =
-                    command.get_envs().find(|(name, _)| *name == variable).and_then(|(_, v)| v);
-                let path = format!(
-                    "{}{}",
-                    self.fleet.dir("pod").display(),
-                    path.unwrap_or_default().display()
-                );
-                command.env(variable, path);
-            }
+    /// The pod's paths lie under a root of its own.
+    fn in_the_hubs_pod(&self, name: &str) -> Result<Container> {
+        let root = self.fleet.dir("pod").display().to_string();
+        Container::start(&self.cluster, ["router", name], |command: &mut Command| {
+            let paths = command.get_envs().filter_map(|(variable, value)| {
+                let path = value?.to_str().filter(|value| value.starts_with("/etc/"))?;
+                let ending = if variable == "QDROUTERD_CONF" { ".adapted" } else { "" };
+                Some((variable.to_owned(), format!("{root}{path}{ending}")))
+            });
+            let paths: Vec<_> = paths.collect();
+            command.envs(paths);
         })
     }
 
-    /// Does the kubelet's work: brings the router's volumes up to date, under a root of its own.
-    /// The config is given that root, and the pod's address in place of every address.
-    fn mount(&self) -> Result<()> {
-        let pod =
-            self.cluster.get(NAMESPACE, "deployment", "router")?["spec"]["template"]["spec"].take();
-        let (root, ip) = (self.fleet.dir("pod").display().to_string(), self.fleet.ip("hub"));
-        for (volume, mount) in
-            items(&pod["volumes"]).zip(items(&pod["containers"][0]["volumeMounts"]))
-        {
-            ensure!(volume["name"] == mount["name"]);
-            let directory = format!("{root}{}", text(&mount["mountPath"]));
-            let files = match volume["secret"]["secretName"].as_str() {
-                Some(secret) => self.cluster.secret_files(secret)?,
-                None => {
-                    let mut config = self.cluster.get(
-                        NAMESPACE,
-                        "configmap",
-                        text(&volume["configMap"]["name"]),
-                    )?;
-                    let mut pairs: Value =
-                        serde_json::from_str(text(&config["data"]["skrouterd.json"]))?;
-                    for pair in pairs.as_array_mut().into_iter().flatten() {
-                        if pair[0] == "listener" || pair[0] == "tcpListener" {
-                            pair[1]["host"] = json!(ip);
-                        }
-                    }
-                    config["data"]["skrouterd.json"] =
-                        pairs.to_string().replace("/etc/", &format!("{root}/etc/")).into();
-                    let files = config["data"].as_object().into_iter().flatten();
-                    files.map(|(name, content)| (name.clone(), text(content).into())).collect()
-                }
-            };
-            fs::create_dir_all(&directory)?;
-            for (name, content) in files {
-                let (path, new) = (format!("{directory}/{name}"), format!("{directory}/.new"));
-                if fs::read_to_string(&path).ok().as_ref() != Some(&content) {
-                    fs::write(&new, content)?;
-                    fs::rename(new, path)?;
-                }
+    /// Gives the router its config with that root, and the pod's address in place of every
+    /// address. Its policy and certificates reach it with no help from the test.
+    fn adapt_config(&self) -> Result<()> {
+        let root = self.fleet.dir("pod").display().to_string();
+        let path = format!("{root}/etc/selvedge/router/skrouterd.json");
+        let mut pairs: Value = serde_json::from_str(&fs::read_to_string(&path)?)?;
+        for pair in pairs.as_array_mut().into_iter().flatten() {
+            if pair[0] == "listener" || pair[0] == "tcpListener" {
+                pair[1]["host"] = json!(self.fleet.ip("hub"));
             }
         }
+        let config = pairs.to_string().replace("/etc/", &format!("{root}/etc/"));
+        let (adapted, draft) = (format!("{path}.adapted"), format!("{path}.draft"));
+        if fs::read_to_string(&adapted).ok().as_ref() != Some(&config) {
+            fs::write(&draft, config)?;
+            fs::rename(draft, adapted)?;
+        }
         Ok(())
+    }
+
+    fn echo_through(&self, node: &str, service: &str) -> Result<TcpStream> {
+        let front = self.fleet.front(node, service)?;
+        retry(&format!("an echo of {service} on {node}"), || {
+            self.adapt_config()?;
+            connect_echo(front)
+        })
+    }
+
+    fn run(&self, args: &[&str]) -> Result<String> {
+        Ok(self.fleet.cli(args)?.ok()?.stdout)
     }
 
     fn declare(&self, kind: &str, name: &str, tags: Value, spec: Value) -> Result<Output> {
@@ -228,15 +232,15 @@ impl Site {
         )?;
         let echo = self.echo.address();
         let inner = json!({"type": "k8s", "resource": echo.ip(), "targetPort": echo.port()});
-        self.declare("Service", "inner", json!(["inner"]), inner)?.ok()?;
+        let said = self.declare("Service", "inner", json!(["inner"]), inner)?.ok()?;
+        let said = said.stdout + &said.stderr;
+        ensure!(said.contains(&self.fleet.front("hub", "inner")?.to_string()), "{said}");
         let press = self.expect_status("press", "ready", "")?;
         self.expect_status("inner", "ready", "")?;
         ensure!(press["servicePort"] == 502 && press["serviceEndpoint"].is_null(), "{press}");
 
-        self.mount()?;
-        for front in [self.fleet.front("hub", "press")?, self.fleet.front("plant", "inner")?] {
-            retry(&format!("an echo through {front}"), || connect_echo(front))?;
-        }
+        self.echo_through("hub", "press")?;
+        self.echo_through("plant", "inner")?;
         let port = json!({"name": "iofog-service", "port": 502, "targetPort": press["bridgePort"], "protocol": "TCP"});
         let service = self.expect("service/press", "/spec/ports", json!([port]))?;
         let annotations = &service["metadata"]["annotations"];
@@ -245,6 +249,53 @@ impl Site {
         let mut selector = service["spec"]["selector"].as_object().into_iter().flatten();
         ensure!(selector.all(|(key, value)| pods["metadata"]["labels"][key] == *value));
         self.expect("service/inner", "", Value::Null).map(drop)
+    }
+
+    fn shows_the_hub(&self) -> Result<()> {
+        let backend = self.fleet.get("service", "inner")?["live"]["backends"][0].take();
+        ensure!(backend["agent"] == "default-router" && backend["state"] == "unreported");
+        retry("both Services to be listed as ready", || {
+            let table = self.run(&["get", "services"])?;
+            ensure!(table.matches("ready").count() == 2, "{table}");
+            Ok(())
+        })?;
+        let trace = self.fleet.trace("inner", "plant", "ok", &[])?;
+        ensure!(hops(&trace) == ["plant ok", "plant>default-router ok", "default-router ok"]);
+        ensure!(trace["hops"][2]["address"] == self.echo.address().to_string(), "{trace}");
+        self.run(&["trace", "inner"])?;
+        let admin = self.fleet.cli(&["problems", "-o", "json"])?.stdout;
+        ensure!(!admin.contains(r#""error""#), "{admin}");
+        Ok(())
+    }
+
+    fn renews_and_revokes(&mut self) -> Result<()> {
+        let open = self.echo_through("hub", "press")?;
+        let path = self.fleet.dir("pod").join("etc/skupper-router-certs").join(SITE_SECRET);
+        let changes = |file: &str, command: &[&str]| {
+            let before = fs::read(path.join(file))?;
+            self.run(command)?;
+            retry(&format!("a new {file} in the hub's pod"), || {
+                ensure!(fs::read(path.join(file))? != before, "it is the old one");
+                Ok(())
+            })
+        };
+        changes("tls.crt", &["renew", SITE_SECRET])?;
+        echoes(&open)?;
+        changes("tls.key", &["revoke", "default-router"])?;
+
+        let open = self.echo_through("hub", "press")?;
+        // Frozen, the node cannot leave of its own accord.
+        self.fleet.process("plant").signal(Signal::STOP)?;
+        let before = self.cluster.get(NAMESPACE, "configmap", "iofog-router")?["data"].take();
+        self.run(&["revoke", "plant"])?;
+        let began = std::time::Instant::now();
+        expect_reset(&open)?;
+        println!("the hub reset a revoked node's stream after {:.1?}", began.elapsed());
+        ensure!(self.cluster.get(NAMESPACE, "configmap", "iofog-router")?["data"] != before);
+        self.fleet.kill("plant")?;
+        fs::remove_dir_all(self.fleet.dir("plant"))?;
+        self.fleet.join("plant")?;
+        self.echo_through("hub", "press").map(drop)
     }
 
     fn follows_a_service(&self) -> Result<()> {
@@ -301,6 +352,8 @@ impl Site {
         self.expect_status("taken", "failed", "is not this controller's")?;
         let shown = self.fleet.cli(&["describe", "service", "taken"])?.ok()?.stdout;
         ensure!(shown.contains("is not this controller's"), "{shown}");
+        self.fleet
+            .wait_for_problem("provisioningFailed", &["taken", "is not this controller's"])?;
         self.fleet.cli(&["delete", "service", "taken"])?.ok()?;
 
         self.publish("odd", "NodePort", 80, json!(["not a key: x"]))?;
@@ -314,19 +367,36 @@ impl Site {
     fn outlasts_the_api_server(&mut self) -> Result<()> {
         let open = connect_echo(self.fleet.front("hub", "press")?)?;
         self.cluster.kill_server();
+        self.run(&["ca", "roll", "router-site-ca"])?;
         self.fleet.cli(&["delete", "service", "odd"])?.ok()?;
         self.publish("late", "ClusterIP", 80, json!([]))?;
         self.expect_status("late", "pending", "")?;
         let late = self.fleet.cli(&["get", "service", "late", "-o", "yaml"])?.ok()?.stdout;
         let wait = ["apply", "-f", "-", "--wait", "--timeout-seconds=1"];
         self.fleet.cli_with_input(&wait, &late)?.refused(&["has not provisioned late"])?;
+        self.fleet.wait_for_problem("planNotApplied", &["the hub's ConfigMap"])?;
+        let retire = ["ca", "retire", "router-site-ca"];
+        self.fleet.cli(&retire)?.refused(&["default-router"])?;
         self.cluster.start_server()?;
         self.expect_status("late", "ready", "")?;
         self.expect("service/odd", "", Value::Null)?;
         ensure!(!self.hub_config()?.contains("odd-listener"));
-        self.mount()?;
-        let front = self.fleet.front("hub", "late")?;
-        retry("an echo through the new Service", || connect_echo(front))?;
-        echoes(&open)
+        self.echo_through("hub", "late")?;
+        retry("the old root to be retired", || self.run(&retire))?;
+        echoes(&open)?;
+        // A new link rests on the new root alone.
+        self.fleet.kill("plant")?;
+        self.fleet.start_agent("plant")?;
+        self.echo_through("hub", "late").map(drop)
+    }
+
+    fn names_a_config_that_is_refused(&self) -> Result<()> {
+        let config = "configmap/iofog-router";
+        self.cluster.patch(NAMESPACE, config, "merge", json!({"immutable": true}))?;
+        let revoke = ["revoke", "plant", "--wait", "--timeout-seconds=1"];
+        self.fleet.cli(&revoke)?.refused(&["has not been given its newest plan"])?;
+        self.fleet.wait_for_problem("planNotApplied", &["immutable"])?;
+        self.cluster.kubectl(&["delete", config, "-n", NAMESPACE, "--wait=false"])?;
+        self.run(&["revoke", "plant", "--wait"]).map(drop)
     }
 }

@@ -4,7 +4,7 @@ use selvedge_testkit::wait::retry_within;
 use selvedge_testkit::{Result, Signal, ensure, retry};
 use serde_json::{Value, json};
 
-use super::Pod;
+use super::Container;
 use super::cluster::{Cluster, items, text};
 
 const INGRESS: &str = "istio-ingress";
@@ -19,8 +19,8 @@ fn prepare() -> Result<Cluster> {
     Ok(cluster)
 }
 
-fn operator(cluster: &Cluster) -> Result<Pod> {
-    Pod::start(cluster, "operator", |_| {})
+fn operator(cluster: &Cluster) -> Result<Container> {
+    Container::start(cluster, ["operator"; 2], |_| {})
 }
 
 fn declared(kind: &str, name: &str, spec: Value) -> Value {
@@ -54,11 +54,16 @@ fn tenants_and_their_gateway_follow_what_is_declared() -> Result<()> {
     writes_the_objects(&cluster)?;
     repairs_drift(&cluster)?;
 
+    first.passes_its_probes()?;
+    second.passes_its_probes()?;
+    first.answers("/metrics", "200", r#"operator_objects{kind="TFRTenant",ready="true"} 1"#)?;
+    second.answers("/metrics", "200", "operator_leading 0")?;
     ensure!(second.process.lines_with(LEADING).is_empty(), "two operators lead");
     first.process.signal(Signal::TERM)?;
     first.process.finish()?;
     second.process.wait_for_line(LEADING)?;
     refuses_what_is_unsafe(&cluster)?;
+    second.answers("/metrics", "200", r#"operator_objects{kind="TFRTenant",ready="false"} 2"#)?;
     follows_the_cluster_type(&cluster)?;
     deletes_nothing_of_a_tenant(&cluster)?;
     cluster.expect_nothing_was_forbidden()
