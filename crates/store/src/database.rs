@@ -10,10 +10,7 @@ use sqlx::{AnyConnection, Executor};
 use crate::connection::{LENGTHY, Line, PROMPT, Session, within};
 use crate::key::Key;
 use crate::writing::{position, stage};
-use crate::{
-    Backup, Changes, Channel, Error, Location, Position, SpentTokens, Writing, channel, reading,
-    schema,
-};
+use crate::{Changes, Channel, Error, Location, Position, SpentTokens, Writing, reading, schema};
 
 const WRITERS_LOCK: i64 = i64::from_be_bytes(*b"selvwrit");
 
@@ -47,40 +44,6 @@ impl Store {
         within(PROMPT, connection.execute("COMMIT")).await?;
         session.release();
         Ok(Self { writer, reader: Line::new(location), key: key.into(), key_file: key_file.into() })
-    }
-
-    /// Makes the database hold exactly what `backup` does, or leaves it as it was. The secrets are
-    /// sealed with the key in `key_file`, which is made if it is missing.
-    pub async fn restore(
-        location: &Location,
-        key_file: &Path,
-        backup: &Backup,
-        replace: bool,
-    ) -> Result<PlanVersion, Error> {
-        let writer = Line::new(location);
-        let mut session = writer.begin("SELECT 1").await?;
-        if matches!(location, Location::Postgres(_)) {
-            channel::shut_out_replicas(&mut session.connection).await?;
-        }
-        session.release();
-        migrate(&writer).await?;
-        let mut session = lock(&writer).await?;
-        let connection = &mut session.connection;
-        let replaced = within(PROMPT, reading::head(connection)).await?;
-        let replaced = replaced.map(|head| head.position.version).unwrap_or_default();
-        if replaced.revision > 0 && !replace {
-            return Err(Error::NotEmpty);
-        }
-        let key = Key::read_or_create(key_file)?;
-        let epoch = next_epoch(backup.version.epoch.max(replaced.epoch));
-        let restored = position(PlanVersion { epoch, ..backup.version })?;
-        let clear = "DELETE FROM records; DELETE FROM commits; DELETE FROM removals";
-        within(LENGTHY, connection.execute(clear)).await?;
-        within(LENGTHY, stage(connection, &key, restored, &backup.records)).await?;
-        within(LENGTHY, connection.execute("COMMIT")).await?;
-        session.release();
-        writer.close().await;
-        Ok(restored.version)
     }
 
     /// The way to the other replicas. SQLite has none.
@@ -145,14 +108,14 @@ pub fn next_epoch(epoch: u64) -> u64 {
     epoch.saturating_add(1).max(Timestamp::now().as_second().try_into().unwrap_or(0))
 }
 
-async fn migrate(line: &Line) -> Result<(), Error> {
+pub async fn migrate(line: &Line) -> Result<(), Error> {
     let mut session = line.begin("SELECT 1").await?;
     within(LENGTHY, schema::migrate(&mut session.connection, &line.location)).await?;
     session.release();
     Ok(())
 }
 
-async fn lock(line: &Line) -> Result<Session<'_>, Error> {
+pub async fn lock(line: &Line) -> Result<Session<'_>, Error> {
     if matches!(line.location, Location::Sqlite(_)) {
         return line.begin("BEGIN IMMEDIATE").await;
     }

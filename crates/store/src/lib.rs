@@ -11,6 +11,7 @@ mod key;
 mod location;
 mod private_file;
 mod reading;
+mod restore;
 mod schema;
 mod spent;
 mod writing;
@@ -81,6 +82,8 @@ pub enum Error {
     Database(sqlx::Error),
     #[error("the database's disk is full; free some space on it")]
     Full,
+    #[error("the database's file is damaged; restore a backup, with --replace")]
+    Corrupt,
     #[error("the database did not answer within {0} s")]
     Silent(u64),
     #[error("cannot tell whether the change was stored, so look before repeating it: {0}")]
@@ -113,6 +116,8 @@ pub enum Error {
     InUse,
     #[error("the database already holds a controller's data; give --replace to discard that")]
     NotEmpty,
+    #[error("the database is another release's; create an empty one, and restore into that")]
+    NotReplaceable,
     #[error("the system's cryptography failed")]
     Cryptography,
     #[error("the database has moved on since it was read")]
@@ -121,9 +126,11 @@ pub enum Error {
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        // SQLITE_FULL, and PostgreSQL's disk_full.
         match code(&error).as_deref() {
+            // SQLITE_FULL, and PostgreSQL's disk_full.
             Some("13" | "53100") => Self::Full,
+            // SQLITE_CORRUPT, SQLITE_CORRUPT_INDEX and SQLITE_NOTADB.
+            Some("11" | "779" | "26") => Self::Corrupt,
             _ => Self::Database(error),
         }
     }

@@ -173,12 +173,18 @@ async fn a_newer_format_is_refused_even_while_running(site: &Site) {
     assert!(matches!(store.load().await, Err(Error::NewerFormat { found: 999, .. })));
     assert!(matches!(store.write().await, Err(Error::NewerFormat { found: 999, .. })));
     assert!(matches!(site.try_open().await, Err(Error::NewerFormat { found: 999, .. })));
+
+    // The way back from an upgrade.
+    store.close().await;
+    let (backup, outcome) = (small_backup(), site.restore(&small_backup(), true).await);
+    match site.location {
+        Location::Sqlite(_) => assert!(contents(&site.open().await).await == backup.records),
+        Location::Postgres(_) => assert!(matches!(outcome, Err(Error::NotReplaceable))),
+    }
 }
 
 async fn a_restore_replaces_everything_only_when_told_to(site: &Site) {
-    let records = vec![put("a", "1"), sealed("b", "2")];
-    let version = PlanVersion { epoch: 3, revision: 7 };
-    let backup = Backup { taken_at: jiff::Timestamp::UNIX_EPOCH, version, records };
+    let backup = small_backup();
     let first = site.restore(&backup, false).await.unwrap();
     assert!(first.epoch > 3 && first.revision == 7);
     let store = site.open().await;

@@ -64,6 +64,12 @@ fn delete(name: &str) -> Write {
     Write::Delete { kind: "thing".into(), name: name.into() }
 }
 
+fn small_backup() -> Backup {
+    let records = vec![put("a", "1"), sealed("b", "2")];
+    let version = PlanVersion { epoch: 3, revision: 7 };
+    Backup { taken_at: jiff::Timestamp::UNIX_EPOCH, version, records }
+}
+
 async fn try_commit(store: &Store, writes: &[Write]) -> Result<Position, Error> {
     let writing = store.write().await?;
     let base = writing.latest;

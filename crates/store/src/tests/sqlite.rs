@@ -31,3 +31,26 @@ async fn a_full_database_refuses_the_whole_write_and_recovers() {
     store.close().await;
     assert!(contents(&site.open().await).await == writes[..1]);
 }
+
+#[tokio::test]
+async fn a_restore_replaces_a_damaged_file() {
+    const PAGE_BYTES: usize = 4096;
+    for intact_pages in [0, 1, 5] {
+        let site = Site::sqlite();
+        let store = site.open().await;
+        commit(&store, &[put("old", &"1".repeat(10 * PAGE_BYTES))]).await;
+        store.close().await;
+        let path = site.directory.path().join("db");
+        let mut damaged = fs::read(&path).unwrap();
+        damaged[intact_pages * PAGE_BYTES..].fill(0xaa);
+        fs::write(&path, &damaged).unwrap();
+
+        let refusal = async { site.try_open().await?.load().await }.await.err().unwrap();
+        assert!(refusal.to_string().contains("restore a backup"), "{refusal}");
+        let backup = small_backup();
+        assert!(matches!(site.restore(&backup, false).await, Err(Error::NotEmpty)));
+        assert!(fs::read(&path).unwrap() == damaged);
+        site.restore(&backup, true).await.unwrap();
+        assert!(contents(&site.open().await).await == backup.records);
+    }
+}
