@@ -23,6 +23,7 @@ use crate::audit::Author;
 use crate::http::refusal::Refusal;
 use crate::presence::Contact;
 use crate::state::State;
+use crate::state::records::Enrolment;
 
 /// How far ahead a node's clock may run. A token's own life allows as much behind.
 const MAX_AHEAD_SECONDS: i64 = 600;
@@ -144,14 +145,22 @@ fn public_key<'a>(state: &'a State, id: &NodeId) -> Result<&'a str, Refusal> {
             check that it was started on the right data directory";
         return Err(Refusal::busy(message).with_code(code::AGENT_UNKNOWN));
     }
-    let enrolment = state.enrolments.get(id.as_str());
-    enrolment.and_then(|node| node.public_key.as_deref()).ok_or_else(|| {
-        let message = match enrolment.and_then(|node| node.revoked_at) {
-            Some(_) => "the agent was revoked; invite it again",
-            None => "the agent has not joined; invite it",
-        };
-        Refusal::agent(code::KEY_NOT_FOUND, message)
-    })
+    let dismissed = |message| Err(Refusal::agent(code::KEY_NOT_FOUND, message));
+    match state.enrolments.get(id.as_str()) {
+        Some(Enrolment { public_key: Some(key), .. }) => Ok(key),
+        Some(Enrolment { revoked_at: Some(_), .. }) => {
+            dismissed("the agent was revoked; invite it again")
+        }
+        Some(Enrolment { joined_at: Some(_), .. }) => {
+            dismissed("the agent gave up its keys; invite it again")
+        }
+        // Nobody has withdrawn anything, so the node must not take down what it runs.
+        _ => {
+            let message = "the controller has no record of this agent's joining, \
+                as after a restore from an earlier backup; invite it again";
+            Err(Refusal::busy(message).with_code(code::AGENT_UNKNOWN))
+        }
+    }
 }
 
 fn verify(token: &str, public_key: &str) -> Result<AgentClaims, Refusal> {

@@ -88,7 +88,7 @@ async fn provision(
     let written = app.write(move |state| {
         let id = invited(state, &request.key)?;
         let mut enrolment = state.enrolment(&id);
-        if enrolment.public_key.is_some() {
+        if enrolment.public_key.is_some() || has_keys_from_before_the_epoch(state, &id) {
             retire_keys(state, &id);
         }
         enrolment.invitation = None;
@@ -165,6 +165,12 @@ fn invited(state: &State, key: &str) -> Answer<NodeId> {
             "the invite is unknown, used, or replaced by a newer one; run `selvedge invite` again",
         )),
     }
+}
+
+/// A machine may hold those by a join that a restore has erased. A raised epoch is a Unix time.
+fn has_keys_from_before_the_epoch(state: &State, id: &NodeId) -> bool {
+    let began = state.version.epoch.cast_signed();
+    state.leaves_of(id).any(|(_, leaf)| leaf.created_at.as_second() <= began)
 }
 
 /// Changes the fleet, and so replans it, only if the node contradicts what was declared.

@@ -57,6 +57,7 @@ async fn bad_tokens_are_told_apart() {
     let api = Api::with_fleet().await;
     let node = api.join("a").await;
     api.join("b").await;
+    let never_joined = api.get("/iofog/hub").await["uuid"].take();
     let with = |field: &str, value: Value| {
         let mut claims = node.claims(0);
         claims[field] = value;
@@ -71,12 +72,14 @@ async fn bad_tokens_are_told_apart() {
         &attempt(&with("sub", json!("ghost"))).await.refuses(503, &["data directory"]),
         json!({"code": "AGENT_UNKNOWN", "retryable": true}),
     );
+    attempt(&with("sub", never_joined.clone())).await.refuses(503, &["restore"]);
+    api.ask("POST", "/iofog/hub/revoke").await.is(200);
     for (token, code) in [
         (String::new(), "AGENT_AUTH_HEADER_INVALID"),
         ("junk".into(), "AGENT_JWT_MALFORMED"),
         (with("exp", json!(i64::MAX)), "AGENT_JWT_MALFORMED"),
         (with("sub", Value::Null), "AGENT_JWT_MISSING_SUBJECT"),
-        (with("sub", api.get("/iofog/hub").await["uuid"].clone()), "AGENT_PUBLIC_KEY_NOT_FOUND"),
+        (with("sub", never_joined), "AGENT_PUBLIC_KEY_NOT_FOUND"),
         (with("sub", api.get("/iofog/b").await["uuid"].clone()), "AGENT_JWT_SIGNATURE_INVALID"),
         (used, "AGENT_JWT_ALREADY_USED"),
     ] {

@@ -34,7 +34,7 @@ fn authority(fleet: &Fleet, name: &str) -> Result<Value> {
     all.find(|one| one["name"] == name).cloned().context("no such authority")
 }
 
-fn wait_for_rollover(fleet: &Fleet, name: &str, left_behind: &[&str]) -> Result<()> {
+pub fn wait_for_rollover(fleet: &Fleet, name: &str, left_behind: &[&str]) -> Result<()> {
     retry(&format!("the nodes to move to the new root of {name}"), || {
         let authority = authority(fleet, name)?;
         ensure!(authority["previous"]["waitingFor"] == json!(left_behind), "{authority}");

@@ -7,6 +7,7 @@ use selvedge_testkit::{Fleet, Flow, Postgres, Result};
 
 use super::{records, text};
 use crate::BIN;
+use crate::certificates::wait_for_rollover;
 use crate::sites::{NODES, ThreeSites, wait_for_echo, wait_until_closed};
 
 /// Takes a backup, and loses the controller with its directory and key.
@@ -58,6 +59,56 @@ fn nodes_follow_a_restored_controller_back_in_time_and_to_a_new_address() -> Res
     fleet.kill("office")?;
     fleet.start_agent("office")?;
     withdraw(&fleet)
+}
+
+#[test]
+fn a_node_that_joined_after_the_backup_runs_on_and_a_new_join_retires_its_keys() -> Result<()> {
+    let ThreeSites { mut fleet, backend: _backend, .. } = ThreeSites::start()?;
+    fleet.apply(&fleet.edge_yaml("lab", &["echo"]))?;
+    let (file, front) = (text(&fleet.dir("backup")), fleet.front("lab", "echo")?);
+    fleet.cli(&["backup", &file])?.ok()?;
+    fleet.join("lab")?;
+    wait_for_echo(front)?;
+    let mut flow = Flow::start(front)?;
+    let key_file = fleet.dir("lab").join("certs/router-local-agent-lab/tls.key");
+    let key = fs::read(&key_file)?;
+
+    fleet.kill_controller()?;
+    fs::remove_dir_all(fleet.dir("controller"))?;
+    restore(&mut fleet, &file, &[])?;
+    fleet.process("lab").wait_for_line(&["no record of this agent's joining"])?;
+    flow.wait_for_progress()?;
+    flow.finish()?;
+
+    fleet.kill("lab")?;
+    fleet.join("lab")?;
+    assert!(fs::read(&key_file)? != key);
+    wait_for_echo(front)
+}
+
+#[test]
+fn a_restore_undoes_a_rollover_under_traffic_and_it_can_be_made_again() -> Result<()> {
+    let ThreeSites { mut fleet, backend: _backend, front } = ThreeSites::start()?;
+    let (flow, first_roots) = (Flow::start(front)?, records(&fleet, "controller", "authority")?);
+    let roll = |fleet: &Fleet| {
+        fleet.cli(&["ca", "roll", "controller-api-ca"])?.ok()?;
+        fleet.process("controller").wait_for_line(&["the API has a new certificate"])?;
+        fleet.cli(&["ca", "roll", "router-site-ca"])?.ok()?;
+        wait_for_rollover(fleet, "router-site-ca", &[])?;
+        fleet.cli(&["ca", "retire", "router-site-ca"])?.ok()?;
+        fleet.settle()
+    };
+    let file = lose_controller(&fleet, || roll(&fleet))?;
+    restore(&mut fleet, &file, &[])?;
+    fleet.settle()?;
+    assert!(records(&fleet, "controller", "authority")? == first_roots);
+    roll(&fleet)?;
+    flow.finish()?;
+
+    // Links that were up prove nothing about the certificates, so one is made anew.
+    fleet.kill("office")?;
+    fleet.start_agent("office")?;
+    wait_for_echo(front)
 }
 
 #[test]
