@@ -75,7 +75,7 @@ fn measure_fleet(Survey { map, problems, first_expiry, .. }: &Survey, page: &mut
         }
     }
     if let Some(expiry) = first_expiry {
-        let help = "When the first certificate that an online node holds ends";
+        let help = "When the first certificate in use ends";
         page.gauge("controller_first_expiry_timestamp_seconds", help).is(expiry.as_second() as f64);
     }
 }

@@ -1,5 +1,6 @@
 //! One look over the whole fleet, from which the problems, the map and the metrics are all read.
 
+mod authorities;
 mod cluster;
 mod links;
 mod nodes;
@@ -32,7 +33,7 @@ pub struct Survey {
     /// All of them, in the order in which they are shown.
     pub problems: Vec<Problem>,
     pub map: Map,
-    /// When the first certificate that an online node holds will end.
+    /// When the first certificate that an online node holds, or that nothing renews, will end.
     pub first_expiry: Option<Timestamp>,
     map_json: OnceLock<Bytes>,
     version: PlanVersion,
@@ -64,7 +65,7 @@ impl App {
         if let Some(survey) = last.as_ref().filter(is_fresh) {
             return Ok(survey.clone());
         }
-        let survey = self.read(|app, state| Ok(Survey::take(state, &app.presence))).await?;
+        let survey = self.read(|app, state| Ok(Survey::take(state, app))).await?;
         Ok(last.insert(Arc::new(survey)).clone())
     }
 }
@@ -75,13 +76,14 @@ impl Survey {
         self.map_json.get_or_init(write).clone()
     }
 
-    fn take(state: &State, presence: &Presence) -> Self {
-        let (roll, now) = (Roll::call(state, presence), Timestamp::now());
+    fn take(state: &State, app: &App) -> Self {
+        let (roll, now) = (Roll::call(state, &app.presence), Timestamp::now());
         let mut problems = Vec::new();
         let links = links::survey(&roll, &mut problems);
         nodes::survey(&roll, &links, now, &mut problems);
         services::survey(&roll, &mut problems);
         cluster::survey(state, now, &mut problems);
+        let unrenewed = authorities::survey(state, &app.api_tls, now, &mut problems);
         problems.sort_by_key(|problem| (problem.severity, problem.kind));
 
         let mut map = Map { at: now.as_millisecond(), nodes: roll.map_nodes(), links };
@@ -95,7 +97,7 @@ impl Survey {
         add_unmanaged_hub(&mut map);
         let held = roll.nodes.iter().filter_map(Node::status).flat_map(|it| &it.certificates);
         Self {
-            first_expiry: held.map(|certificate| certificate.valid_to).min(),
+            first_expiry: held.map(|certificate| certificate.valid_to).chain(unrenewed).min(),
             problems,
             map,
             map_json: OnceLock::new(),

@@ -6,8 +6,9 @@ use std::time::{Duration, SystemTime};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
+use selvedge_controller::Tls;
 use selvedge_model::node_plan::Credentials;
-use selvedge_pki::{Authority, Validity};
+use selvedge_pki::{Authority, Request, Validity};
 use serde_json::{Value, json};
 
 use crate::certificates::openssl;
@@ -100,6 +101,35 @@ async fn a_running_fabric_moves_to_its_owners_authority() {
         &api.ask("POST", "/certificates/default-router-local-ca/renew").await.is(200),
         json!({"renewed": true, "subject": "default-router-local-ca 2"}),
     );
+}
+
+#[tokio::test]
+async fn a_root_or_an_api_certificate_that_nothing_renews_is_a_problem_before_it_ends() {
+    const DAY: Duration = Duration::from_secs(24 * 3600);
+    let validity = Validity::starting(SystemTime::now() - 360 * DAY, 365 * DAY);
+    let own = Authority::generate("own", validity).unwrap();
+    let request =
+        Request { common_name: "api", node: None, hosts: &["127.0.0.1".into()], validity };
+    let (served, directory) = (own.issue(request).unwrap(), tempfile::tempdir().unwrap());
+    let (certificate, key) = (directory.path().join("crt"), directory.path().join("key"));
+    std::fs::write(&certificate, served.certificate + &served.ca).unwrap();
+    std::fs::write(&key, served.key).unwrap();
+    let tls = Tls::Files { certificate, key, intermediate: None };
+    let api = Api::start_with(|options| options.tls = tls).await;
+    let data = json!({"tls.crt": own.certificate_pem(), "tls.key": own.key_pem()});
+    let secret = json!({"name": "router-site-ca", "type": "tls", "data": data});
+    api.call("POST", "/secrets", secret).await.is(201);
+    api.apply("kind: Agent\nmetadata: {name: hub}\nspec: {host: hub.example}\n").await.is(200);
+
+    let ending = async || {
+        let answer = api.get("/problems").await;
+        let messages = each(&answer["problems"], "message");
+        let subjects = messages.iter().filter_map(|message| message.split_once(" ends at "));
+        subjects.map(|(subject, _)| subject.to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(ending().await, ["the authority router-site-ca", "the API's certificate"]);
+    roll(&api, json!({})).await;
+    assert_eq!(ending().await, ["the API's certificate"]);
 }
 
 #[tokio::test]
