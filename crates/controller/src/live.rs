@@ -7,6 +7,7 @@ use selvedge_model::api::{
 };
 use selvedge_model::fleet::DEFAULT_ROUTER;
 use selvedge_model::ids::{Address, NodeId};
+use selvedge_model::policy::Role;
 use selvedge_model::status::{LinkState, RouterStatus};
 
 use crate::presence::{Presence, Seen};
@@ -69,19 +70,32 @@ fn backend(state: &State, presence: &Presence, end: &End) -> BackendLive {
         let index = router.backends.binary_search_by(|backend| backend.name.cmp(&end.name));
         router.backends.get(index.ok()?).filter(|backend| backend.port == end.port)
     });
+    let is_edge = state.fleet.agent(&end.node).is_some_and(|it| it.role() == Some(Role::Edge));
     BackendLive {
         agent: state.fleet.name_of(&end.node).into(),
-        host: reported.map_or(&end.host, |backend| &backend.host).clone(),
+        host: reported.map_or(planned_host(end), |backend| &backend.host).into(),
         port: end.port,
         state: match reported {
             _ if state.plans.is_hub(&end.node) => EndState::Unreported,
             _ if !seen.online => EndState::Offline,
             None => EndState::Pending,
             Some(backend) if backend.error.is_some() => EndState::Failed,
+            // No listener would say so for a Service that only the gateway reaches.
+            Some(_) if is_edge && router(&seen).is_some_and(is_cut_off) => EndState::Unrouted,
             Some(_) => EndState::Ready,
         },
         error: reported.and_then(|backend| backend.error.clone()),
     }
+}
+
+/// As the node will report it, so that a target reads the same while its node is away.
+pub fn planned_host(end: &End) -> &str {
+    if end.host == selvedge_plan::NODE_HOST { "127.0.0.1" } else { &end.host }
+}
+
+/// Whether it has upstreams, and no sound link to anything.
+pub fn is_cut_off(RouterStatus { links, .. }: &RouterStatus) -> bool {
+    !links.is_empty() && links.iter().all(|link| link.state != LinkState::Up)
 }
 
 fn router(seen: &Seen) -> Option<&RouterStatus> {

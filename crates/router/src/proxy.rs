@@ -20,7 +20,7 @@ pub(crate) async fn connect_upstream(host: &str, port: u16) -> Result<TcpStream,
         // The matcher has taken the password out of this URL.
         Some((proxy, target)) => tunnel(&proxy, target)
             .await
-            .map_err(|problem| format!("through the proxy {}: {problem}", proxy.uri())),
+            .map_err(|problem| format!("through the proxy {}: {problem}", shown(&proxy))),
         None => connect(host, port).await.map_err(|error| error.to_string()),
     }
 }
@@ -28,7 +28,11 @@ pub(crate) async fn connect_upstream(host: &str, port: u16) -> Result<TcpStream,
 /// The proxy through which `url` is reached, without its password.
 pub fn proxy_for(url: &str) -> Option<String> {
     let proxy = Matcher::from_env().intercept(&url.parse().ok()?)?;
-    Some(proxy.uri().to_string().trim_end_matches('/').to_owned())
+    Some(shown(&proxy))
+}
+
+fn shown(proxy: &Intercept) -> String {
+    proxy.uri().to_string().trim_end_matches('/').to_owned()
 }
 
 async fn tunnel(proxy: &Intercept, target: Uri) -> Result<TcpStream, String> {
@@ -51,6 +55,7 @@ async fn tunnel(proxy: &Intercept, target: Uri) -> Result<TcpStream, String> {
             Err("it answered 407 Proxy Authentication Required; check the user name and password in HTTPS_PROXY".into())
         }
         Ok(Err(error)) => Err(match error.source() {
+            Some(cause) if error.to_string().ends_with("underlying connection") => cause.to_string(),
             Some(cause) => format!("{error}: {cause}"),
             None => format!("{error}; check that it allows CONNECT to this port"),
         }),

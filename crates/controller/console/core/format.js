@@ -43,9 +43,11 @@ export function endpoint(host, port) {
   return host.includes(":") ? `[${host}]:${port}` : `${host || "*"}:${port}`;
 }
 
-/** The system's number for an error adds nothing to its words. */
+/** With times on the reader's clock, and without the system's number for an error. */
 export function plain(message) {
-  return message.replace(/ \(os error \d+\)/g, "");
+  return message
+    .replace(/ \(os error \d+\)/g, "")
+    .replace(/\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ/g, (time) => (Date.parse(time) ? moment(time) : time));
 }
 
 /** `portNotBound` becomes `Port not bound`. */

@@ -30,8 +30,8 @@ function card(node, props) {
   const traffic = trafficOf(node.links);
   const roundTrip = isHub ? null : roundTripOf(node.upstreams);
   const figures = [roundTrip != null && duration(roundTrip), traffic > FLOWING ? rate(traffic) : "idle"];
-  const summary =
-    node.state === "online" && node.role !== "none" ? figures : [node.role === "none" && roleOf(node)];
+  const carries = node.state === "online" && (isHub || node.links.some((link) => link.state === "up"));
+  const summary = carries ? figures : [node.role === "none" && roleOf(node)];
   const shown = summary.filter(Boolean).join(" · ");
   return h(
     "a.node",

@@ -66,7 +66,7 @@ export function liveMap(query) {
       { style: { width, height } },
       h("svg.wires", { width, height, "aria-hidden": "true" }, wires.map(wireView)),
       items.map(item),
-      h("div", { "aria-hidden": "true" }, wireLabels(wires.filter((shown) => shown.isLabelled))),
+      h("div", { "aria-hidden": "true" }, wireLabels(wires)),
     );
   }
 

@@ -6,6 +6,9 @@ import { count, duration, number, rate } from "../core/format.js";
 import { along } from "./layout.js";
 
 const LABEL = { width: 64, height: 20 };
+/** As shares of a wire's way: where a label may stand, the best first, and where wires are looked for. */
+const PLACES = [0.36, 0.5, 0.64, 0.24, 0.76];
+const SAMPLES = Array.from({ length: 25 }, (_, index) => index / 24);
 
 export function wireView({ wire, mark, isFaint }) {
   const [start, ...rest] = wire.curve;
@@ -28,16 +31,31 @@ export function wireView({ wire, mark, isFaint }) {
   );
 }
 
-/** Each label takes the first free place on its wire, a trace's first. One that finds none is left out. */
+/**
+ * Each label takes the free place on its wire that is clearest of the others, a trace's first. One
+ * that finds none is left out.
+ */
 export function wireLabels(wires) {
   const taken = [];
+  const points = new Map(wires.map(({ wire }) => [wire, SAMPLES.map((share) => along(wire.curve, share))]));
+  const crowding = (own, [x, y]) =>
+    [...points].filter(
+      ([wire, line]) =>
+        wire !== own &&
+        line.some(([left, top]) => Math.abs(left - x) < LABEL.width / 3 && Math.abs(top - y) < LABEL.height / 2),
+    ).length;
   const isFree = ([x, y]) =>
     taken.every(([left, top]) => Math.abs(left - x) > LABEL.width || Math.abs(top - y) > LABEL.height);
   return wires
+    .filter(({ isLabelled }) => isLabelled)
     .toSorted((a, b) => Boolean(b.hop) - Boolean(a.hop))
     .map(({ wire, mark, hop }) => {
-      const shares = wire.from.box.left === wire.to.box.left ? [0.5] : [0.36, 0.5, 0.64];
-      const place = shares.map((share) => along(wire.curve, share)).find(isFree);
+      const shares = wire.from.box.left === wire.to.box.left ? [0.5] : PLACES;
+      const place = shares
+        .map((share) => along(wire.curve, share))
+        .filter(isFree)
+        .map((point) => ({ point, others: crowding(wire, point) }))
+        .sort((a, b) => a.others - b.others)[0]?.point;
       if (!place) return null;
       taken.push(place);
       const text =

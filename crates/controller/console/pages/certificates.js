@@ -3,15 +3,18 @@
 import { h } from "../core/dom.js";
 import { feed } from "../core/feed.js";
 import { NONE, abridged, count, moment } from "../core/format.js";
+import { api } from "../core/session.js";
 import { list } from "../parts/table.js";
-import { empty, heading, loaded, note, status } from "../parts/widgets.js";
+import { empty, heading, loaded, named, note, status } from "../parts/widgets.js";
 
 /** A certificate is renewed at half life, so one with less than this share left is overdue. */
 const OVERDUE_SHARE = 0.25;
 const WARNING_DAYS = 30;
+/** The controller reads every certificate, and each node has three. */
+const TIMEOUT_SECONDS = 120;
 
 export function certificatesPage() {
-  const certificates = feed("/certificates", 30);
+  const certificates = feed(() => api("/certificates", { seconds: TIMEOUT_SECONDS }), 30);
   const authorities = feed("/authorities", 10);
   const kind = (one) => (one.isCA ? "Authority" : "Certificate");
   const rows = list({
@@ -21,6 +24,7 @@ export function certificatesPage() {
       name: one.name,
       state: health(one).text,
       kind: kind(one),
+      node: one.node,
       authority: one.caName,
       host: one.hosts.split(","),
       subject: one.subject,
@@ -30,6 +34,7 @@ export function certificatesPage() {
       { title: "Name", class: "name", cell: (one) => one.name, order: (one) => one.name },
       { title: "State", cell: (one) => status(health(one)) },
       { title: "Kind", cell: kind, order: kind },
+      { title: "Node", cell: (one) => named("nodes", one.node), order: (one) => one.node },
       { title: "Issued by", cell: (one) => one.caName ?? NONE, order: (one) => one.caName },
       {
         title: "Hosts",

@@ -1,11 +1,12 @@
 // One node: what it reports, beside what was declared.
 
+import { action } from "../core/action.js";
 import { h } from "../core/dom.js";
 import { feed } from "../core/feed.js";
 import { fleet, roleOf } from "../core/fleet.js";
 import { duration, endpoint, moment, number, rate, words } from "../core/format.js";
 import { href } from "../core/route.js";
-import { session } from "../core/session.js";
+import { api, session } from "../core/session.js";
 import { declaration } from "../parts/declaration.js";
 import { joining } from "../parts/join.js";
 import { problemCard } from "../parts/problems.js";
@@ -14,6 +15,7 @@ import {
   button,
   card,
   facts,
+  failure,
   heading,
   loaded,
   named,
@@ -36,6 +38,8 @@ export function nodePage({ name }) {
   const problems = feed(`/problems?${new URLSearchParams({ agent: name })}`);
   const yaml = declaration("Agent", name);
   const join = joining();
+  const revoke = revoking(name);
+  const certificates = certificateList();
   const [links, listeners, backends] = [linkList(name), listenerList(name, agent), backendList(agent)];
 
   function view(declared) {
@@ -52,7 +56,12 @@ export function nodePage({ name }) {
       hasJoined &&
       h("p.hint", "The machine that runs it takes over this node, and the present one’s keys stop working.");
     return [
-      heading(declared.name, node && status(node.health), node && session.isAdmin && inviting),
+      heading(
+        declared.name,
+        node && status(node.health),
+        node && session.isAdmin && [hasJoined && revoke.opener(), inviting],
+      ),
+      revoke.question(),
       (join.invite.value || join.invite.error) && card("Join command", h(".padded", join.view(), takeover)),
       h(
         ".detail-page",
@@ -68,12 +77,35 @@ export function nodePage({ name }) {
           node?.links.length > 0 && card("Links", links(node.links)),
           live.listeners.length > 0 && card("Listeners", listeners(live.listeners)),
           live.backends.length > 0 && card("Backends", backends(live.backends)),
+          live.certificates.length > 0 && card("Certificates", certificates(live.certificates)),
         ),
         h(".stack", card("Details", details(declared, node)), yaml()),
       ),
     ];
   }
   return { title: name, view: () => loaded(agent, view) };
+}
+
+/** Only a visit to the machine undoes it, so it asks first. */
+function revoking(name) {
+  let isAsking = false;
+  const revoke = action(async () => {
+    await api(`/iofog/${encodeURIComponent(name)}/revoke`, { body: {} });
+    isAsking = false;
+  });
+  const warning =
+    "Its keys stop working and its connections are reset. It stays declared, and comes back only when a new join command is run on its machine.";
+  const answers = () =>
+    h(
+      ".actions",
+      button(".danger", revoke, { onclick: () => revoke.run() }, `Revoke ${name}`),
+      h("button", { onclick: () => (isAsking = false), focused: true }, "Cancel"),
+    );
+  return {
+    opener: () => h("button", { onclick: () => (isAsking = true) }, "Revoke…"),
+    question: () =>
+      isAsking && card(`Revoke ${name}?`, h(".padded", h("p", warning), failure(revoke.error), answers())),
+  };
 }
 
 function details({ uuid, host, tenant, live, lastActive, ...agent }, node) {
@@ -175,6 +207,18 @@ function backendList(agent) {
       { title: "Service", class: "name", cell: (end) => named("services", end.address) },
       { title: "Dials", cell: (end) => h("code", endpoint(end.host, end.port)) },
       { title: "State", class: "wraps", cell: (end) => withCause(asReported(agent, state(end)), end.error) },
+    ],
+  });
+}
+
+function certificateList() {
+  return list({
+    noun: "certificate",
+    isPart: true,
+    fieldsOf: ({ name }) => ({ name }),
+    columns: [
+      { title: "Name", class: "name", cell: (held) => held.name },
+      { title: "Ends", class: "figure", cell: (held) => moment(held.validTo) },
     ],
   });
 }

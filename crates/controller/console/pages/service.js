@@ -31,7 +31,7 @@ export function servicePage({ name }) {
   const listeners = endList(
     "listener",
     "Address",
-    "Give a node one of its tags, or give it an `expose` entry.",
+    "The gateway needs none. For TCP clients, give a node one of the Service’s tags, or add an `expose` entry.",
     { title: "", class: "figure", cell: (end) => end.state !== "unreported" && trace("a", end.agent) },
   );
 

@@ -78,7 +78,7 @@ export function serviceList(options) {
         title: "Listeners ready",
         class: "figure",
         cell: ({ live: { listeners } }) =>
-          `${number(having(listeners, "ready"))} of ${number(listeners.length)}`,
+          listeners.length ? `${number(having(listeners, "ready"))} of ${number(listeners.length)}` : NONE,
       },
     ],
     ...options,
@@ -94,6 +94,7 @@ export function serviceHealth({ provisioningStatus, live: { listeners, backends 
   if (!backends.length) return { tone: "bad", text: "No backend" };
   if (having(backends, "failed")) return { tone: "bad", text: "Backend failed" };
   if (having(backends, "offline") === backends.length) return { tone: "bad", text: "Backend’s node offline" };
+  if (having(backends, "unrouted")) return { tone: "bad", text: "Backend’s node has no link" };
   if (!having(backends, "ready")) return { tone: "idle", text: "Pending" };
   const worst =
     some("failed", "bad", "failed") ||

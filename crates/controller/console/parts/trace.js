@@ -2,6 +2,7 @@
 
 import { action } from "../core/action.js";
 import { h } from "../core/dom.js";
+import { fleet } from "../core/fleet.js";
 import { duration, plain, words } from "../core/format.js";
 import { remember } from "../core/route.js";
 import { search } from "../core/search.js";
@@ -17,8 +18,10 @@ const HOP_TONES = { ok: "good", failed: "bad" };
 export function tracer(query) {
   const asked = { service: query.get("service") ?? "", from: query.get("from") ?? "" };
   const services = action(() => api("/services"));
-  const trace = action(() => {
-    const body = { service: asked.service.trim(), from: asked.from.trim() };
+  const trace = action(async () => {
+    const service = asked.service.trim();
+    asked.from = asked.from.trim() || (await firstOrigin(service));
+    const body = { service, from: asked.from };
     remember(body);
     return api("/trace", { body, seconds: TIMEOUT_SECONDS });
   });
@@ -33,7 +36,7 @@ export function tracer(query) {
         placeholder: label,
         "aria-label": label,
         list: `${name}-choices`,
-        required: true,
+        required: name === "service",
         value: asked[name],
         focused,
         oninput,
@@ -47,12 +50,12 @@ export function tracer(query) {
     ];
   }
 
-  function view(fleet) {
+  function view({ nodes }) {
     const listeners = services.value?.find((service) => service.address === asked.service)?.live.listeners;
     const reported = listeners?.filter((listener) => listener.state !== "unreported");
     const origins = reported?.length
       ? reported.map((listener) => listener.agent)
-      : fleet.nodes.map((node) => node.name);
+      : nodes.map((node) => node.name);
     return h(
       "section.card.trace",
       h(
@@ -61,7 +64,7 @@ export function tracer(query) {
         h("h2", "Trace"),
         input("service", "Service", services.value?.map((service) => service.address) ?? []),
         h("span.muted", "from"),
-        input("from", "Node", origins, query.has("service") && !query.has("from")),
+        input("from", "Node (optional)", origins, query.has("service") && !query.has("from")),
         button(
           ".primary",
           trace,
@@ -75,6 +78,16 @@ export function tracer(query) {
   }
 
   return { view, hops: () => trace.value?.hops ?? [] };
+}
+
+/** As `selvedge trace` chooses: a node with a listener, or else a gateway. */
+async function firstOrigin(service) {
+  const { live } = await api(`/services/${encodeURIComponent(service)}`);
+  const listeners = live.listeners.filter(({ state }) => state !== "unreported");
+  const listener = listeners.find(({ state }) => state !== "offline") ?? listeners[0];
+  const origin = listener?.agent ?? fleet.value.nodes.find((node) => node.gateway)?.name;
+  if (!origin) throw new Error(`no node has a listener for ${service}; tag one, or name it in \`expose\``);
+  return origin;
 }
 
 function result(answer) {

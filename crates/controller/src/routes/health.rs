@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use selvedge_model::api::{
-    MAX_LISTED_PROBLEMS, Map, Problem, Problems, Severity, Trace, TraceRequest,
+    MAX_LISTED_PROBLEMS, Map, Problem, ProblemKind, Problems, Severity, Trace, TraceRequest,
 };
 use selvedge_model::status::Probe;
 use selvedge_monitor::{Page, Subject};
@@ -41,7 +41,7 @@ pub fn agent_routes() -> Routes {
 struct About {
     /// Only those of this agent, and of links to it.
     agent: Option<String>,
-    /// Only those of this Service.
+    /// Only those of this Service, and those that cut off its backend's node.
     service: Option<String>,
 }
 
@@ -54,10 +54,15 @@ async fn list_problems(app: Shared, Query(about): Query<About>) -> Answer<Json<P
     if let Some(name) = about.service.as_ref().filter(|it| state.fleet.service(it).is_none()) {
         return Err(Refusal::no_such("Service", name));
     }
+    let ends = about.service.as_deref().and_then(|name| state.plans.ends(&name.into()));
+    let backends = ends.into_iter().flat_map(|ends| &ends.backends);
+    let servers: Vec<_> = backends.map(|end| state.fleet.name_of(&end.node)).collect();
     let is_wanted = |problem: &&Problem| {
         let names = [problem.agent.as_ref(), problem.peer.as_ref()];
         agent.is_none_or(|agent| names.contains(&Some(&agent.name)))
-            && (about.service.is_none() || about.service == problem.service)
+            && (about.service.is_none()
+                || about.service == problem.service
+                || servers.iter().any(|server| cuts_off(problem, server)))
     };
     let survey = app.survey().await?;
     let wanted = survey.problems.iter().filter(is_wanted);
@@ -65,6 +70,16 @@ async fn list_problems(app: Shared, Query(about): Query<About>) -> Answer<Json<P
     let errors = wanted.clone().filter(|problem| problem.severity == Severity::Error).count();
     let problems = wanted.take(MAX_LISTED_PROBLEMS).cloned().collect();
     Ok(Json(Problems { total, errors, warnings: total - errors, problems }))
+}
+
+fn cuts_off(problem: &Problem, agent: &str) -> bool {
+    use ProblemKind::*;
+    problem.agent.as_deref() == Some(agent)
+        && match problem.kind {
+            AgentRevoked | AgentOffline | AgentSilent | AgentNotJoined => true,
+            LinkDown | LinkSuspect => problem.severity == Severity::Error,
+            _ => false,
+        }
 }
 
 /// Every node and declared link, with its state and traffic.

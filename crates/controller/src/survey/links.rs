@@ -44,6 +44,11 @@ impl Dial<'_> {
         }
     }
 
+    /// Every node that starts passes through this, and nothing has failed yet.
+    fn is_first_attempt(&self) -> bool {
+        self.report.is_some_and(|link| link.state == LinkState::Down && link.error.is_none())
+    }
+
     pub fn problem(&self, fleet: &Fleet) -> Option<Problem> {
         let (fault, far_end) = (self.fault()?, fleet.endpoint(&self.upstream)?);
         let is_edge = self.from.role() == Some(Role::Edge);
@@ -78,7 +83,8 @@ pub(super) fn survey(roll: &Roll, problems: &mut Vec<Problem>) -> Vec<MapLink> {
                 None => as_the_hub_sees_it(from, to, node, hub),
             });
             if hub.is_none_or(|hub| hub.standing == NodeState::Online) {
-                let severity = error_if(node.is_cut_off() || node.agent.role() != Some(Role::Edge));
+                let matters = node.is_cut_off() || node.agent.role() != Some(Role::Edge);
+                let severity = error_if(matters && !dial.is_first_attempt());
                 problems.extend(dial.problem(fleet).map(|it| Problem { severity, ..it }));
             }
         }

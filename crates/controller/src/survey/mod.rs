@@ -18,7 +18,7 @@ use selvedge_model::api::{Map, MapLinkState, MapNode, NodeState, Problem, Proble
 use selvedge_model::fleet::{Agent, DEFAULT_ROUTER, RouterMode};
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::PlanVersion;
-use selvedge_model::status::{LinkState, NodeStatus, RouterStatus};
+use selvedge_model::status::{NodeStatus, RouterStatus};
 pub use services::port_problem;
 
 use crate::app::App;
@@ -151,10 +151,8 @@ impl Node<'_> {
         self.status()?.router.as_ref()
     }
 
-    /// Whether it has upstreams, and no sound link to anything.
     fn is_cut_off(&self) -> bool {
-        let links = self.router().map_or(&[][..], |router| &router.links);
-        !links.is_empty() && links.iter().all(|link| link.state != LinkState::Up)
+        self.router().is_some_and(crate::live::is_cut_off)
     }
 }
 

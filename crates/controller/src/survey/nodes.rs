@@ -17,7 +17,7 @@ pub fn standing(state: &State, id: &NodeId, seen: &Seen) -> NodeState {
     match state.enrolments.get(id.as_str()) {
         Some(joined) if joined.public_key.is_some() && seen.online => NodeState::Online,
         Some(joined) if joined.public_key.is_some() => NodeState::Offline,
-        Some(once) if once.joined_at.is_some() => NodeState::Revoked,
+        Some(once) if once.joined_at.or(once.revoked_at).is_some() => NodeState::Revoked,
         _ => NodeState::NotJoined,
     }
 }

@@ -11,6 +11,7 @@ use selvedge_model::status::{BackendStatus, LinkState, LinkStatus, Probe};
 use super::orders::PATIENCE;
 use super::path;
 use crate::http::refusal::Refusal;
+use crate::live;
 use crate::presence::{Presence, Seen};
 use crate::state::State;
 use crate::survey::{self, Dial};
@@ -275,7 +276,7 @@ impl<'a> Case<'a> {
         let mut planned = self.state.plans.ends(address).into_iter().flat_map(|it| &it.backends);
         let planned = planned.find(|end| Some(&end.node) == server);
         let target = reported.map(|backend| endpoint(&backend.host, backend.port));
-        let target = target.or(planned.map(|end| endpoint(&end.host, end.port)));
+        let target = target.or(planned.map(|end| endpoint(live::planned_host(end), end.port)));
         let at = target.as_ref().map(|target| format!(" at {target}")).unwrap_or_default();
         let said = probe.error.as_deref().unwrap_or("no answer");
         let absence =

@@ -11,7 +11,7 @@ pub struct Arguments {
     /// Only those of this agent, and of links to it
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
-    /// Only those of this Service
+    /// Only those of this Service, and those that cut off its backend's node
     #[arg(long, value_name = "NAME")]
     service: Option<String>,
     #[command(flatten)]

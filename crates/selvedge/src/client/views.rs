@@ -92,7 +92,7 @@ impl Agent {
         let has_fault = live.error.is_some()
             || live.listeners.iter().any(|listener| !listener.bound)
             || live.links.iter().any(|link| link.state != LinkState::Up);
-        if self.revoked_at.is_some() {
+        if self.revoked_at.is_some() || self.daemon_status == "DEPROVISIONED" {
             "revoked"
         } else if !live.online {
             if self.daemon_status == "NOT_PROVISIONED" { "not-joined" } else { "offline" }

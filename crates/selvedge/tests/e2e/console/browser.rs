@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::process::Command;
 
-use selvedge_testkit::{Context, Process, Result, Signal, ensure, retry};
+use selvedge_testkit::{Context, Namespace, Process, Result, Signal, ensure, retry};
 use serde_json::{Value, json};
 
 // WebDriver's names for keys. `SELECT_ALL` is Ctrl+A.
@@ -12,6 +12,9 @@ pub const ENTER: char = '\u{e007}';
 pub const SELECT_ALL: &str = "\u{e009}a\u{e000}";
 pub const PASTE: &str = "\u{e009}v\u{e000}";
 
+/// Debian's own, which is the one that has its python3-selenium.
+const PYTHON: &str = "/usr/bin/python3";
+
 pub struct Browser {
     driver: Process,
     asked: Cell<usize>,
@@ -19,9 +22,15 @@ pub struct Browser {
 
 impl Browser {
     pub fn start() -> Result<Self> {
+        Self::run_by(Command::new(PYTHON))
+    }
+
+    pub fn start_in(namespace: &Namespace) -> Result<Self> {
+        Self::run_by(namespace.command(PYTHON))
+    }
+
+    fn run_by(mut python: Command) -> Result<Self> {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/console/chromium.py");
-        // Debian's own Python, which is the one that has its python3-selenium.
-        let mut python = Command::new("/usr/bin/python3");
         let driver = Process::spawn_with_input("browser", python.arg(script))?;
         Ok(Self { driver: driver.stopped_by(Signal::TERM), asked: Cell::new(0) })
     }

@@ -32,7 +32,6 @@ fn a_stopped_backend_a_taken_port_a_revoked_node_and_a_lost_hub_are_named() -> R
     browser.see(".node.bad", &["plant"])?;
     browser.press("Trace")?;
     browser.count("[name=from]:focus", 1)?;
-    browser.keys("office")?;
     browser.press("Run trace")?;
     browser.see(".verdict", &["Backend refused", "plant"])?;
     browser.see(".node[data-trace=failed]", &["plant"])?;
@@ -44,7 +43,14 @@ fn a_stopped_backend_a_taken_port_a_revoked_node_and_a_lost_hub_are_named() -> R
     fleet.cli_with_input(&["apply", "-f", "-"], &listening)?.ok()?;
     browser.see(".problem", &["Port not bound", "plant", &taken.to_string(), "in use"])?;
 
-    fleet.cli(&["revoke", "office"])?.ok()?;
+    browser.click(".node[href$=office]")?;
+    browser.see("main", &["Certificates", "router-site-server-office"])?;
+    browser.press("Revoke…")?;
+    browser.see("button:focus", &["Cancel"])?;
+    assert!(fleet.get("agent", "office")?["revokedAt"].is_null());
+    browser.press("Revoke office")?;
+    browser.see(".heading", &["Revoked", "Get the join command"])?;
+    browser.press("Overview")?;
     browser.see(".problem", &["Node revoked", "office"])?;
     browser.see(".node.bad", &["office", "Revoked"])?;
 

@@ -102,7 +102,7 @@ fn counters_follow_traffic_and_readiness_follows_links() -> Result<()> {
     wait_for_echo(fleet.front("office", "echo")?)?;
     wait_for(office, "router_connections_total{outcome=\"ok\"}", 1.0)?;
     assert!(sent()? > before);
-    get(*gateway, "/socket.io/", &["X-TF-Namespace: acme", "X-TF-Robot-Id: one"])?
+    get(*gateway, "/socket.io/", &["X-TF-Namespace: acme", "X-TF-RobotId: one"])?
         .came_from("page")?;
     get(*gateway, "/", &[])?.refused(401, "missing_namespace")?;
     wait_for(hub, "gateway_requests_total{class=\"2xx\"}", 1.0)?;
@@ -116,7 +116,9 @@ fn counters_follow_traffic_and_readiness_follows_links() -> Result<()> {
     let pages = ports.iter().map(|port| Ok(get(*port, "/metrics", &[])?.body));
     let pages = pages.collect::<Result<String>>()?;
     let read = |path| std::fs::read_to_string(format!("{ROOT}/{path}"));
-    assert_eq!(names(&pages), names(&read("docs/monitoring.md")?));
+    let manual = read("docs/monitoring.md")?;
+    let (of_metrics, _) = manual.split_once("## Logs").context("no section on logs")?;
+    assert_eq!(names(&pages), names(of_metrics));
     assert!(names(&read("packaging/prometheus/alerts.yml")?).is_subset(&names(&pages)));
 
     fleet.kill("hub")?;

@@ -4,6 +4,7 @@ use selvedge_testkit::{Backend, Fleet, Flow, Relay, Result, free_address};
 
 use super::{Operator, hops, three_nodes};
 use crate::BIN;
+use crate::sites::wait_for_description;
 
 #[test]
 fn a_frozen_control_stream_a_frozen_link_and_a_stopped_backend_are_three_different_faults()
@@ -79,6 +80,29 @@ fn a_dead_hub_is_one_problem_and_describe_shows_what_each_node_holds() -> Result
     let trace = fleet.trace("echo", "office", "linkDown", &["link down", "45671", "refused"])?;
     assert_eq!(hops(&trace), ["office ok", "office>hub failed", "plant unknown"]);
     Ok(())
+}
+
+#[test]
+fn a_service_with_no_listener_is_not_ready_while_its_node_is_cut_off_or_revoked() -> Result<()> {
+    let (fleet, backend) = three_nodes()?;
+    let tenant =
+        "apiVersion: selvedge.dev/v1\nkind: TFRTenant\nmetadata: {name: acme}\nspec: {}\n---\n";
+    let page = fleet.service_yaml("page", "plant", backend.address());
+    let page = page.replace("spec: {", "spec: {tenant: acme, ").replace("[page]", "[]");
+    let local = "apiVersion: iofog.org/v3\nkind: Service\nmetadata: {name: local}\n\
+                 spec: {type: agent, resource: plant, targetPort: 9}\n---\n";
+    fleet.apply(&(tenant.to_owned() + &page + local + &fleet.edge_yaml("spare", &[])))?;
+    let described = |words| wait_for_description(&fleet, "service", "page.acme", words);
+    described(&["State:", "ready"])?;
+    fleet.kill("hub")?;
+    described(&["State:", "unrouted"])?;
+
+    for node in ["plant", "spare"] {
+        fleet.cli(&["revoke", node])?.ok()?;
+        fleet.wait_for_problem("agentRevoked", &[node])?;
+    }
+    described(&["error", "plant was revoked"])?;
+    wait_for_description(&fleet, "service", "local", &["plant", "127.0.0.1:9", "offline"])
 }
 
 #[test]

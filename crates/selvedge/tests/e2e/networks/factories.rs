@@ -1,4 +1,5 @@
-//! A first real fleet, made with the manual's commands, and then broken in five ways.
+//! A first real fleet, made with the manual's commands, and then broken in five ways. The
+//! console, open all the while, and one command must name each cause.
 //!
 //! ```text
 //! control   hub-1   hub-2   visitor
@@ -20,6 +21,8 @@ use selvedge_testkit::{Backend, Namespace, Process, Result, retry, wait_until};
 use tempfile::TempDir;
 
 use crate::BIN;
+use crate::console::browser::Browser;
+use crate::console::{PASSWORD, sign_in_at};
 use crate::gateway::http::{get, mirror};
 use crate::health::{Operator, hops};
 
@@ -157,7 +160,7 @@ impl Company {
 }
 
 #[test]
-#[ignore = "needs root, iproute2, nftables, openssh-server and openssh-client"]
+#[ignore = "needs root, iproute2, nftables, OpenSSH, chromium, chromium-driver and python3-selenium"]
 fn two_hubs_and_two_factories_work_and_five_breaks_are_each_named() -> Result<()> {
     let mut company = Company::new()?;
     let [control, hub_1, hub_2] = ["control", "hub-1", "hub-2"].map(|it| company.hosts[it].ip);
@@ -166,7 +169,8 @@ fn two_hubs_and_two_factories_work_and_five_breaks_are_each_named() -> Result<()
     let page = company.on("plant-b").enter(|| mirror(LOOPBACK, "acme"))?;
 
     let url = format!("https://{control}:51121");
-    company.start("control", &["controller", "--public-url", &url], &[])?;
+    let controller = ["controller", "--public-url", &url, "--admin-password", PASSWORD];
+    company.start("control", &controller, &[])?;
     wait_until("the controller", || company.run(&["problems"]).is_ok_and(|it| it.success))?;
     let yaml = FLEET.replace("HUB_1", &hub_1.to_string()).replace("HUB_2", &hub_2.to_string());
     let yaml = yaml.replace("PAGE_PORT", &page.address().port().to_string());
@@ -179,15 +183,21 @@ fn two_hubs_and_two_factories_work_and_five_breaks_are_each_named() -> Result<()
     assert!(far_side.contains(&company.hosts["plant-a"].ip.to_string()), "{far_side}");
     company.on("plant-a").enter(|| wait_for_echo(DEVICE_FRONT))?;
     for hub in [hub_1, hub_2] {
-        let visit = || get((hub, 8080).into(), "/?tfNamespace=acme", &[])?.came_from("acme");
+        let visit = || get((hub, 8080).into(), "/?namespace=acme", &[])?.came_from("acme");
         company.on("visitor").enter(|| retry("the tenant's page", visit))?;
     }
     let way = hops(&company.trace("plc", "plant-a", "ok", &[])?);
     assert!(way.len() == 4 && way[2].ends_with(">plant-b ok"), "{way:?}");
+    let console = Browser::start_in(company.on("control"))?;
+    sign_in_at(&console, "https://127.0.0.1:51121/")?;
+    let shown = |words: &[&str]| console.see(".problem", words).map(drop);
+    console.see(".troubles", &["No problems"])?;
+    console.count(".wires .wire.good", 5)?;
 
     // A backend stops; another loses its name, and then its power.
     drop(sshd);
     company.wait_for_problem("backendFailed", &["ssh", "plant-a", "nothing listens"])?;
+    shown(&["Backend failed", "ssh", "plant-a", "127.0.0.1:22"])?;
     company.trace("ssh", "plant-b", "backendRefused", &["backend refused", "127.0.0.1:22"])?;
     let _sshd = company.start_sshd()?;
     company.name_device(false)?;
@@ -204,16 +214,19 @@ fn two_hubs_and_two_factories_work_and_five_breaks_are_each_named() -> Result<()
     company.hosts["plant-a"].drop_packets(Some("tcp dport 45671"))?;
     company.trace("plc", "plant-a", "linkDown", &["link down", "from plant-a", ":45671"])?;
     company.wait_for_problem("linkSuspect", &["from plant-a", ":45671", "firewalls"])?;
+    shown(&["from plant-a", ":45671", "firewalls"])?;
     company.hosts["plant-a"].drop_packets(None)?;
 
     // The proxy is wrong. A node that reaches nothing can say why only on its own machine.
     let proxy = format!("http://{}:3128", company.hosts["visitor"].ip);
     company.start("plant-a", &["agent"], &[("HTTPS_PROXY", &proxy)])?;
     company.wait_for_problem("agentOffline", &["plant-a", "links are down", "doctor", "proxy"])?;
+    shown(&["Node offline", "plant-a", "selvedge doctor", "proxy"])?;
     company.doctor("plant-a", &["controller", &proxy, "refused"])?;
     let exempt = control.to_string();
     company.start("plant-a", &["agent"], &[("HTTPS_PROXY", &proxy), ("NO_PROXY", &exempt)])?;
     company.wait_for_problem("linkDown", &["from plant-a", &proxy, "refused"])?;
+    shown(&["Link down", "from plant-a", &proxy, "refused"])?;
     let trace = company.trace("ssh", "plant-b", "linkDown", &["from plant-a", &proxy])?;
     assert_eq!(
         hops(&trace)[2..],
@@ -226,6 +239,7 @@ fn two_hubs_and_two_factories_work_and_five_breaks_are_each_named() -> Result<()
     company.start("plant-a", &["agent"], &[])?;
     company.wait_for_problem("portNotBound", &["plant-a", "10025", "plc", "in use"])?;
     company.wait_for_only(&["portNotBound"])?;
+    shown(&["Port not bound", "plant-a", "10025", "plc", "in use"])?;
     company.trace("plc", "plant-a", "noListener", &["no listener", "10025", "in use"])?;
     company.doctor("plant-a", &["ports", "10025", "in use"])?;
     drop(squatter);
@@ -235,11 +249,14 @@ fn two_hubs_and_two_factories_work_and_five_breaks_are_each_named() -> Result<()
     company.run(&["revoke", "plant-a"])?.ok()?;
     company.wait_for_problem("agentRevoked", &["plant-a", "selvedge invite plant-a"])?;
     company.wait_for_problem("noRoute", &["ssh", "plant-a, was revoked"])?;
+    shown(&["Node revoked", "plant-a", "selvedge invite plant-a"])?;
     company.trace("ssh", "plant-b", "noConnector", &["plant-a was revoked"])?;
     assert_eq!(company.trace("plc", "plant-a", "denied", &["revoked"])?["rule"], 1);
     company.processes["plant-a"].wait()?;
     company.doctor("plant-a", &["identity", "left the fleet"])?;
     company.join("plant-a")?;
     company.wait_for_only(&[])?;
-    company.trace("ssh", "plant-b", "ok", &[]).map(drop)
+    company.trace("ssh", "plant-b", "ok", &[])?;
+    console.see(".troubles", &["No problems"])?;
+    console.check_clean()
 }
