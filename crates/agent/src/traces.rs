@@ -48,7 +48,7 @@ impl Orders {
                 tracing::warn!("cannot answer a trace: {fault}");
             }
         };
-        orders.for_each_concurrent(MAX_TRACES_PER_NODE, |order| obey(order)).await;
+        orders.for_each_concurrent(MAX_TRACES_PER_NODE, obey).await;
         std::future::pending().await
     }
 }

@@ -39,11 +39,9 @@ impl Gateway for Scripts {
         let own = [format!(":authority: {host}"), format!(":path: {target}")];
         let lines = parse_headers(own.iter().map(String::as_str).chain(headers.iter().copied()));
         let lines: Vec<_> = lines.into_iter().map(<[String; 2]>::from).collect();
-        let (lines, notes, answer): (
-            Vec<[String; 2]>,
-            BTreeMap<String, String>,
-            Option<[String; 3]>,
-        ) = self.run.call((self.filters.clone(), self.metadata.clone(), lines)).unwrap();
+        type Lines = Vec<[String; 2]>;
+        let (lines, notes, answer): (Lines, BTreeMap<String, String>, Option<[String; 3]>) =
+            self.run.call((self.filters.clone(), self.metadata.clone(), lines)).unwrap();
         if let Some([status, content_type, body]) = answer {
             return Answer::Refused { status: status.parse().unwrap(), content_type, body };
         }

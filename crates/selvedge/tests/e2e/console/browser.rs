@@ -97,7 +97,7 @@ impl Browser {
     pub fn check_clean(&self) -> Result<()> {
         let mut errors: Vec<String> = serde_json::from_value(self.ask(json!(["errors"]))?)?;
         // Refusals that the page has shown, and a controller that the test has stopped.
-        errors.retain(|error| !(error.contains("Failed to load") && !error.contains(".js")));
+        errors.retain(|error| !error.contains("Failed to load") || error.contains(".js"));
         ensure!(errors.is_empty(), "the browser logged {errors:#?}");
         let outside = self.evaluate(
             "performance.getEntriesByType('resource').map(entry => entry.name)\

@@ -125,7 +125,9 @@ fn counters_follow_traffic_and_readiness_follows_links() -> Result<()> {
     wait_for_answer(office, "/readyz", "503", "no link to an upstream")?;
     wait_for_answer(office, "/healthz", "200", "ok")?;
     wait_for(office, "router_links_lost_total", 1.0)?;
-    wait_for(controller, "controller_problems{kind=\"agentOffline\",severity=\"error\"}", 1.0)?;
+    wait_for(controller, "controller_nodes{state=\"offline\"}", 1.0)?;
+    fleet.cli(&["revoke", "hub"])?.ok()?;
+    wait_for(controller, "controller_problems{kind=\"agentRevoked\",severity=\"error\"}", 1.0)?;
     for name in ["controller", "hub"] {
         for line in fleet
             .process(name)

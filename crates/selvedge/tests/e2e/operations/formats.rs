@@ -49,7 +49,7 @@ fn holds_the_fleet(mut fleet: Fleet, fixture: &Path) -> Result<()> {
     {
         assert_eq!((&now["name"], &now["bridgePort"]), (&then[0], &then[1]));
     }
-    assert!(fleet.get("agent", "stolen")?["revokedAt"].is_string());
+    assert!(fleet.get("agent", "stolen")?["revokedAt"].is_i64());
 
     let url = format!("https://{}", fleet.controller_address());
     let ca = text(&fleet.dir("controller").join("ca.crt"));
