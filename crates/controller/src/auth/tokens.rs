@@ -23,9 +23,10 @@ impl Token {
         self.expires_at.is_none_or(|end| now < end)
     }
 
-    /// Never more than its user's.
+    /// Never more than its user's. A login stands for the user, and so follows a promotion too.
     pub fn role_in(&self, state: &State) -> Option<UserRole> {
-        Some(self.role.min(state.users.get(&self.user)?.role))
+        let of_user = state.users.get(&self.user)?.role;
+        Some(if self.from_login { of_user } else { self.role.min(of_user) })
     }
 
     fn is_login_of(&self, user: &str) -> bool {

@@ -66,7 +66,7 @@ async fn get_own_config(app: Shared, node: Node) -> Answer<Json<AgentSettings>> 
     Ok(Json(find_agent(&app.state(), node.id.as_str())?.settings.with_defaults()))
 }
 
-/// Changes the caller's settings. A node cannot change its role, host, tags or tenant.
+/// Changes the caller's settings. A node cannot change its role, host, tags, tenant or engine URL.
 #[utoipa::path(patch, path = "/agent/config", tag = "agent protocol", request_body = AgentSettings,
     responses((status = 204)))]
 async fn patch_own_config(
@@ -74,6 +74,8 @@ async fn patch_own_config(
     node: Node,
     Body(settings): Body<AgentSettings>,
 ) -> Answer<StatusCode> {
+    // It would outlast a revocation, and send the next machine's secrets wherever a thief chose.
+    let settings = AgentSettings { container_engine_url: None, ..settings };
     // Settings are the subset of an agent's input that does not shape the fabric.
     let input: AgentInput =
         serde_json::from_value(serde_json::json!(settings)).map_err(Refusal::internal)?;

@@ -23,7 +23,7 @@ struct AuditQuery {
     limit: Option<usize>,
     /// Only this user's changes.
     user: Option<String>,
-    /// Only changes that name this object, as `KIND/NAME` or `NAME`.
+    /// Only changes that name this object, as `KIND/NAME` or `NAME`, or too many to name.
     object: Option<String>,
 }
 
@@ -46,7 +46,8 @@ impl AuditQuery {
             object.eq_ignore_ascii_case(wanted)
                 || object.split_once('/').is_some_and(|(_kind, name)| name == wanted)
         };
-        let wanted = self.object.as_deref();
+        // An entry that leaves objects unnamed may be the one that changed it.
+        let wanted = self.object.as_deref().filter(|_| entry.more == 0);
         (self.user.is_none() || self.user == entry.actor.user)
             && wanted.is_none_or(|wanted| entry.objects.iter().any(|line| names(wanted, line)))
     }

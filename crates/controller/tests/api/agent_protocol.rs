@@ -176,6 +176,9 @@ async fn a_node_reads_its_own_setup_and_cannot_change_its_place() {
 
     let patch = json!({"logLevel": "warn", "tags": ["service.iofog.org/tag: all"], "host": "other.example"});
     node.call(&api, "PATCH", "/config", patch).await.is(204);
+    let engine = json!({"containerEngineUrl": "tcp://other.example:2375"});
+    node.call(&api, "PATCH", "/config", engine).await.is(204);
+    assert!(!api.get("/iofog/a").await.to_string().contains("other.example"));
     has(&node.get(&api, "/config").await, json!({"logLevel": "warn", "statusFrequency": 10}));
     has(
         &api.get("/iofog/a").await,

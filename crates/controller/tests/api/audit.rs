@@ -65,4 +65,6 @@ async fn an_entry_names_some_objects_of_a_large_change_and_counts_the_rest() {
     api.apply(&format!("{FLEET}---{}", services.join("---"))).await.is(200);
     let entry = latest(&api).await;
     assert_eq!((entry["objects"].as_array().unwrap().len(), &entry["more"]), (20, &json!(10)));
+    assert!(!entry.to_string().contains("web-9"));
+    assert_eq!(api.get("/audit?object=Service/web-9").await["entries"][0], entry);
 }

@@ -279,6 +279,11 @@ async fn a_users_tokens_and_logins_follow_the_role_the_password_and_the_deletion
             json!({"email": "ada", "groups": ["viewer"]}),
         );
     }
+    let as_viewer = json!({"email": "ada", "password": PASSWORD});
+    let as_viewer = as_ada("/user/token", as_viewer).await.is(201)["token"].take();
+    api.call("PATCH", "/users/ada", json!({"role": "admin"})).await.is(204);
+    has(&profile(&api, &as_viewer).await.is(200), json!({"groups": ["admin"]}));
+
     let change =
         |current| json!({"currentPassword": current, "newPassword": "another long password"});
     as_ada("/user/change-password", change("a guess")).await.is(401);
