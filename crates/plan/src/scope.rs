@@ -33,13 +33,14 @@ impl Scope {
     pub fn between(before: &Fleet, after: &Fleet, outside: Outside<'_>) -> Self {
         let Outside { certified, mut nodes, secrets } = outside;
         let mut difference = before.difference(after);
-        difference.agents.extend(certified);
+        difference.agents.extend(&certified);
         // Any edge may dial an interior, and so hold its address and keys.
-        let may_be_dialled = |id: &&NodeId| {
-            let versions = [before.agent(id), after.agent(id)];
-            versions.iter().all(Option::is_none) || versions.into_iter().flatten().any(is_interior)
+        let concerns_diallers = |id: &&NodeId| match [before.agent(id), after.agent(id)] {
+            [None, None] => true,
+            [Some(old), Some(new)] if !certified.contains(id) && alike_to_others(old, new) => false,
+            versions => versions.into_iter().flatten().any(is_interior),
         };
-        if difference.is_fleet_wide || difference.agents.iter().any(may_be_dialled) {
+        if difference.is_fleet_wide || difference.agents.iter().any(concerns_diallers) {
             return Self::Everything;
         }
         for fleet in [before, after] {
@@ -89,6 +90,11 @@ impl Scope {
 
 fn is_interior(agent: &Agent) -> bool {
     agent.role() == Some(Role::Interior)
+}
+
+/// Settings, which a node can change by itself, show in no plan but its own.
+fn alike_to_others(old: &Agent, new: &Agent) -> bool {
+    Agent { settings: new.settings.clone(), history: new.history, ..old.clone() } == *new
 }
 
 /// A router's policy lists the nodes that have none and use it.
