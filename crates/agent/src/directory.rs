@@ -1,5 +1,5 @@
 //! The agent's directory: `lock`, `identity`, `plan`, `controllers`, `authorities`, `doctor.sock`,
-//! and `certs/` for the node's own clients.
+//! `join-failure`, and `certs/` for the node's own clients.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
@@ -16,6 +16,7 @@ const IDENTITY: &str = "identity";
 const PLAN: &str = "plan";
 const CONTROLLERS: &str = "controllers";
 const AUTHORITIES: &str = "authorities";
+const JOIN_FAILURE: &str = "join-failure";
 const CERTIFICATES: &str = "certs";
 /// How the names of the credentials meant for a node's own programs begin.
 const CLIENT_PROFILE: &str = "router-local-agent-";
@@ -80,7 +81,19 @@ impl Directory {
     }
 
     pub fn keep_identity(&self, identity: &Identity) -> Result<(), Error> {
-        self.write(IDENTITY, serde_json::json!(identity).to_string().as_bytes())
+        self.write(IDENTITY, serde_json::json!(identity).to_string().as_bytes())?;
+        // It is read only while there is no identity.
+        let _ = fs::remove_file(self.path.join(JOIN_FAILURE));
+        Ok(())
+    }
+
+    /// Why the last join ended the agent.
+    pub fn join_failure(&self) -> Option<String> {
+        self.list(JOIN_FAILURE).pop()
+    }
+
+    pub fn keep_join_failure(&self, cause: &str) -> Result<(), Error> {
+        self.write(JOIN_FAILURE, serde_json::json!([cause]).to_string().as_bytes())
     }
 
     /// The controller's URLs. None if the file is unusable, since the next poll replaces it.

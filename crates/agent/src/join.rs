@@ -17,13 +17,15 @@ pub async fn identity(directory: &Directory, options: &Options) -> Result<Identi
         return stored?.ok_or_else(|| Error::NotJoined(directory.path().to_owned()));
     };
     match stored {
-        Ok(Some(identity)) if identity.invite == sha256(invite.key.as_bytes()) => Ok(identity),
-        Ok(_) => join(directory, invite, options).await,
-        Err(error) => {
-            tracing::warn!("{error}");
-            join(directory, invite, options).await
+        Ok(Some(identity)) if identity.invite == sha256(invite.key.as_bytes()) => {
+            return Ok(identity);
         }
+        Ok(_) => {}
+        Err(error) => tracing::warn!("{error}"),
     }
+    // For the doctor. The error itself reaches the log whether or not this can be written.
+    let keep = |error: &Error| drop(directory.keep_join_failure(&error.to_string()));
+    join(directory, invite, options).await.inspect_err(keep)
 }
 
 async fn join(

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use selvedge_model::api::{
     AgentLive, BackendLive, Concerned, EndState, ListenerLive, Rollout, ServiceLive, Waiting,
 };
-use selvedge_model::fleet::DEFAULT_ROUTER;
-use selvedge_model::ids::{Address, NodeId};
+use selvedge_model::fleet::{Cluster, DEFAULT_ROUTER, Service};
+use selvedge_model::ids::NodeId;
 use selvedge_model::policy::Role;
-use selvedge_model::status::{LinkState, RouterStatus};
+use selvedge_model::status::{LinkState, ListenerStatus, RouterStatus};
 
 use crate::presence::{Presence, Seen};
 use crate::reconcile::plans::End;
@@ -34,12 +34,37 @@ pub fn agent(state: &State, id: &NodeId, seen: &Seen) -> AgentLive {
     }
 }
 
-pub fn service(state: &State, presence: &Presence, address: &Address) -> ServiceLive {
-    let Some(ends) = state.plans.ends(address) else { return ServiceLive::default() };
+pub fn service(state: &State, presence: &Presence, service: &Service) -> ServiceLive {
+    let Some(ends) = state.plans.ends(&service.address()) else { return ServiceLive::default() };
+    let gateways = state.plans.gateways(service);
     ServiceLive {
         listeners: ends.listeners.iter().map(|end| listener(state, presence, end)).collect(),
         backends: ends.backends.iter().map(|end| backend(state, presence, end)).collect(),
+        gateways: gateways.map(|(node, it)| gateway(state, presence, node, it)).collect(),
     }
+}
+
+fn gateway(state: &State, presence: &Presence, node: &NodeId, cluster: &Cluster) -> ListenerLive {
+    let seen = presence.seen(node);
+    let reported = gateway_port(&seen);
+    ListenerLive {
+        agent: state.fleet.name_of(node).into(),
+        host: reported.map_or("0.0.0.0", |listener| &listener.host).into(),
+        port: reported.map_or(cluster.spec.ingress.port, |listener| listener.port),
+        state: match reported {
+            _ if !seen.online => EndState::Offline,
+            None => EndState::Pending,
+            Some(listener) if !listener.bound => EndState::Failed,
+            Some(_) => EndState::Ready,
+        },
+        error: reported.and_then(|listener| listener.error.clone()),
+    }
+}
+
+/// The first of a gateway's ports that is not bound, or else its first.
+pub fn gateway_port(seen: &Seen) -> Option<&ListenerStatus> {
+    let listeners = &seen.status.as_ref()?.gateway.as_ref()?.listeners;
+    listeners.iter().min_by_key(|listener| listener.bound)
 }
 
 fn listener(state: &State, presence: &Presence, end: &End) -> ListenerLive {
@@ -98,7 +123,7 @@ pub fn is_cut_off(RouterStatus { links, .. }: &RouterStatus) -> bool {
     !links.is_empty() && links.iter().all(|link| link.state != LinkState::Up)
 }
 
-fn router(seen: &Seen) -> Option<&RouterStatus> {
+pub fn router(seen: &Seen) -> Option<&RouterStatus> {
     seen.status.as_ref()?.router.as_ref()
 }
 
@@ -178,8 +203,7 @@ fn unlinked(state: &State, presence: &Presence, id: &NodeId, seen: &Seen) -> Opt
 }
 
 fn gateway_fault(seen: &Seen) -> Option<String> {
-    let listeners = &seen.status.as_ref()?.gateway.as_ref()?.listeners;
-    let unbound = listeners.iter().find(|listener| !listener.bound)?;
+    let unbound = gateway_port(seen).filter(|listener| !listener.bound)?;
     let cause = unbound.error.as_deref().unwrap_or_default();
     Some(format!("cannot bind port {} for the gateway: {cause}", unbound.port))
 }

@@ -16,6 +16,12 @@ pub fn endpoint(host: &str, port: u16) -> String {
     }
 }
 
+/// The address that `host` names, if only its own machine can reach it.
+pub fn loopback_address(host: &str) -> Option<std::net::IpAddr> {
+    let host = if host == "localhost" { "127.0.0.1" } else { host.trim_matches(['[', ']']) };
+    host.parse().ok().filter(std::net::IpAddr::is_loopback)
+}
+
 macro_rules! shared_text {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*

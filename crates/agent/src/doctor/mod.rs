@@ -48,7 +48,8 @@ pub async fn examine(path: &Path, bind: Option<IpAddr>) -> Result<Vec<Finding>, 
         Err(cause) => cause,
     };
     if directory.identity().is_ok_and(|identity| identity.is_none()) {
-        return Err(Error::NotJoined(path.to_owned()));
+        let failure = directory.join_failure().ok_or(Error::NotJoined(path.to_owned()))?;
+        return Ok(vec![Finding::failed("agent", cause), Finding::failed("join", failure)]);
     }
     let message = format!("{cause}; the other checks use this shell's proxy settings");
     let mut findings = vec![Finding::failed("agent", message)];

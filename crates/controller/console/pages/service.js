@@ -28,6 +28,7 @@ export function servicePage({ name }) {
   const trace = (selector, from) =>
     session.isAdmin && h(selector, { href: href("", null, { service: name, from }) }, "Trace");
   const backends = endList("backend", "Dials", "No node dials its target.");
+  const gateways = endList("gateway", "Address");
   const listeners = endList(
     "listener",
     "Address",
@@ -43,6 +44,7 @@ export function servicePage({ name }) {
         ".stack",
         problemCard(problems.value, `service:${name}`),
         card("Backend", backends(declared.live.backends)),
+        declared.live.gateways && card("Gateways", gateways(declared.live.gateways)),
         card("Listeners", listeners(declared.live.listeners)),
       ),
       h(".stack", card("Details", details(declared)), yaml()),

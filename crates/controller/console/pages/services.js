@@ -86,9 +86,12 @@ export function serviceList(options) {
 }
 
 /** The worst that its ends report, the backend's first. */
-export function serviceHealth({ provisioningStatus, live: { listeners, backends } }) {
-  const some = (state, tone, text) =>
-    having(listeners, state) > 0 && { tone, text: `${count(having(listeners, state), "listener")} ${text}` };
+export function serviceHealth({ provisioningStatus, live: { listeners, backends, gateways = [] } }) {
+  const among = (ends, noun, state) => having(ends, state) > 0 && count(having(ends, state), noun);
+  const some = (state, tone, text) => {
+    const which = among(listeners, "listener", state) || among(gateways, "gateway", state);
+    return which && { tone, text: `${which} ${text}` };
+  };
   if (provisioningStatus === "failed") return { tone: "bad", text: "Provisioning failed" };
   if (provisioningStatus === "pending") return { tone: "idle", text: "Pending" };
   if (!backends.length) return { tone: "bad", text: "No backend" };

@@ -4,7 +4,7 @@ import { action } from "../core/action.js";
 import { h } from "../core/dom.js";
 import { api } from "../core/session.js";
 import { icon } from "./icons.js";
-import { failure } from "./widgets.js";
+import { failure, note } from "./widgets.js";
 
 /** `invite.run(name)` makes a new token, which replaces any earlier one of that node. */
 export function joining() {
@@ -26,7 +26,7 @@ export function joining() {
     }
   }
 
-  function command({ invite: token, expirationTime }) {
+  function command({ invite: token, expirationTime, warning }) {
     const until = new Date(expirationTime).toLocaleTimeString(undefined, { timeStyle: "short" });
     const copier = h(
       "button.primary",
@@ -37,6 +37,7 @@ export function joining() {
     return [
       h("p", `Run this on the machine. It works once, until ${until}.`),
       h(".command", h("code", `selvedge agent --join ${token}`), copier),
+      warning && note("warn", `Warning: ${warning}.`),
     ];
   }
 

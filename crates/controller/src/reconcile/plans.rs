@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use selvedge_model::fleet::{Agent, CurrentKeys, DEFAULT_ROUTER, Fleet};
+use selvedge_model::fleet::{Agent, Cluster, CurrentKeys, DEFAULT_ROUTER, Fleet, Service};
 use selvedge_model::ids::{Address, KeyId, NodeId};
 use selvedge_model::node_plan::{Credentials, NodePlan, PlanDelta, PlanVersion};
 use selvedge_model::policy::Role;
@@ -31,6 +31,7 @@ pub struct Plans {
     /// Only on Kubernetes.
     pub hub: Option<Arc<HubPlan>>,
     ends: Index,
+    gateways: Vec<(NodeId, Cluster)>,
     site_keys: Arc<CurrentKeys>,
     client_keys: Arc<CurrentKeys>,
 }
@@ -105,6 +106,13 @@ impl Plans {
 
     pub fn ends(&self, address: &Address) -> Option<&Ends> {
         self.ends.get(address)
+    }
+
+    /// The nodes whose gateway routes to `service`, each with its `TFRCluster`.
+    pub fn gateways(&self, service: &Service) -> impl Iterator<Item = &(NodeId, Cluster)> {
+        self.gateways.iter().filter(|(_, cluster)| {
+            service.tenant.is_some() && cluster.spec.routing.is_target(&service.name)
+        })
     }
 
     fn set_keys(&mut self, id: &NodeId, site: &BTreeSet<KeyId>, client: &BTreeSet<KeyId>) {
@@ -193,6 +201,8 @@ pub fn derive(
         }
     }
     plans.ends.apply(moves, &fleet);
+    let gateways = fleet.gateways().into_iter();
+    plans.gateways = gateways.map(|(agent, it)| (agent.uuid.clone(), it.clone())).collect();
     state.plans = Arc::new(plans);
     let revision = state.version.revision;
     tracing::info!(revision, derived, changed = replanned.len(), "plans derived");

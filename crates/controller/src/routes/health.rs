@@ -8,6 +8,7 @@ use axum::response::IntoResponse;
 use selvedge_model::api::{
     MAX_LISTED_PROBLEMS, Map, Problem, ProblemKind, Problems, Severity, Trace, TraceRequest,
 };
+use selvedge_model::ids::NodeId;
 use selvedge_model::status::Probe;
 use selvedge_monitor::{Page, Subject};
 use serde::Deserialize;
@@ -20,7 +21,7 @@ use crate::auth::agents::Node;
 use crate::http::extract::{Body, Name, Query};
 use crate::metrics::Watched;
 use crate::replica::message::Message;
-use crate::trace;
+use crate::{live, trace};
 
 const PROBE_BODY_LIMIT: usize = 256 * 1024;
 
@@ -39,9 +40,9 @@ pub fn agent_routes() -> Routes {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct About {
-    /// Only those of this agent, and of links to it.
+    /// Only those of this agent, and of links to it, and of the hubs that leave it without a link.
     agent: Option<String>,
-    /// Only those of this Service, and those that cut off its backend's node.
+    /// Only those of this Service, and those that cut off its backend's node or its gateways.
     service: Option<String>,
 }
 
@@ -51,18 +52,34 @@ struct About {
 async fn list_problems(app: Shared, Query(about): Query<About>) -> Answer<Json<Problems>> {
     let state = app.state();
     let agent = about.agent.map(|agent| find_agent(&state, &agent)).transpose()?;
-    if let Some(name) = about.service.as_ref().filter(|it| state.fleet.service(it).is_none()) {
-        return Err(Refusal::no_such("Service", name));
-    }
-    let ends = about.service.as_deref().and_then(|name| state.plans.ends(&name.into()));
-    let backends = ends.into_iter().flat_map(|ends| &ends.backends);
-    let servers: Vec<_> = backends.map(|end| state.fleet.name_of(&end.node)).collect();
+    let find = |name| state.fleet.service(name).ok_or_else(|| Refusal::no_such("Service", name));
+    let service = about.service.as_deref().map(find).transpose()?;
+    // The hubs of a node that has no link: their absence is listed in place of its links' faults.
+    let hubs_of = |node: &NodeId| {
+        let is_cut_off = live::router(&app.presence.seen(node)).is_some_and(live::is_cut_off);
+        state.plans.upstreams(node).iter().filter(move |_| is_cut_off)
+    };
+    let name = |node| state.fleet.name_of(node);
+    let own_hubs: Vec<_> = agent.iter().flat_map(|it| hubs_of(&it.uuid)).map(name).collect();
+    let ends = service.and_then(|service| state.plans.ends(&service.address()));
+    let servers = ends.into_iter().flat_map(|ends| &ends.backends).map(|end| &end.node);
+    let gateways = service.into_iter().flat_map(|it| state.plans.gateways(it));
+    let gateways = gateways.map(|(node, _)| node).collect::<Vec<_>>();
+    let on_the_way = servers.chain(gateways.iter().copied());
+    let on_the_way: Vec<_> =
+        on_the_way.flat_map(|node| hubs_of(node).chain([node])).map(name).collect();
+    let is_gateways_port = |problem: &Problem| {
+        (problem.kind, &problem.service) == (ProblemKind::PortNotBound, &None)
+            && gateways.iter().any(|node| problem.agent.as_deref() == Some(name(node)))
+    };
     let is_wanted = |problem: &&Problem| {
         let names = [problem.agent.as_ref(), problem.peer.as_ref()];
-        agent.is_none_or(|agent| names.contains(&Some(&agent.name)))
-            && (about.service.is_none()
+        let cuts_off_any = |nodes: &[&str]| nodes.iter().any(|node| cuts_off(problem, node));
+        agent.is_none_or(|agent| names.contains(&Some(&agent.name)) || cuts_off_any(&own_hubs))
+            && (service.is_none()
                 || about.service == problem.service
-                || servers.iter().any(|server| cuts_off(problem, server)))
+                || cuts_off_any(&on_the_way)
+                || is_gateways_port(problem))
     };
     let survey = app.survey().await?;
     let wanted = survey.problems.iter().filter(is_wanted);

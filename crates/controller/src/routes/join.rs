@@ -8,8 +8,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 use selvedge_model::api::{ApplyResponse, ProvisionRequest, Provisioned, ProvisioningKey};
-use selvedge_model::fleet::{AgentInput, Arch, Change};
-use selvedge_model::ids::NodeId;
+use selvedge_model::fleet::{Agent, AgentInput, Arch, Change};
+use selvedge_model::ids::{NodeId, loopback_address};
 use selvedge_model::invite::Invite;
 use utoipa_axum::routes;
 
@@ -48,28 +48,41 @@ async fn invite_agent(
 ) -> Answer<(StatusCode, Json<ProvisioningKey>)> {
     let expires_at = Timestamp::now() + INVITE_LIFETIME;
     let written = app.write(move |state| {
-        let id = find_agent(state, &agent)?.uuid.clone();
+        let Agent { uuid: id, host, .. } = find_agent(state, &agent)?.clone();
         let key = format!("{id}.{}", hex::encode(random::<16>()?));
         let mut enrolment = state.enrolment(&id);
         enrolment.invitation = Some(Invitation { key_hash: hash(&key), expires_at });
         state.enrolments.put(id.as_str(), enrolment);
-        Ok(key)
+        Ok((key, host))
     });
+    let (key, host) = written.await?.value;
     let (url, others) = app.urls_for_invite();
+    let warning = host.and_then(|host| out_of_reach(&url, &host));
     let root = app.api_tls.root();
     let invite = Invite {
         url,
         others,
         ca_fingerprint: root.as_ref().map(|root| root.fingerprint.clone()),
-        key: written.await?.value,
+        key,
     };
     let body = ProvisioningKey {
         expiration_time: expires_at.as_millisecond(),
         ca_cert: root.map(|root| BASE64_STANDARD.encode(&root.pem)).unwrap_or_default(),
         invite: invite.token(),
         key: invite.key,
+        warning,
     };
     Ok((StatusCode::CREATED, Json(body)))
+}
+
+fn out_of_reach(url: &str, node_host: &str) -> Option<String> {
+    loopback_address(url::Url::parse(url).ok()?.host_str()?)?;
+    loopback_address(node_host).is_none().then(|| {
+        format!(
+            "the token names {url}, which only the controller's machine can reach; for other \
+             machines, start the controller with --public-url"
+        )
+    })
 }
 
 /// Trades a provisioning key for the agent's own. Joining again retires all of its earlier keys.

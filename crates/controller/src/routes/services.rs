@@ -182,7 +182,7 @@ fn object(app: &App, state: &State, service: &Service) -> ServiceObject {
         declared: state.fleet.service_view(service),
         provisioning_status: ProvisioningStatus::Ready,
         provisioning_error: None,
-        live: live::service(state, &app.presence, &service.address()),
+        live: live::service(state, &app.presence, service),
     };
     if state.fleet.environment().kubernetes {
         let provision = state.provision(service);

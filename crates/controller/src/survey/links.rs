@@ -1,5 +1,7 @@
 //! Each declared link, as the node that dials it reports it.
 
+use std::collections::{BTreeMap, HashSet};
+
 use selvedge_model::api::{MapLink, MapLinkState, NodeState, Problem, ProblemKind};
 use selvedge_model::fleet::{Agent, Fleet, RouterRef, Topology};
 use selvedge_model::ids::{NodeId, endpoint};
@@ -68,27 +70,47 @@ impl Dial<'_> {
     }
 }
 
-/// A link to a hub that is itself out of touch is no problem of its own, or one hub's fault would
-/// be buried under those of its thousand edges.
+/// A link to a hub that is out of touch and that nobody reaches is no problem of its own, or one
+/// hub's fault would be buried under those of its thousand edges.
 pub(super) fn survey(roll: &Roll, problems: &mut Vec<Problem>) -> Vec<MapLink> {
     let fleet = &*roll.state.fleet;
-    let (topology, mut links) = (fleet.topology(), Vec::new());
+    let (topology, mut links, mut faults) = (fleet.topology(), Vec::new(), Vec::new());
     for (from, node) in roll.nodes.iter().enumerate() {
         let reports = node.router().map_or(&[][..], |router| &router.links);
         for dial in dials(fleet, &topology, node.agent, reports) {
-            let hub = roll.node(&dial.to);
             let to = roll.places.get(&dial.to).copied().unwrap_or(roll.nodes.len());
             links.push(match dial.report {
                 Some(report) => map_link(from, to, report),
-                None => as_the_hub_sees_it(from, to, node, hub),
+                None => as_the_hub_sees_it(from, to, node, roll.node(&dial.to)),
             });
-            if hub.is_none_or(|hub| hub.standing == NodeState::Online) {
+            if let Some(problem) = dial.problem(fleet) {
                 let matters = node.is_cut_off() || node.agent.role() != Some(Role::Edge);
                 let severity = error_if(matters && !dial.is_first_attempt());
-                problems.extend(dial.problem(fleet).map(|it| Problem { severity, ..it }));
+                faults.push((to, node.is_cut_off(), Problem { severity, ..problem }));
             }
         }
     }
+    let working = links.iter().filter(|link| link.state == MapLinkState::Up);
+    let reached: HashSet<_> = working.map(|link| link.to).collect();
+    let mut stranded = BTreeMap::<usize, usize>::new();
+    for (to, is_cut_off, problem) in faults {
+        match roll.nodes.get(to).map(|hub| hub.standing) {
+            None | Some(NodeState::Online) => problems.push(problem),
+            Some(NodeState::Offline) if reached.contains(&to) => problems.push(problem),
+            Some(NodeState::Offline) => {}
+            // An operator may have meant this, so the hub's own problem raises no alert.
+            Some(NodeState::Revoked | NodeState::NotJoined) if is_cut_off => {
+                *stranded.entry(to).or_default() += 1
+            }
+            Some(NodeState::Revoked | NodeState::NotJoined) => {}
+        }
+    }
+    problems.extend(stranded.into_iter().map(|(hub, count)| {
+        let name = &roll.nodes[hub].agent.name;
+        let message = format!("no machine runs {name}, which leaves {count} of the nodes unlinked");
+        let hint = format!("join it with `selvedge invite {name}`, or give them another upstream");
+        error(ProblemKind::LinkDown, name, message, hint)
+    }));
     links
 }
 

@@ -45,8 +45,8 @@ pub fn port_problem(agent: &str, listener: &ListenerStatus) -> Problem {
         endpoint(&listener.host, listener.port),
         listener.error.as_deref().unwrap_or("it is not bound yet"),
     );
-    let hint =
-        format!("`ss -ltnp sport = :{}` on {agent} shows what holds the port", listener.port);
+    let port = listener.port;
+    let hint = format!("if the port is taken, `ss -ltnp sport = :{port}` on {agent} shows by what");
     Problem { service, ..error(ProblemKind::PortNotBound, agent, message, hint) }
 }
 

@@ -126,11 +126,14 @@ impl<'a> Case<'a> {
         } else if !probe.listeners.is_empty() {
             return None;
         } else if self.may_dial() == Ok(true) {
+            let seen = self.presence.seen(&self.from.uuid);
+            let unbound = live::gateway_port(&seen).filter(|listener| !listener.bound);
             hops.push(Hop {
                 address: Some("gateway".into()),
-                ..hop(HopKind::Listener, from, None)
+                ..hop(HopKind::Listener, from, unbound.and_then(|it| it.error.as_deref()))
             });
-            return None;
+            let problem = survey::port_problem(from, unbound?);
+            return Some(Verdict::of(TraceOutcome::NoListener, problem));
         }
         let cause = probe.error.as_deref().filter(|_| probe.outcome == TraceOutcome::Failed);
         let cause = cause.unwrap_or("it has not applied its newest plan");

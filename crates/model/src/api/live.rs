@@ -33,6 +33,9 @@ pub struct ServiceLive {
     pub listeners: Vec<ListenerLive>,
     /// One, unless standby hubs carry the connector too.
     pub backends: Vec<BackendLive>,
+    /// Each gateway that routes to it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gateways: Vec<ListenerLive>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -26,6 +26,9 @@ pub struct ProvisioningKey {
     pub ca_cert: String,
     /// The token for `selvedge agent --join`.
     pub invite: String,
+    /// Why the agent's machine may be unable to use it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]

@@ -134,6 +134,9 @@ impl Port {
                 format!("{error}; stop whatever holds the port, and it is bound by itself")
             }
             ErrorKind::AddrNotAvailable => format!("{error}; use an address that this machine has"),
+            ErrorKind::PermissionDenied => {
+                format!("{error}; grant CAP_NET_BIND_SERVICE, or choose a port above 1023")
+            }
             _ => error.to_string(),
         })?;
         Ok(TcpListener::from_std(socket.into()))

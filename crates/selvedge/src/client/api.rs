@@ -6,6 +6,7 @@ use anyhow::{Context, anyhow};
 use reqwest::{Method, RequestBuilder, StatusCode, Url};
 use selvedge_agent::transport::{self, Trust, Unreachable};
 use selvedge_model::api::{ClientConfig, PREFIX};
+use selvedge_model::ids::loopback_address;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -109,10 +110,4 @@ impl Api {
             anyhow!("cannot read the answer from {}; is it a controller of this release?", self.url)
         })
     }
-}
-
-/// The address that `host` stands for, if it can only be this machine.
-pub fn loopback_address(host: &str) -> Option<std::net::IpAddr> {
-    let host = if host == "localhost" { "127.0.0.1" } else { host.trim_matches(['[', ']']) };
-    host.parse().ok().filter(std::net::IpAddr::is_loopback)
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use indicatif::HumanBytes;
+use selvedge_model::api::ListenerLive;
 use serde_json::{Value, from_value, json};
 
 use super::api::Api;
@@ -140,11 +141,14 @@ fn service(service: &Service) -> anyhow::Result<()> {
         [end.agent.clone(), endpoint(&end.host, end.port), word(end.state), error]
     });
     section("Backends", table(header, backends))?;
-    let listeners = service.live.listeners.iter().map(|end| {
+    let front = |end: &ListenerLive| {
         let error = end.error.clone().unwrap_or_default();
         [end.agent.clone(), endpoint(&end.host, end.port), word(end.state), error]
-    });
-    section("Listeners", table(header, listeners))
+    };
+    if !service.live.gateways.is_empty() {
+        section("Gateways", table(header, service.live.gateways.iter().map(front)))?;
+    }
+    section("Listeners", table(header, service.live.listeners.iter().map(front)))
 }
 
 async fn tenant(api: &Api, name: &str) -> anyhow::Result<()> {

@@ -2,9 +2,8 @@
 
 use selvedge_model::api::{ApplyResponse, ProvisioningKey};
 
-use super::api::{Api, loopback_address};
+use super::api::Api;
 use super::apply::{self, Wait};
-use super::views::Agent;
 use crate::output::{note, say};
 
 #[derive(clap::Args)]
@@ -31,18 +30,10 @@ pub struct Promote {
 
 impl Invite {
     pub async fn run(self) -> anyhow::Result<()> {
-        let api = Api::from_environment()?;
-        let agent: Agent = api.get(&["iofog", &self.agent]).await?;
-        let token = api.invite(&agent.uuid).await?;
-        say(&token)?;
-
-        let url = reqwest::Url::parse(&token.parse::<selvedge_model::invite::Invite>()?.url)?;
-        let is_local = |host: Option<&str>| host.and_then(loopback_address).is_some();
-        if is_local(url.host_str()) && agent.host.is_some() && !is_local(agent.host.as_deref()) {
-            note(format!(
-                "warning: the token names {url}, which only the controller's machine can reach; \
-                 for other machines, start the controller with --public-url"
-            ));
+        let key = Api::from_environment()?.invite(&self.agent).await?;
+        say(&key.invite)?;
+        if let Some(warning) = key.warning {
+            note(format!("warning: {warning}"));
         }
         Ok(())
     }
@@ -77,7 +68,7 @@ impl Promote {
 }
 
 impl Api {
-    pub async fn invite(&self, agent: &str) -> anyhow::Result<String> {
-        Ok(self.get::<ProvisioningKey>(&["iofog", agent, "provisioning-key"]).await?.invite)
+    pub async fn invite(&self, agent: &str) -> anyhow::Result<ProvisioningKey> {
+        self.get(&["iofog", agent, "provisioning-key"]).await
     }
 }

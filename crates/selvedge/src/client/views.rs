@@ -116,7 +116,8 @@ impl Service {
         // `provisioningStatus` is all that is known of an end on a Kubernetes hub.
         let known = |state| if state == EndState::Unreported { EndState::Ready } else { state };
         let backends: Vec<_> = self.live.backends.iter().map(|end| known(end.state)).collect();
-        let listeners: Vec<_> = self.live.listeners.iter().map(|end| known(end.state)).collect();
+        let fronts = self.live.listeners.iter().chain(&self.live.gateways);
+        let listeners: Vec<_> = fronts.map(|end| known(end.state)).collect();
         let sides = [backends, listeners];
         let mut blocked = sides.iter().filter(|side| !side.contains(&EndState::Ready));
         match blocked.find_map(|side| side.first()) {

@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::net::SocketAddr;
 
+use selvedge_model::ids::loopback_address;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::client::api::loopback_address;
 use crate::client::views::Service;
 use crate::output::note;
 

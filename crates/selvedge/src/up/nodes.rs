@@ -11,12 +11,13 @@ use std::time::Duration;
 
 use anyhow::Context;
 use selvedge_agent::files;
+use selvedge_model::ids::loopback_address;
 use tokio::process::Command;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use crate::client::api::{Api, loopback_address};
+use crate::client::api::Api;
 use crate::client::views::Agent;
 use crate::output::note;
 
@@ -55,6 +56,12 @@ impl Nodes {
     /// Starts and stops agents until they match the declared nodes that are on this machine.
     pub fn sync(&mut self, agents: &[Agent]) {
         let wanted: Vec<_> = agents.iter().filter_map(Node::local).collect();
+        for revoked in agents.iter().filter(|agent| agent.revoked_at.is_some()) {
+            if self.running.keys().any(|node| node.uuid == revoked.uuid) {
+                let name = &revoked.name;
+                note(format!("Agent {name} was revoked. To run it again, delete and re-apply it."));
+            }
+        }
         self.running.retain(|node, _| wanted.contains(node));
         for node in wanted {
             self.running.entry(node.clone()).or_insert_with(|| {
@@ -83,7 +90,9 @@ impl Nodes {
 impl Node {
     fn local(agent: &Agent) -> Option<Self> {
         let bind = loopback_address(agent.host.as_deref()?)?;
-        Some(Self { uuid: agent.uuid.clone(), name: agent.name.clone(), bind })
+        let node = Self { uuid: agent.uuid.clone(), name: agent.name.clone(), bind };
+        // Starting it would mint an invite, and so undo the revocation.
+        agent.revoked_at.is_none().then_some(node)
     }
 }
 
@@ -132,7 +141,7 @@ impl Launcher {
         command.arg("--data-dir").arg(self.dir.join(&node.name)).args(&self.flags);
         command.env_remove("SELVEDGE_JOIN").env_remove("SELVEDGE_METRICS_LISTEN");
         if join {
-            command.env("SELVEDGE_JOIN", self.api.invite(&node.uuid).await?);
+            command.env("SELVEDGE_JOIN", self.api.invite(&node.uuid).await?.invite);
         }
         // No proxy can reach this machine's loopback addresses.
         for name in ["https_proxy", "http_proxy", "all_proxy"] {

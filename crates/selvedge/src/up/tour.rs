@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use selvedge_model::api::Concerned;
+use selvedge_model::ids::loopback_address;
 use selvedge_model::tenancy::{ClusterSpec, Identifier, ROBOT_PLACEHOLDER};
 use tokio::time::Instant;
 
 use super::demo::Demos;
 use super::nodes::Nodes;
-use crate::client::api::{Api, loopback_address};
+use crate::client::api::Api;
 use crate::client::views::{Agent, Cluster, Service};
 use crate::client::{apply, config};
 use crate::output::{endpoint, indented, note, say, table};
@@ -40,7 +41,8 @@ pub async fn give(
     let program = program(dir);
 
     if agents.is_empty() {
-        say(format!("\nNothing is declared yet. Try:\n  {program} apply -f examples/hello.yaml"))?;
+        let example = format!("{program} example hello | {program} apply -f -");
+        say(format!("\nNothing is declared yet. Try:\n  {example}"))?;
     } else {
         let rows = agents.iter().map(|agent| {
             let process = nodes.process_id(agent).map(|id| id.to_string()).unwrap_or_default();

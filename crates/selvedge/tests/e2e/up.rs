@@ -70,6 +70,23 @@ fn nodes_declared_later_are_started_and_none_outlives_a_killed_up() -> Result<()
 }
 
 #[test]
+fn a_revoked_node_stays_stopped() -> Result<()> {
+    let fleet = Fleet::prepare(BIN)?;
+    let yaml = fleet.hub_yaml("hub") + &fleet.edge_yaml("stolen", &[]);
+    let first = up(&fleet, &yaml)?;
+    first.wait_for_line(&["Ready."])?;
+    fleet.cli(&["revoke", "stolen"])?.ok()?;
+    first.wait_for_line(&["stolen was revoked"])?;
+    first.signal(Signal::INT)?;
+    first.finish()?;
+
+    let second = up(&fleet, &yaml)?;
+    second.wait_for_line(&["Ready."])?;
+    assert!(fleet.get("agent", "stolen")?["revokedAt"].is_i64());
+    Ok(())
+}
+
+#[test]
 fn a_bad_file_ends_it_with_the_reason() -> Result<()> {
     let fleet = Fleet::prepare(BIN)?;
     let up = up(&fleet, &fleet.hub_yaml("Not_A_Name"))?;

@@ -47,6 +47,15 @@ fn it_tests_the_running_agents_own_proxy_and_needs_no_controller() -> Result<()>
 }
 
 #[test]
+fn it_names_what_ended_a_first_join() -> Result<()> {
+    let mut fleet = Fleet::start(crate::BIN)?;
+    fleet.apply(&fleet.hub_yaml("hub"))?;
+    let (replaced, _newer) = (fleet.invite("hub")?, fleet.invite("hub")?);
+    assert!(!fleet.begin_join_by("hub", &replaced)?.wait()?.success());
+    expect(&fleet, "hub", &["agent", "join"], &["replaced by a newer one"]).map(drop)
+}
+
+#[test]
 fn without_an_agent_it_reads_the_directory() -> Result<()> {
     let (fleet, _backend) = three_nodes()?;
     fleet

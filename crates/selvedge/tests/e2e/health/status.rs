@@ -1,6 +1,8 @@
 //! What `get`, `describe` and `problems` show without anyone trying a connection.
 
-use selvedge_testkit::{Backend, Fleet, Flow, Relay, Result, free_address};
+use std::net::TcpListener;
+
+use selvedge_testkit::{Backend, Fleet, Flow, Relay, Result, ensure, free_address, retry};
 
 use super::{Operator, hops, three_nodes};
 use crate::BIN;
@@ -77,6 +79,13 @@ fn a_dead_hub_is_one_problem_and_describe_shows_what_each_node_holds() -> Result
         described.contains("Problems:") && described.contains("selvedge doctor"),
         "{described}"
     );
+    for filter in [["--agent", "office"], ["--service", "echo"]] {
+        retry("the hub's fault to be kept by a filter", || {
+            let narrowed = fleet.cli(&[&["problems"], &filter[..]].concat())?.stdout;
+            ensure!(narrowed.contains("hub closed its connection"), "{filter:?}: {narrowed}");
+            Ok(())
+        })?;
+    }
     let trace = fleet.trace("echo", "office", "linkDown", &["link down", "45671", "refused"])?;
     assert_eq!(hops(&trace), ["office ok", "office>hub failed", "plant unknown"]);
     Ok(())
@@ -103,6 +112,39 @@ fn a_service_with_no_listener_is_not_ready_while_its_node_is_cut_off_or_revoked(
     }
     described(&["error", "plant was revoked"])?;
     wait_for_description(&fleet, "service", "local", &["plant", "127.0.0.1:9", "offline"])
+}
+
+#[test]
+fn a_revoked_hub_that_strands_its_edges_is_an_error_that_alerts() -> Result<()> {
+    let (fleet, _backend) = three_nodes()?;
+    fleet.cli(&["revoke", "hub"])?.ok()?;
+    let stranded =
+        fleet.wait_for_problem("linkDown", &["no machine runs hub", "2 of the nodes"])?;
+    assert_eq!(stranded["severity"], "error");
+    fleet.wait_for_only(&["agentRevoked", "linkDown"])
+}
+
+#[test]
+fn a_service_is_not_ready_while_its_gateway_has_no_port() -> Result<()> {
+    let (fleet, backend) = three_nodes()?;
+    let squatter = TcpListener::bind((fleet.ip("hub"), 0))?;
+    let port = squatter.local_addr()?.port();
+    let page = fleet.service_yaml("tfrobot-http", "plant", backend.address());
+    let yaml = format!(
+        "kind: TFRTenant\nmetadata: {{name: acme}}\nspec: {{}}\n---\n\
+         kind: TFRCluster\nmetadata: {{name: front}}\nspec: {{ingress: {{port: {port}}}}}\n---\n{}",
+        page.replace("spec: {", "spec: {tenant: acme, ").replace("[tfrobot-http]", "[]"),
+    );
+    fleet.cli_with_input(&["apply", "-f", "-"], &yaml)?.ok()?;
+    let (name, port) = ("tfrobot-http.acme", port.to_string());
+    fleet.wait_for_problem("portNotBound", &[&port])?;
+    wait_for_description(&fleet, "service", name, &["State:", "failed"])?;
+    assert!(fleet.cli(&["problems", "--service", name])?.stdout.contains(&port));
+    fleet.trace(name, "hub", "noListener", &[&port, "in use"])?;
+
+    drop(squatter);
+    wait_for_description(&fleet, "service", name, &["State:", "ready"])?;
+    fleet.trace(name, "hub", "ok", &[]).map(drop)
 }
 
 #[test]
