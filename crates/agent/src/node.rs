@@ -268,7 +268,8 @@ impl<'a> Node<'a> {
             router.apply(setup).await.map_err(failed)?;
             router.dialer()
         } else {
-            let options = selvedge_router::Options { grace: self.options.grace };
+            let options =
+                selvedge_router::Options { grace: self.options.grace, always_spread: false };
             self.router.insert(Router::start(options, setup).await.map_err(failed)?).dialer()
         };
 

@@ -70,6 +70,8 @@ enum Scenario {
     Requests,
     /// sockperf, alone and beside a bulk stream
     Latency,
+    /// A hub on all cores and on one
+    Cores,
     /// Acknowledged AMQP messages a second
     Amqp,
     /// Resident memory when idle, with idle connections and with stalled readers
@@ -112,6 +114,7 @@ impl Scenario {
             Self::Bulk => fabric::speed::bulk(settings),
             Self::Requests => fabric::speed::requests(settings),
             Self::Latency => fabric::speed::latency(settings),
+            Self::Cores => fabric::cores::run(settings),
             Self::Amqp => amqp::run(settings),
             Self::Memory => fabric::memory::run(settings),
             Self::Failover => fabric::failover::run(settings),

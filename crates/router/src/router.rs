@@ -74,8 +74,14 @@ impl Router {
             local_streams: LocalStreams::default(),
             current: ArcSwap::from_pointee(nothing_yet),
         });
-        plane::spawn(poll, shared.clone(), id, setup.link_settings(&options))
-            .map_err(Error::Start)?;
+        plane::spawn(
+            poll,
+            shared.clone(),
+            id,
+            setup.link_settings(&options),
+            options.always_spread,
+        )
+        .map_err(Error::Start)?;
         let _watching_backends =
             AbortOnDropHandle::new(tokio::spawn(listening::watch(shared.clone())));
         let upstreams = Mutex::default();

@@ -15,11 +15,13 @@ use selvedge_model::router_config::{PortRole, RouterConfig};
 pub struct Options {
     /// How long a stream waits for a new path before both of its sockets are reset.
     pub grace: Duration,
+    /// Share links among cores at any load, as tests need to.
+    pub always_spread: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { grace: DEFAULT_GRACE }
+        Self { grace: DEFAULT_GRACE, always_spread: false }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Scenarios on the path client, edge, hub, edge, server.
 
 pub mod chain;
+pub mod cores;
 pub mod failover;
 mod haproxy;
 pub mod memory;

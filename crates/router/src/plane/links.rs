@@ -1,6 +1,6 @@
-//! Link sockets: TLS records in and out of the node.
+//! Links: their sockets' turns, and their beginnings and ends.
 
-use std::io::{self, BufRead, ErrorKind, Read, Write};
+use std::io;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
@@ -12,16 +12,13 @@ use socket2::SockRef;
 use tokio::sync::oneshot;
 use tracing::{debug, info, warn};
 
-use super::meters::Traffic;
+use super::wire::Wire;
 use super::{Plane, Source};
 use crate::tls;
 
 /// Bytes that wait in the kernel cannot be overtaken, so the order of frames means something only
 /// if they are few.
 const KERNEL_UNSENT: u32 = 32 * 1024;
-/// A link's batches grow while its socket takes them whole, and shrink when it does not.
-const MIN_BATCH: usize = 8 * 1024;
-const MAX_BATCH: usize = 256 * 1024;
 
 /// A connection whose handshake is done.
 #[derive(Debug)]
@@ -60,30 +57,11 @@ impl NewLink {
 }
 
 pub(super) struct LinkSocket {
-    socket: TcpStream,
+    pub wire: Wire,
     remote: SocketAddr,
-    tls: rustls::Connection,
     pub dialled: Option<Dialled>,
     pub up_since: Option<Instant>,
-    pub traffic: Traffic,
-    readable: bool,
-    hung_up: bool,
-    blocked: bool,
-    batch: usize,
-    listed_unfinished: bool,
-}
-
-impl LinkSocket {
-    /// Returns whether everything that TLS had to send is now with the kernel.
-    fn flush(&mut self) -> io::Result<bool> {
-        while self.tls.wants_write() && !self.blocked {
-            match self.tls.write_tls(&mut self.socket) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => self.blocked = true,
-                outcome => self.traffic.bytes.sent += outcome? as u64,
-            }
-        }
-        Ok(!self.tls.wants_write())
-    }
+    pub listed_unfinished: bool,
 }
 
 impl Plane {
@@ -97,24 +75,13 @@ impl Plane {
             Source::Link(key).into(),
             Interest::READABLE | Interest::WRITABLE,
         );
-        let link = LinkSocket {
-            socket,
-            remote,
-            tls,
-            dialled,
-            up_since: None,
-            traffic: Traffic::new(self.now),
-            readable: false,
-            hung_up: false,
-            blocked: false,
-            batch: MIN_BATCH,
-            listed_unfinished: false,
-        };
-        self.links.insert(key, Box::new(link));
+        let mut wire = Wire::new(socket, tls, self.now);
         // The peer's hello may have come in with the end of the handshake.
-        if let Err(error) = registered.and_then(|()| self.decrypt(key, 0)) {
-            self.drop_link(key, &tls::explain(&error));
-        }
+        let deliver = |bytes: &[u8]| self.node.receive(key, bytes, self.now);
+        let begun = registered.and_then(|()| wire.decrypt(&[], deliver));
+        let link = LinkSocket { wire, remote, dialled, up_since: None, listed_unfinished: false };
+        self.links.insert(key, Box::new(link));
+        self.follow_read(key, begun);
     }
 
     pub(super) fn retire(&mut self, upstream: u64) {
@@ -128,10 +95,10 @@ impl Plane {
 
     pub(super) fn link_ready(&mut self, key: LinkKey, event: &Event) {
         let Some(link) = self.links.get_mut(&key) else { return };
-        link.hung_up |= event.is_read_closed() || event.is_error();
-        link.readable |= event.is_readable() || link.hung_up;
-        let unblocked = event.is_writable() && std::mem::take(&mut link.blocked);
-        if !link.listed_unfinished {
+        let unblocked = link.wire.note(event);
+        if self.spread.is_on {
+            self.come_back_to_link(key);
+        } else if !link.listed_unfinished {
             self.read_link(key);
             if unblocked {
                 self.write_link(key);
@@ -147,15 +114,29 @@ impl Plane {
         }
     }
 
-    pub(super) fn write_link(&mut self, key: LinkKey) {
-        match self.write_batch(key) {
+    /// The node has gained something to send.
+    pub(super) fn link_wanted(&mut self, key: LinkKey) {
+        if self.spread.is_on { self.come_back_to_link(key) } else { self.write_link(key) }
+    }
+
+    pub(super) fn follow_read(&mut self, key: LinkKey, outcome: io::Result<()>) {
+        match outcome {
+            Err(error) => self.drop_link(key, &tls::explain(&error)),
+            Ok(()) if self.links.get(&key).is_some_and(|link| link.wire.is_readable()) => {
+                self.come_back_to_link(key)
+            }
+            Ok(()) => {}
+        }
+    }
+
+    pub(super) fn follow_write(&mut self, key: LinkKey, has_more: io::Result<bool>) {
+        match has_more {
             Ok(true) => self.come_back_to_link(key),
             Ok(false) => {}
-            // What the peer said last, still to be read, explains this better than the error can.
             Err(error) => {
                 debug!("a link cannot be written to: {error}");
                 if let Some(link) = self.links.get_mut(&key) {
-                    (link.readable, link.hung_up, link.blocked) = (true, true, true);
+                    link.wire.read_to_the_end();
                 }
                 self.come_back_to_link(key);
             }
@@ -178,65 +159,24 @@ impl Plane {
     }
 
     fn read_link(&mut self, key: LinkKey) {
-        let Some(link) = self.links.get_mut(&key).filter(|link| link.readable) else { return };
-        let outcome = match link.socket.read(&mut self.read_buffer) {
-            Ok(0) => Err(io::Error::other("the peer closed the connection")),
-            Ok(count) => {
-                // A short read has emptied the socket, and saves the call that would say so.
-                link.readable = count == self.read_buffer.len() || link.hung_up;
-                link.traffic.bytes.received += count as u64;
-                self.decrypt(key, count)
-            }
-            Err(error) if error.kind() == ErrorKind::WouldBlock && !link.hung_up => {
-                link.readable = false;
-                Ok(())
-            }
-            Err(error) => Err(error),
-        };
-        match outcome {
-            Err(error) => self.drop_link(key, &tls::explain(&error)),
-            Ok(()) if self.links.get(&key).is_some_and(|link| link.readable) => {
-                self.come_back_to_link(key)
-            }
-            Ok(()) => {}
-        }
+        let Some(link) = self.links.get_mut(&key) else { return };
+        let deliver = |bytes: &[u8]| self.node.receive(key, bytes, self.now);
+        let outcome = link.wire.receive(&mut self.read_buffer, deliver);
+        self.follow_read(key, outcome);
     }
 
-    /// Gives the node what the first `count` bytes of the read buffer decrypt to.
-    fn decrypt(&mut self, key: LinkKey, count: usize) -> io::Result<()> {
-        let Some(link) = self.links.get_mut(&key) else { return Ok(()) };
-        let mut records = &self.read_buffer[..count];
-        self.node.receive(key, &[], self.now);
-        loop {
-            let mut reader = link.tls.reader();
-            while let Ok(bytes @ [_, ..]) = reader.fill_buf() {
-                let count = bytes.len();
-                self.node.receive(key, bytes, self.now);
-                reader.consume(count);
-            }
-            if records.is_empty() || link.tls.read_tls(&mut records)? == 0 {
-                return Ok(());
-            }
-            link.tls.process_new_packets().map_err(io::Error::other)?;
-        }
+    fn write_link(&mut self, key: LinkKey) {
+        let has_more = self.write_batch(key);
+        self.follow_write(key, has_more);
     }
 
     /// Returns whether the node may have more for this link, and the socket room for it.
     fn write_batch(&mut self, key: LinkKey) -> io::Result<bool> {
         let Some(link) = self.links.get_mut(&key) else { return Ok(false) };
-        if !link.flush()? {
-            return Ok(false);
-        }
+        let Some(room) = link.wire.room()? else { return Ok(false) };
         self.write_buffer.clear();
-        self.node.transmit(key, self.now, link.batch, &mut self.write_buffer);
-        link.tls.writer().write_all(&self.write_buffer)?;
-        let (full, flushed) = (self.write_buffer.len() >= link.batch, link.flush()?);
-        if !flushed {
-            link.batch = (link.batch / 2).max(MIN_BATCH);
-        } else if full {
-            link.batch = (link.batch * 2).min(MAX_BATCH);
-        }
-        Ok(full && flushed)
+        self.node.transmit(key, self.now, room, &mut self.write_buffer);
+        link.wire.send(&self.write_buffer)
     }
 
     fn come_back_to_link(&mut self, key: LinkKey) {
@@ -253,7 +193,7 @@ impl Plane {
         let Some(link) = self.links.remove(&key) else { return };
         let peer = self.node.link_report(key).peer;
         self.node.remove_link(key, self.now);
-        self.totals.count_ended_link(&link.traffic, link.up_since.is_some());
+        self.totals.count_ended_link(&link.wire.traffic, link.up_since.is_some());
         match peer.filter(|_| link.up_since.is_some()) {
             Some(peer) => info!(%peer, remote = %link.remote, "link down: {why}"),
             None if link.dialled.is_none() && self.shared.refusals.allows() => {

@@ -101,7 +101,7 @@ impl Totals {
 impl Plane {
     pub(super) fn reading(&self) -> Reading {
         let mut totals = self.totals.clone();
-        self.links.values().for_each(|link| totals.add(&link.traffic));
+        self.links.values().for_each(|link| totals.add(&link.wire.traffic));
         let up = self.links.iter().filter(|(_, link)| link.up_since.is_some());
         let reports = up.map(|(key, _)| self.node.link_report(*key));
         Reading {

@@ -6,12 +6,15 @@
 
 mod amqp;
 mod bridges;
+mod gauge;
 mod links;
 mod listeners;
 mod mailbox;
 mod meters;
 mod probes;
+mod spread;
 mod status;
+mod wire;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -39,6 +42,7 @@ use self::links::LinkSocket;
 use self::listeners::Listeners;
 use self::meters::Totals;
 use self::probes::Probing;
+use self::spread::Spread;
 use crate::log_limit::LogLimit;
 use crate::router::Shared;
 
@@ -101,6 +105,7 @@ struct Plane {
     probes: Vec<Probing>,
     read_buffer: Vec<u8>,
     write_buffer: Vec<u8>,
+    spread: Spread,
     /// Takes no new connections or incoming streams.
     leaving: bool,
     draining: Option<(Instant, Vec<oneshot::Sender<()>>)>,
@@ -111,6 +116,7 @@ pub(crate) fn spawn(
     shared: Arc<Shared>,
     id: NodeId,
     settings: Settings,
+    always_spread: bool,
 ) -> io::Result<()> {
     let now = Instant::now();
     let plane = Plane {
@@ -132,6 +138,7 @@ pub(crate) fn spawn(
         probes: Vec::new(),
         read_buffer: vec![0; READ_BUFFER],
         write_buffer: Vec::new(),
+        spread: Spread::new(always_spread, now),
         leaving: false,
         draining: None,
     };
@@ -175,7 +182,10 @@ impl Plane {
 
     fn pass(&mut self, events: &Events) {
         self.now = Instant::now();
-        let unfinished = std::mem::take(&mut self.unfinished);
+        self.spread.reconsider(self.links.len(), self.now);
+        // Links that are shared among cores wait for each other, and so are all taken at the end.
+        let mut unfinished =
+            if self.spread.is_on { Vec::new() } else { std::mem::take(&mut self.unfinished) };
         for event in events {
             match Source::from(event.token()) {
                 Source::Mailbox => {
@@ -187,15 +197,21 @@ impl Plane {
                 Source::Bridge(key) => self.bridge_ready(key, event),
             }
         }
+        if self.spread.is_on {
+            unfinished = std::mem::take(&mut self.unfinished);
+        }
+        let mut together = Vec::new();
         for source in unfinished {
             match source {
                 Source::Mailbox => {}
                 Source::Listener(key) => self.accept(key),
                 Source::Client(id) => self.continue_client(id),
+                Source::Link(key) if self.spread.is_on => together.push(key),
                 Source::Link(key) => self.continue_link(key),
                 Source::Bridge(key) => self.continue_bridge(key),
             }
         }
+        self.continue_links_together(&together);
         self.node.handle_timeout(self.now);
         self.retry_listeners();
         self.expire_orphans();
@@ -219,7 +235,7 @@ impl Plane {
         self.follow_exchange();
         self.follow_probes();
         while let Some(key) = self.node.next_writable() {
-            self.write_link(key);
+            self.link_wanted(key);
         }
         if self.node.take_status_changed() {
             self.shared.changed.notify_one();

@@ -25,7 +25,7 @@ impl Plane {
             Snapshot { listeners: self.listener_statuses(), streams, ..Snapshot::default() };
         for (key, link) in self.links.iter_mut().filter(|(_, link)| link.up_since.is_some()) {
             let report = self.node.link_report(*key);
-            let rate = link.traffic.rate(self.now);
+            let rate = link.wire.traffic.rate(self.now);
             let status = LinkStatus {
                 connector: None,
                 peer: report.peer,

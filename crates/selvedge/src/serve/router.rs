@@ -21,6 +21,9 @@ pub struct Arguments {
     /// Keep the state of links, listeners and backends in this file, as JSON
     #[arg(long, env = "SELVEDGE_STATUS", value_name = "FILE")]
     status: Option<PathBuf>,
+    /// Share links among cores at any load, as tests need to
+    #[arg(long, env = "SELVEDGE_ALWAYS_SPREAD", hide = true)]
+    always_spread: bool,
     #[command(flatten)]
     grace: Grace,
     #[command(flatten)]
@@ -32,7 +35,10 @@ pub struct Arguments {
 impl Arguments {
     pub async fn run(self) -> anyhow::Result<()> {
         let stop = process::become_server("info")?;
-        let options = selvedge_router::Options { grace: self.grace.period() };
+        let options = selvedge_router::Options {
+            grace: self.grace.period(),
+            always_spread: self.always_spread,
+        };
         let (metrics, drain) = (self.metrics.metrics_listen, self.drain.limit());
         Ok(selvedge_router::run_files(
             self.config,

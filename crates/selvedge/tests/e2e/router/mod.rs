@@ -6,6 +6,7 @@ mod guards;
 mod real_clients;
 mod reload;
 mod routing;
+mod spread;
 mod visitor;
 
 use std::net::SocketAddr;
