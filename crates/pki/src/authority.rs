@@ -38,7 +38,7 @@ impl Authority {
     /// A new self-signed authority.
     pub fn generate(name: &str, validity: Validity) -> Result<Self, Error> {
         let params = authority_parameters(name, validity)?;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = params.self_signed(&key)?.pem();
         Ok(Self { certificate, issuer: Issuer::new(params, key) })
     }
@@ -82,7 +82,7 @@ impl Authority {
 
     /// A leaf with a new key.
     pub fn issue(&self, request: Request<'_>) -> Result<Credentials, Error> {
-        self.sign(request, &KeyPair::generate()?)
+        self.sign(request, &new_key()?)
     }
 
     /// A leaf for a key that is already in use, so that links which rest on it stay allowed.
@@ -112,6 +112,11 @@ impl Authority {
             key: key.serialize_pem().as_str().into(),
         })
     }
+}
+
+/// rcgen's own default is P-384, whose handshakes cost several times as much.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 pub(crate) fn authority_parameters(

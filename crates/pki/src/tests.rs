@@ -65,6 +65,15 @@ fn a_reissue_keeps_the_identity_and_changes_the_serial() {
 }
 
 #[test]
+fn new_keys_are_p256() {
+    let authority = Authority::generate("ca", hour()).unwrap();
+    for pem in [authority.key_pem(), authority.issue(request(None, &[])).unwrap().key] {
+        let key = rcgen::KeyPair::from_pem(&pem).unwrap();
+        assert_eq!(key.algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
+    }
+}
+
+#[test]
 fn bad_material_is_refused() {
     let authority = Authority::generate("ca", hour()).unwrap();
     let leaf = authority.issue(request(None, &[])).unwrap();
