@@ -1,6 +1,6 @@
 //! Listening sockets: bound as the config says, tried again while a port is taken, and accepted from.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -15,18 +15,16 @@ use selvedge_model::router_config::{PortRole, RouterConfig};
 use selvedge_model::status::ListenerStatus;
 use slab::Slab;
 use socket2::{Domain, SockRef, Socket, Type};
-use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
-use super::{NewClient, Plane, Source};
+use super::handshakes::Handshakes;
+use super::{Command, NewClient, Plane, Source};
 use crate::connect::{host_and_port, prepare_bridged, resolve};
 use crate::{amqps, inbound};
 
 const RETRY: Duration = Duration::from_secs(1);
 const BACKLOG: i32 = 4096;
 const ACCEPTS_PER_TURN: usize = 32;
-/// Past this many handshakes at once the oldest is dropped, so slow ones shut nobody out.
-const MAX_HANDSHAKES: usize = 4096;
 
 #[derive(Debug)]
 pub(crate) struct Port {
@@ -169,7 +167,9 @@ struct Listener {
 pub(super) struct Listeners {
     all: Slab<Listener>,
     pub retry_at: Option<Instant>,
-    handshakes: VecDeque<AbortOnDropHandle<()>>,
+    handshakes: Handshakes,
+    /// Those that accept nothing until the handshakes have caught up.
+    held_back: BTreeSet<usize>,
     /// Given up for a moment when descriptors run out, so that a client is refused and not left waiting.
     spare: Option<File>,
 }
@@ -259,6 +259,14 @@ impl Plane {
             else {
                 return;
             };
+            let is_tls = matches!(
+                port.purpose,
+                Purpose::Links { .. } | Purpose::Clients { profile: Some(_), .. }
+            );
+            if is_tls && !self.listeners.handshakes.has_room() {
+                self.listeners.held_back.insert(key);
+                return;
+            }
             match (socket.accept(), port.purpose.clone()) {
                 (Ok((socket, _)), Purpose::Bridge(address)) => self.open_bridge(address, socket),
                 (Ok((socket, from)), Purpose::Links { role, profile }) => {
@@ -303,6 +311,11 @@ impl Plane {
         self.unfinished.push(Source::Listener(key));
     }
 
+    pub(super) fn resume_accepting(&mut self) {
+        let held_back = std::mem::take(&mut self.listeners.held_back);
+        self.unfinished.extend(held_back.into_iter().map(Source::Listener));
+    }
+
     pub(super) fn listener_statuses(&self) -> Vec<ListenerStatus> {
         let status = |Listener { port, socket, error }: &Listener| {
             let address = match &port.purpose {
@@ -330,12 +343,8 @@ impl Plane {
     }
 
     fn begin_handshake(&mut self, handshake: impl Future<Output = ()> + Send + 'static) {
-        let handshakes = &mut self.listeners.handshakes;
-        while handshakes.pop_front_if(|handshake| handshake.is_finished()).is_some() {}
-        if handshakes.len() >= MAX_HANDSHAKES {
-            handshakes.retain(|handshake| !handshake.is_finished());
-            handshakes.drain(..(handshakes.len() + 1).saturating_sub(MAX_HANDSHAKES));
-        }
-        handshakes.push_back(AbortOnDropHandle::new(self.runtime.spawn(handshake)));
+        let mailbox = self.shared.mailbox.clone();
+        let caught_up = move || mailbox.send(Command::ResumeAccepting);
+        self.listeners.handshakes.add(&self.runtime, handshake, caught_up);
     }
 }

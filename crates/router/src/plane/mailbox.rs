@@ -28,6 +28,8 @@ pub(crate) enum Command {
     },
     Link(Box<NewLink>),
     Client(NewClient),
+    /// Every accepted connection has begun its handshake.
+    ResumeAccepting,
     /// The upstream with this id is no longer configured.
     Retire(u64),
     Backend {

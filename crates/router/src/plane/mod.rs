@@ -7,6 +7,7 @@
 mod amqp;
 mod bridges;
 mod gauge;
+mod handshakes;
 mod links;
 mod listeners;
 mod mailbox;
@@ -262,6 +263,7 @@ impl Plane {
             }
             Command::Link(link) => self.add_link(*link),
             Command::Client(client) => self.add_client(client),
+            Command::ResumeAccepting => self.resume_accepting(),
             Command::Retire(upstream) => self.retire(upstream),
             Command::Backend { key, serial, outcome } => self.backend_dialled(key, serial, outcome),
             Command::Open { address, pipe, refused_here } => {
