@@ -79,7 +79,8 @@ impl Endpoint {
     pub fn new(url: &str, ca_fingerprint: Option<&str>) -> Result<Self, SetupError> {
         let pins = Pins::new(ca_fingerprint);
         let trust = if pins.is_empty() { Trust::SystemRoots } else { Trust::Pinned(&pins) };
-        let http = transport::builder(url, trust)?.read_timeout(READ_TIMEOUT).build()?;
+        let http = transport::builder(url, trust)?.read_timeout(READ_TIMEOUT);
+        let http = http.pool_max_idle_per_host(1).build()?;
         Ok(Self { http, controllers: Controllers::new(url), pins, clock_offset: 0.into() })
     }
 

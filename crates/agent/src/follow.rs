@@ -4,7 +4,9 @@
 //! between two polls, and only news that cannot wait opens another for a moment.
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use selvedge_model::node_plan::PlanVersion;
@@ -25,6 +27,9 @@ const DAEMON_REPORT: Duration = Duration::from_secs(60);
 const COALESCE: Duration = Duration::from_millis(50);
 /// The longest that a report can delay the next poll, and so a plan.
 const BETWEEN_POLLS: Duration = Duration::from_secs(2);
+/// How much longer if it is on its way, in a large fleet. A second connection from each node would
+/// slow a slow controller further.
+const WHILE_IN_A_CROWD: Duration = Duration::from_secs(15);
 /// For this long after a plan, someone may be waiting for what comes of it.
 const ROLLOUT: Duration = Duration::from_secs(5);
 
@@ -72,6 +77,7 @@ impl Follower for Node<'_> {
 #[derive(Default)]
 struct Turns {
     report_wanted: Notify,
+    is_reporting: AtomicBool,
     reported: Notify,
 }
 
@@ -105,12 +111,17 @@ async fn fetch_plans(
         match outcome {
             Ok(plan) => {
                 backoff.succeeded();
-                let reported = timeout(BETWEEN_POLLS, turns.reported.notified());
+                let mut reported = pin!(turns.reported.notified());
                 match plan {
                     Some(plan) => drop(plans.send_replace(plan)),
                     None => turns.report_wanted.notify_one(),
                 }
-                let _ = tokio::join!(reported, sleep(COALESCE));
+                let (waited, ()) =
+                    tokio::join!(timeout(BETWEEN_POLLS, &mut reported), sleep(COALESCE));
+                let is_reporting = turns.is_reporting.load(Ordering::Relaxed);
+                if waited.is_err() && is_reporting && !client.spread().is_zero() {
+                    let _ = timeout(WHILE_IN_A_CROWD, reported).await;
+                }
             }
             Err(fault) => match fault.dismissal() {
                 Some(reason) => return reason,
@@ -174,11 +185,13 @@ async fn send_reports(
     let mut daemon_due = start;
     while status.changed().await.is_ok() {
         let latest = status.borrow_and_update().clone();
+        turns.is_reporting.store(true, Ordering::Relaxed);
         let mut outcome = client.report(&latest).await;
         if outcome.is_ok() && Instant::now() >= daemon_due {
             outcome = client.report_daemon(start.elapsed()).await;
             daemon_due = Instant::now() + DAEMON_REPORT;
         }
+        turns.is_reporting.store(false, Ordering::Relaxed);
         turns.reported.notify_waiters();
         match outcome {
             Ok(()) => backoff = Backoff::default(),

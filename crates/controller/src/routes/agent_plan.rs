@@ -19,8 +19,11 @@ use crate::app::{App, Shared};
 use crate::auth::agents::Node;
 use crate::http::extract::{Body, FLEET_BODY_LIMIT, Query};
 
-/// When a hub fails, every node has news at once. About this many a second get to tell it.
-const NEWS_A_SECOND: usize = 1000;
+/// When a hub fails, every node has news at once. About this many a second get to tell it, since each
+/// needs a TLS handshake for that. The rest tell it in their regular reports.
+const NEWS_A_SECOND: usize = 100;
+/// Below this, all news at once is only a moment's work.
+const SPREAD_FROM_NODES: usize = 1000;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(report_live)).routes(routes!(poll_plan))
@@ -43,8 +46,9 @@ async fn await_news(app: &App, node: &Node, query: PlanQuery) -> Answer<Response
     let wait = query.wait.unwrap_or(DEFAULT_WAIT_SECONDS).min(MAX_WAIT_SECONDS);
     let (began, mut traces) = (Instant::now(), Vec::new());
     let deadline = began + Duration::from_secs(wait);
-    let spread = app.state().plans.count() / NEWS_A_SECOND;
-    let spread = (spread > 0).then(|| [(SPREAD_HEADER, spread.min(DEFAULT_WAIT_SECONDS as usize))]);
+    let nodes = app.state().plans.count();
+    let seconds = u8::try_from(nodes / NEWS_A_SECOND).unwrap_or(u8::MAX);
+    let spread = (nodes >= SPREAD_FROM_NODES).then(|| [(SPREAD_HEADER, u16::from(seconds))]);
     loop {
         // Made before the state is read, so that no change can slip between the two.
         let woken = node.contact.wake.notified();

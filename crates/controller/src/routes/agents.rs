@@ -2,11 +2,13 @@
 
 use axum::Json;
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
 use selvedge_model::api::ApplyResponse;
 use selvedge_model::fleet::{AgentInput, Change};
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::NodePlan;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
@@ -51,15 +53,18 @@ async fn create_agent(
 
 /// Every agent, in order of name, or those that pass `filters[n][key|value|condition]`.
 #[utoipa::path(get, path = "/iofog-list", tag = "agents", responses((status = 200, body = Agents)))]
-async fn list_agents(
-    app: Shared,
-    Query(query): Query<Vec<(String, String)>>,
-) -> Answer<Json<Agents>> {
+async fn list_agents(app: Shared, Query(query): Query<Vec<(String, String)>>) -> Answer<Response> {
     let filters = Filters::parse(query)?;
     app.read(move |app, state| {
         let fogs =
             state.fleet.agent_views().map(|view| AgentObject::new(state, &app.presence, view));
-        Ok(Json(Agents { fogs: fogs.filter(|agent| filters.pass(agent)).collect() }))
+        // One at a time, because a large fleet's objects weigh twice what their text does.
+        let mut json = b"{\"fogs\":".to_vec();
+        serde_json::Serializer::new(&mut json)
+            .collect_seq(fogs.filter(|agent| filters.pass(agent)))
+            .map_err(Refusal::internal)?;
+        json.push(b'}');
+        Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
     })
     .await
 }
