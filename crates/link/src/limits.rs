@@ -75,6 +75,8 @@ pub const WAIT_FOR_CONNECTOR: Duration = Duration::from_millis(500);
 pub const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 /// A stream that sends nothing for one to two of these gives back its grown window.
 pub const RELEASE_SWEEP: Duration = Duration::from_secs(5);
+/// After a small message, a link keeps its queues short for this long.
+pub const MESSAGES_EXPECTED_FOR: Duration = Duration::from_secs(1);
 /// How often unused routes and the link state of unreachable interiors are dropped.
 pub const EXPIRY_SWEEP: Duration = Duration::from_secs(60);
 

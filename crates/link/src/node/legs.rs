@@ -7,7 +7,8 @@ use std::time::Instant;
 
 use super::Node;
 use super::link::{Channel, Leg, Partner};
-use crate::limits::{LAST_WORDS_BACKLOG, OPENING_WINDOW};
+use crate::limits::{LAST_WORDS_BACKLOG, MESSAGES_EXPECTED_FOR, OPENING_WINDOW};
+use crate::window::Conditions;
 use crate::wire::Frame;
 use crate::{LinkError, Reason};
 
@@ -149,10 +150,20 @@ impl Node {
     pub(super) fn passed_on(&mut self, leg: Leg, count: usize, now: Instant) {
         let link = &mut self.links[leg.link];
         let round_trip = link.liveness.base_round_trip();
-        let stranded = self.stranded;
-        if link.change_window(leg.channel, |window, spent| {
-            window.consume(count, now, round_trip, spent + stranded)
-        }) {
+        let carries_messages = link.last_message.is_some_and(|at| now < at + MESSAGES_EXPECTED_FOR);
+        let (stranded, mut is_message) = (self.stranded, false);
+        let is_signal_due = link.change_window(leg.channel, |window, spent| {
+            is_message = window.is_message(count);
+            window.consume(
+                count,
+                now,
+                Conditions { round_trip, spent: spent + stranded, carries_messages },
+            );
+        });
+        if is_message {
+            link.last_message = Some(now);
+        }
+        if is_signal_due {
             self.list_writable(leg.link);
         }
     }

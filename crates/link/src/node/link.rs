@@ -86,6 +86,8 @@ pub(super) struct Link {
     last_channel: u32,
     /// The growth of all windows on this link.
     pub spent: usize,
+    /// When a stream that sends little last had a message passed on.
+    pub last_message: Option<Instant>,
     pub listed_writable: bool,
 
     /// Encoded frames that go before everything else.
@@ -135,6 +137,7 @@ impl Link {
             },
             last_channel: u32::from(dialled),
             spent: 0,
+            last_message: None,
             listed_writable: false,
             control: Vec::new(),
             ping_due: false,
