@@ -30,10 +30,18 @@ pub fn wrk_report(url: &str, connections: u32, options: &[&str], seconds: u64) -
 /// Serves one test. A fresh server for each test is never still busy with the last one.
 pub fn iperf_server(address: SocketAddr) -> Result<Process> {
     let mut command = Command::new("iperf3");
-    command.args(["--server", "--one-off", "--forceflush", "--bind"]).args(iperf_target(address));
+    command.args(["--server", "--one-off", "--forceflush", "--format", "m", "--bind"]);
+    command.args(iperf_target(address));
     let server = Process::spawn("the iperf3 server", &mut command)?;
     server.wait_for_line(&["Server listening"])?;
     Ok(server)
+}
+
+/// The mean of the rates that a running server has printed, one each second.
+pub fn iperf_gigabits_so_far(server: &Process) -> Result<f64> {
+    let lines = server.lines_with(&["Mbits/sec"]);
+    let megabits = lines.iter().map(|line| number_after("Bytes", line)).sum::<Result<f64>>()?;
+    Ok(megabits / lines.len() as f64 / 1000.0)
 }
 
 pub fn iperf_client(address: SocketAddr, seconds: u64) -> Command {

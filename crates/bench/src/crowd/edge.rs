@@ -31,6 +31,8 @@ pub struct Shown {
 pub struct Edge {
     node: Node,
     setups: watch::Receiver<Setup>,
+    /// Made once for each setup, as a router's is.
+    profile: Option<tls::Profile>,
     /// The link, once it is up, and since when.
     up: Option<(LinkKey, Instant)>,
     last_error: Option<String>,
@@ -49,7 +51,16 @@ impl Edge {
         let setup = setups.borrow().clone();
         let settings = setup.link_settings(&Options::default());
         let node = Node::new(setup.config.metadata.id, fastrand::u64(..), settings, Instant::now());
-        Self { node, setups, up: None, last_error: None, shown, tally, counted: [false; 2] }
+        Self {
+            node,
+            setups,
+            profile: None,
+            up: None,
+            last_error: None,
+            shown,
+            tally,
+            counted: [false; 2],
+        }
     }
 
     /// Redials as a router does.
@@ -79,14 +90,19 @@ impl Edge {
         outcome
     }
 
-    async fn dial(&self) -> Result<(TlsStream<TcpStream>, Certified)> {
+    async fn dial(&mut self) -> Result<(TlsStream<TcpStream>, Certified)> {
         let (host, port, client) = {
             let Setup { config, credentials, .. } = &*self.setups.borrow();
             let upstream = config.connectors.values().next().context("it has no upstream")?;
-            let own = upstream.ssl_profile.as_ref().and_then(|name| credentials.get(name));
-            let profile = tls::Profile::new(own.context("it has no certificate")?);
-            let profile = profile.map_err(|problem| anyhow!(problem))?;
-            (require_loopback(&upstream.host)?, upstream.port, profile.client)
+            let profile = match &mut self.profile {
+                Some(profile) => profile,
+                none => {
+                    let own = upstream.ssl_profile.as_ref().and_then(|name| credentials.get(name));
+                    let made = tls::Profile::new(own.context("it has no certificate")?);
+                    none.insert(made.map_err(|problem| anyhow!(problem))?)
+                }
+            };
+            (require_loopback(&upstream.host)?, upstream.port, profile.client.clone())
         };
         let socket = TcpStream::connect((host, port)).await?;
         socket.set_nodelay(true)?;
@@ -144,6 +160,7 @@ impl Edge {
 
     fn configure(&mut self) {
         let settings = self.setups.borrow_and_update().link_settings(&Options::default());
+        self.profile = None;
         self.node.configure(settings, Instant::now());
     }
 

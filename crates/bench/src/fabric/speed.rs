@@ -9,7 +9,9 @@ use super::chain::Chain;
 use crate::Settings;
 use crate::nginx::Nginx;
 use crate::table::Table;
-use crate::tools::{iperf, iperf_client, iperf_server, sockperf, sockperf_server, wrk};
+use crate::tools::{
+    iperf, iperf_client, iperf_gigabits_so_far, iperf_server, sockperf, sockperf_server, wrk,
+};
 
 const CONNECTIONS: u32 = 32;
 
@@ -64,6 +66,7 @@ pub fn latency(settings: &Settings) -> Result<Table> {
             ("Idle, p99, µs", idle.1),
             ("Beside a bulk stream, p50, µs", loaded.0),
             ("Beside a bulk stream, p99, µs", loaded.1),
+            ("That bulk stream, Gbit/s", iperf_gigabits_so_far(&sink)?),
         ])
     })
 }
