@@ -5,6 +5,8 @@
 mod bundled;
 mod client;
 mod doctor;
+#[cfg(target_env = "gnu")]
+mod heap;
 mod output;
 mod places;
 mod process;

@@ -44,6 +44,8 @@ pub fn become_server(default_log: &str) -> anyhow::Result<CancellationToken> {
         _ => log.init(),
     }
     raise_open_file_limit();
+    #[cfg(target_env = "gnu")]
+    crate::heap::trim_regularly();
 
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
