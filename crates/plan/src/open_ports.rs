@@ -26,11 +26,7 @@ impl Planner<'_> {
         hub.iter().chain(scope.agents(self.fleet)).flat_map(opened).collect()
     }
 
-    /// Link, gateway, bridge and published ports, in order of agent.
-    pub fn open_ports(&self) -> Vec<OpenedPort> {
-        self.fleet.agents().flat_map(|agent| self.open_ports_of(agent)).collect()
-    }
-
+    /// Link, gateway, bridge and published ports.
     fn open_ports_of(&self, agent: &Agent) -> BTreeSet<OpenedPort> {
         let mut ports = BTreeSet::new();
         let mut open = |bound: Option<&str>, port, purpose: String| {

@@ -54,7 +54,7 @@ impl Postgres {
         self.address
     }
 
-    pub fn ca_file(&self) -> PathBuf {
+    fn ca_file(&self) -> PathBuf {
         self.dir.path().join("ca.crt")
     }
 

@@ -92,7 +92,7 @@ impl Mesh {
     }
 
     /// The port of `to` that `from` would dial.
-    pub fn upstream_address(&self, from: &str, to: &str) -> SocketAddr {
+    fn upstream_address(&self, from: &str, to: &str) -> SocketAddr {
         self[to].port(match self[from].config.metadata.mode {
             Role::Edge => PortRole::Edge,
             Role::Interior => PortRole::InterRouter,

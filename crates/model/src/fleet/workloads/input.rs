@@ -3,9 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{
-    CatalogItem, ContainerSpec, Image, Microservice, Registry, VolumeMount, microservice_key,
-};
+use super::{CatalogItem, ContainerSpec, Image, Microservice, Registry, microservice_key};
 use crate::fleet::Fleet;
 use crate::fleet::values::present;
 use crate::workload::Masked;
@@ -157,12 +155,5 @@ impl From<&Registry> for RegistryInput {
             password: None,
             email: stored.email.clone(),
         }
-    }
-}
-
-impl From<&VolumeMount> for VolumeMountInput {
-    fn from(stored: &VolumeMount) -> Self {
-        let secret_name = Some(stored.secret.clone());
-        Self { name: stored.name.clone(), secret_name, config_map_name: None }
     }
 }
