@@ -1,5 +1,5 @@
 //! The agent's directory: `lock`, `identity`, `plan`, `controllers`, `authorities`, `doctor.sock`,
-//! `join-failure`, and `certs/` for the node's own clients.
+//! `join-failure`, `certs/` for the node's own clients, and `workloads/` for its containers.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};

@@ -6,11 +6,11 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use aws_lc_rs::digest::{SHA256, digest};
 use selvedge_model::ids::NodeId;
 use selvedge_model::workload::{NamedService, Workload};
 
 use crate::THIS_NODE;
+use crate::envelope::sha256;
 
 pub const ROUTER: &str = "router.default.svc.bridge.local";
 const NODE_ALIASES: &str = "host.docker.internal host.containers.internal host.container.internal";
@@ -18,7 +18,7 @@ const NODE_ALIASES: &str = "host.docker.internal host.containers.internal host.c
 const SERVICE_RANGE: Ipv4Addr = Ipv4Addr::new(240, 83, 0, 0);
 
 pub fn hash(text: &str) -> String {
-    hex::encode(digest(&SHA256, text.as_bytes()))
+    sha256(text.as_bytes())
 }
 
 /// Also the name of the node's nftables table.

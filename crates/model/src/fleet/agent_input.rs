@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use super::{Arch, ContainerEngine, DeploymentType, Error, NatsMode, RouterMode, values};
 
-/// Declares the fields that are only stored and echoed, once for the input and the stored form.
+/// Declares an agent's settings, once for the input and the stored form.
 macro_rules! agent_fields {
     ($($(#[$attr:meta])* $field:ident: $type:ty = $key:literal,)+) => {
         /// In an update, an absent field keeps its value and an array replaces the old one.

@@ -12,8 +12,8 @@ pub struct Topology<'a> {
 
 impl Fleet {
     pub fn topology(&self) -> Topology<'_> {
-        let agents = self.agents.values().map(AsRef::<Agent>::as_ref);
-        let mut system_agents: Vec<_> = agents.filter(|agent| agent.is_system()).collect();
+        let mut system_agents: Vec<_> =
+            self.agents_by_id().filter(|agent| agent.is_system()).collect();
         system_agents.sort_by_key(|agent| agent.ordinal);
         Topology { fleet: self, system_agents }
     }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use super::{Error, quoted};
 use crate::ids::{DEFAULT_NAMESPACE, TenantName};
-use crate::tenancy::{MAX_LABEL_LENGTH, is_dns_label};
+use crate::tenancy::{LABEL_RULE, MAX_LABEL_LENGTH, is_dns_label};
 
 const MAX_HOST_BYTES: usize = 253;
 const MAX_TEXT_BYTES: usize = 4096;
@@ -55,11 +55,7 @@ pub fn label(field: &str, name: &str) -> Result<(), Error> {
     if is_dns_label(name) {
         return Ok(());
     }
-    let message = format!(
-        "{} is not a DNS label; use 1 to {MAX_LABEL_LENGTH} lower-case letters, digits and \
-         hyphens, with no hyphen at either end",
-        quoted(name)
-    );
+    let message = format!("{} is not a DNS label; {LABEL_RULE}", quoted(name));
     Err(Error::invalid(field, message))
 }
 

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Invalid, Limits, Problems, Routing, is_dns_label};
+use super::{Invalid, Limits, PORT_RULE, Problems, Routing, is_dns_label};
 
 const TENANT_PLACEHOLDER: &str = "{tenant}";
 const MAX_HOSTS: usize = 256;
@@ -192,7 +192,6 @@ impl Ingress {
     }
 
     fn check(&self, problems: &mut Problems) {
-        const PORT_RULE: &str = "must be a port from 1 to 65535";
         if self.hosts.is_empty() {
             problems.add("spec.ingress.hosts", "is empty; use [\"*\"] to answer every host name");
         }

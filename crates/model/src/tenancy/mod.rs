@@ -34,8 +34,9 @@ pub fn is_dns_label(text: &str) -> bool {
         && !text.ends_with('-')
 }
 
-const LABEL_RULE: &str =
+pub(crate) const LABEL_RULE: &str =
     "use 1 to 63 lower-case letters, digits and hyphens, with no hyphen at either end";
+const PORT_RULE: &str = "must be a port from 1 to 65535";
 
 #[derive(Default)]
 struct Problems(Vec<Invalid>);

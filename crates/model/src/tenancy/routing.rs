@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{LABEL_RULE, Problems, is_dns_label};
+use super::{LABEL_RULE, PORT_RULE, Problems, is_dns_label};
 
 pub const ROBOT_PLACEHOLDER: &str = "{robotId}";
 const MAX_RULES: usize = 256;
@@ -227,7 +227,7 @@ impl Rule {
             problems.add(format!("{field}.target"), message);
         }
         if self.port == 0 {
-            problems.add(format!("{field}.port"), "must be a port from 1 to 65535");
+            problems.add(format!("{field}.port"), PORT_RULE);
         }
     }
 }
