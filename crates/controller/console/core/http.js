@@ -2,7 +2,7 @@
 
 const TIMEOUT_SECONDS = 15;
 
-export class Refusal extends Error {
+class Refusal extends Error {
   /** `status` is 0 if no answer came. */
   constructor(status, message) {
     super(message);

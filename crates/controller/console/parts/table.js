@@ -1,4 +1,4 @@
-// Tables, and lists that can be searched, sorted and paged.
+// Lists that can be searched, sorted and paged.
 
 import { h } from "../core/dom.js";
 import { byText, count, number } from "../core/format.js";
@@ -9,11 +9,7 @@ import { empty, searchBox } from "./widgets.js";
 const PAGE_ROWS = 50;
 
 /** A column is {title, cell, order?, class?}. `order` gives a row's number or text to sort by. */
-export function table(
-  columns,
-  rows,
-  { keyOf, header = (column) => h("th", { class: column.class }, column.title) } = {},
-) {
+function table(columns, rows, { keyOf, header }) {
   const row = (item) =>
     h(
       "tr",
