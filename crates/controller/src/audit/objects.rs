@@ -44,7 +44,7 @@ fn look_up(state: &State, kind: &str, key: &str) -> Option<(&'static str, bool)>
         "agent" => ("Agent", fleet.agent(&key.into()).is_some()),
         "service" => ("Service", fleet.service(key).is_some()),
         "tenant" => ("TFRTenant", fleet.tenant(key).is_some()),
-        "cluster" => ("TFRCluster", fleet.clusters().any(|cluster| cluster.name == key)),
+        "cluster" => ("TFRCluster", fleet.cluster(key).is_some()),
         "default-router" => ("Router", fleet.agents().next().is_some()),
         "application" => ("Application", fleet.application(key).is_some()),
         "microservice" => ("Microservice", fleet.microservice(key).is_some()),

@@ -72,7 +72,7 @@ impl AgentObject {
     pub fn new(state: &State, presence: &Presence, mut declared: AgentView) -> Self {
         let id = declared.uuid.clone();
         let (seen, enrolment) = (presence.seen(&id), state.enrolment(&id));
-        let detected = enrolment.detected_arch_id.and_then(|id| Arch::from_id(id.into()));
+        let detected = state.detected_arch(id.as_str());
         if let (Arch::Auto, Some(arch)) = (declared.arch.name, detected) {
             (declared.arch_id, declared.arch) = (arch.id(), ArchView { id: arch.id(), name: arch });
         }

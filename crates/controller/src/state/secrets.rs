@@ -96,7 +96,7 @@ impl State {
     }
 
     /// One of the declared objects that name this secret.
-    pub fn user_of_secret(&self, secret: &str) -> Option<ObjectRef> {
+    fn user_of_secret(&self, secret: &str) -> Option<ObjectRef> {
         let cluster = self.fleet.clusters().find(|cluster| tls_secret(cluster) == Some(secret));
         let cluster = cluster.map(|cluster| Kind::Cluster.named(&cluster.name));
         cluster.or_else(|| Some(self.fleet.secret_uses().find(|one| one.secret == secret)?.user))

@@ -7,6 +7,7 @@ use selvedge_model::ids::NodeId;
 use selvedge_model::policy::Role;
 use selvedge_model::status::{LinkState, LinkStatus};
 
+use crate::live;
 use crate::presence::Presence;
 use crate::state::State;
 
@@ -35,7 +36,7 @@ pub fn shortest(
 /// The links of a node that is in touch.
 pub fn reported_links(presence: &Presence, node: &NodeId) -> Option<Vec<LinkStatus>> {
     let seen = presence.seen(node);
-    Some(seen.status.filter(|_| seen.online)?.router.as_ref()?.links.clone())
+    live::router(&seen).filter(|_| seen.online).map(|router| router.links.clone())
 }
 
 fn hubs_beside(state: &State, presence: &Presence, node: &NodeId) -> BTreeSet<NodeId> {

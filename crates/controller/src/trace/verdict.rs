@@ -350,7 +350,7 @@ impl<'a> Case<'a> {
 }
 
 pub fn reported_backend<'a>(seen: &'a Seen, address: &Address) -> Option<&'a BackendStatus> {
-    let router = seen.status.as_ref().filter(|_| seen.online)?.router.as_ref()?;
+    let router = live::router(seen).filter(|_| seen.online)?;
     router.backends.iter().find(|backend| backend.address == *address)
 }
 

@@ -16,6 +16,7 @@ pub use writer::Writer;
 
 /// How many requests a pass keeps in flight.
 pub const CONCURRENCY: usize = 16;
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A connection to an API server, and the namespace that this program runs in.

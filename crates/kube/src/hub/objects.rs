@@ -8,13 +8,12 @@ use selvedge_model::fleet::K8sType;
 use selvedge_model::node_plan::Credentials;
 use serde_json::{Map, Value, json};
 
-use crate::api::{CONFIG_MAP, SECRET, SERVICE};
+use crate::api::{CONFIG_MAP, MANAGED_BY, SECRET, SERVICE};
 
 pub const CONFIG_NAME: &str = "iofog-router";
 pub const CONFIG_FILE: &str = "skrouterd.json";
 pub const POLICY_FILE: &str = "policy.json";
 pub const SECRET_FILES: [&str; 3] = ["ca.crt", "tls.crt", "tls.key"];
-const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 const INSTANCE: &str = "app.kubernetes.io/instance";
 const CONTROLLER: &str = "controller";
 

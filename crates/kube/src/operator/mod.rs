@@ -16,11 +16,10 @@ pub use health::Health;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use crate::api::{Cluster, Kind};
+use crate::api::{Cluster, Kind, MANAGED_BY};
 
 /// Of its Lease, and as a field manager, a label's value and the reporter of events.
 const NAME: &str = "selvedge-operator";
-const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
 #[derive(Clone, Default)]
 pub struct Options {

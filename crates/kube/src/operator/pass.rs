@@ -15,10 +15,10 @@ use tokio::sync::Notify;
 use super::declared::{self, Declared};
 use super::health::{Health, Tally};
 use super::status::{Condition, Fault, Status};
-use super::{MANAGED_BY, NAME, Options, Wanted, ingress, tenant};
+use super::{NAME, Options, Wanted, ingress, tenant};
 use crate::api::{
-    CLUSTER, CONCURRENCY, Cluster, Kind, Mirror, NAMESPACE, SERVICE, Selector, Snapshot, TENANT,
-    Writer, balancer_address, in_time, is_being_deleted, meta,
+    CLUSTER, CONCURRENCY, Cluster, Kind, MANAGED_BY, Mirror, NAMESPACE, SERVICE, Selector,
+    Snapshot, TENANT, Writer, balancer_address, in_time, is_being_deleted, meta,
 };
 
 /// Watches report every change, so this is only a safeguard.
