@@ -32,7 +32,7 @@ pub struct Options {
     /// Present if the hub is a pod in `namespace`.
     pub kubernetes: Option<crate::Kubernetes>,
     pub bridge_ports: RangeInclusive<u16>,
-    /// Of leaves, which are renewed when half of it has passed.
+    /// Of leaves, which are renewed shortly before half of it has passed.
     pub certificate_lifetime: Duration,
     pub access_token_lifetime: Duration,
     pub refresh_token_lifetime: Duration,

@@ -195,7 +195,7 @@ pub fn change_fleet(state: &mut State, change: Change) -> Answer<apply::Report> 
     Ok(apply::Report::adopt(state, outcome))
 }
 
-/// One change through a route whose answer has no place for warnings.
+/// One change. Its warnings are logged, since most routes' answers have no place for them.
 async fn change(app: &Arc<App>, change: Change) -> Answer<Written<apply::Report>> {
     let written = app.write(|state| change_fleet(state, change)).await?;
     written.value.log();
