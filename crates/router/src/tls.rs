@@ -1,7 +1,7 @@
 //! TLS for links (1.3, mutual, with the protocol's ALPN name) and for AMQP clients, and errors that
 //! say what to do.
 
-use std::io;
+use std::io::{self, BufRead};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -10,7 +10,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{
-    AlertDescription, CertificateError, ClientConfig, CommonState, RootCertStore, ServerConfig,
+    AlertDescription, CertificateError, ClientConfig, CommonState, ConnectionCommon, RootCertStore,
+    ServerConfig,
 };
 use selvedge_link::{ALPN, Certified};
 use selvedge_model::node_plan::Credentials;
@@ -98,6 +99,26 @@ pub(crate) fn identify(connection: &CommonState) -> Result<Certified, String> {
         .ok_or("the peer sent no certificate")?;
     let identity = selvedge_pki::identify(leaf).map_err(|error| error.to_string())?;
     Ok(Certified { node: identity.node, key: identity.key })
+}
+
+/// Delivers what was already decrypted, and then what `records` complete.
+pub(crate) fn decrypt<Side>(
+    connection: &mut ConnectionCommon<Side>,
+    mut records: &[u8],
+    mut deliver: impl FnMut(&[u8]),
+) -> io::Result<()> {
+    loop {
+        let mut reader = connection.reader();
+        while let Ok(bytes @ [_, ..]) = reader.fill_buf() {
+            let count = bytes.len();
+            deliver(bytes);
+            reader.consume(count);
+        }
+        if records.is_empty() || connection.read_tls(&mut records)? == 0 {
+            return Ok(());
+        }
+        connection.process_new_packets().map_err(io::Error::other)?;
+    }
 }
 
 pub(crate) fn cause(error: &io::Error) -> Option<&rustls::Error> {

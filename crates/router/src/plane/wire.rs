@@ -1,12 +1,13 @@
 //! One link's socket and TLS state. It knows nothing of frames, so any thread can take its turn.
 
-use std::io::{self, BufRead, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::time::Instant;
 
 use mio::event::Event;
 use mio::net::TcpStream;
 
 use super::meters::Traffic;
+use crate::tls;
 
 /// A link's batches grow while its socket takes them whole, and shrink when it does not.
 const MIN_BATCH: usize = 8 * 1024;
@@ -91,23 +92,11 @@ impl Wire {
     }
 
     /// Delivers an empty slice first, since part of a record is a sign of life too.
-    pub fn decrypt(
-        &mut self,
-        mut records: &[u8],
-        mut deliver: impl FnMut(&[u8]),
-    ) -> io::Result<()> {
+    pub fn decrypt(&mut self, records: &[u8], mut deliver: impl FnMut(&[u8])) -> io::Result<()> {
         deliver(&[]);
-        loop {
-            let mut reader = self.tls.reader();
-            while let Ok(bytes @ [_, ..]) = reader.fill_buf() {
-                let count = bytes.len();
-                deliver(bytes);
-                reader.consume(count);
-            }
-            if records.is_empty() || self.tls.read_tls(&mut records)? == 0 {
-                return Ok(());
-            }
-            self.tls.process_new_packets().map_err(io::Error::other)?;
+        match &mut self.tls {
+            rustls::Connection::Client(client) => tls::decrypt(client, records, deliver),
+            rustls::Connection::Server(server) => tls::decrypt(server, records, deliver),
         }
     }
 

@@ -1,6 +1,6 @@
 //! AMQP clients' sockets, plain or TLS, and who each client is.
 
-use std::io::{self, BufRead, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr};
 
 use mio::Interest;
@@ -45,23 +45,12 @@ fn namespace(shared: &Shared, client: &NewClient) -> Result<TenantName, Fault> {
 }
 
 impl ClientSocket {
-    fn decrypt(&mut self, mut records: &[u8], mut take: impl FnMut(&[u8])) -> io::Result<()> {
+    fn decrypt(&mut self, records: &[u8], mut take: impl FnMut(&[u8])) -> io::Result<()> {
         let Some(tls) = &mut self.client.tls else {
             take(records);
             return Ok(());
         };
-        loop {
-            let mut reader = tls.reader();
-            while let Ok(bytes @ [_, ..]) = reader.fill_buf() {
-                let count = bytes.len();
-                take(bytes);
-                reader.consume(count);
-            }
-            if records.is_empty() || tls.read_tls(&mut records)? == 0 {
-                return Ok(());
-            }
-            tls.process_new_packets().map_err(io::Error::other)?;
-        }
+        crate::tls::decrypt(tls, records, take)
     }
 
     fn flush(&mut self) -> io::Result<()> {
