@@ -8,14 +8,12 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, SanType,
 };
-use rustls::pki_types::PrivateKeyDer;
-use rustls::pki_types::pem::PemObject;
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::Credentials;
 use time::OffsetDateTime;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use crate::inspect::{CertificateInfo, check_pair, first_certificate, node_uri};
+use crate::inspect::{CertificateInfo, check_pair, first_certificate, node_uri, private_key};
 use crate::{Error, Validity};
 
 pub struct Authority {
@@ -153,9 +151,7 @@ fn parameters(common_name: &str, validity: Validity) -> Result<CertificateParams
 }
 
 fn parse_key(pem: &str) -> Result<KeyPair, Error> {
-    // The parser's own message may quote the key.
-    let der = PrivateKeyDer::from_pem_slice(pem.as_bytes())
-        .map_err(|_| Error::Key("expected an unencrypted PEM key".into()))?;
+    let der = private_key(pem)?;
     KeyPair::try_from(&der).map_err(|error| Error::Key(error.to_string()))
 }
 

@@ -62,9 +62,7 @@ pub fn check_pair(chain_pem: &str, key_pem: &str) -> Result<(), Error> {
     CertificateInfo::from_pem(chain_pem)?;
     let chain = CertificateDer::pem_slice_iter(chain_pem.as_bytes());
     let chain = chain.collect::<Result<_, _>>().map_err(invalid)?;
-    // The parser's own message may quote the key.
-    let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes())
-        .map_err(|_| Error::Key("expected an unencrypted PEM key".into()))?;
+    let key = private_key(key_pem)?;
     match CertifiedKey::from_der(chain, key, &rustls::crypto::aws_lc_rs::default_provider()) {
         Ok(_) => Ok(()),
         Err(rustls::Error::InconsistentKeys(_)) => Err(Error::KeyMismatch),
@@ -102,6 +100,12 @@ impl CertificateInfo {
             serial: hex::encode(certificate.raw_serial()),
         })
     }
+}
+
+pub(crate) fn private_key(pem: &str) -> Result<PrivateKeyDer<'static>, Error> {
+    // The parser's own message may quote the key.
+    PrivateKeyDer::from_pem_slice(pem.as_bytes())
+        .map_err(|_| Error::Key("expected an unencrypted PEM key".into()))
 }
 
 pub(crate) fn node_uri(node: &NodeId) -> String {
