@@ -4,6 +4,8 @@ use std::fmt;
 
 use anyhow::{Context, Result};
 
+pub const MIB: f64 = 1024.0 * 1024.0;
+
 /// What one turn measured: the row's name, with its unit, and the value.
 pub type Readings = Vec<(&'static str, f64)>;
 

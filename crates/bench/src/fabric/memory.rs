@@ -12,7 +12,7 @@ use selvedge_testkit::{Backend, Loopback, Process, connect, wait_until};
 
 use super::chain::{Chain, contenders};
 use crate::Settings;
-use crate::table::Table;
+use crate::table::{MIB, Table};
 
 const IDLE_CONNECTIONS: usize = 5000;
 const OPENED_TOGETHER: usize = 50;
@@ -74,5 +74,5 @@ fn open_idle(front: SocketAddr, backend: &ManualBackend) -> Result<Vec<TcpStream
 fn largest(chain: &Chain, measure: fn(&Process) -> Result<u64>) -> Result<f64> {
     let bytes =
         chain.processes().iter().try_fold(0, |most, hop| measure(hop).map(|rss| rss.max(most)));
-    Ok(bytes? as f64 / (1024.0 * 1024.0))
+    Ok(bytes? as f64 / MIB)
 }

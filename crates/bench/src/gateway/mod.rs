@@ -16,11 +16,10 @@ use self::load::Load;
 use self::site::{Place, Site};
 use crate::Settings;
 use crate::nginx::Nginx;
-use crate::table::Table;
+use crate::table::{MIB, Table};
 
 const MANY_TENANTS: usize = 10_000;
 const WEBSOCKETS: usize = 5_000;
-const MIB: f64 = (1 << 20) as f64;
 
 pub fn beside_peers(settings: &Settings) -> Result<Table> {
     // The other half is for wrk and the backend.

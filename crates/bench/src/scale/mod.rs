@@ -16,11 +16,10 @@ use serde_json::Value;
 use self::crowds::Crowds;
 use crate::Settings;
 use crate::crowd::node_name;
-use crate::table::{Readings, Table};
+use crate::table::{MIB, Readings, Table};
 
 /// The nodes of one site share a tag, and there is a Service for each site.
 const SITE: usize = 10;
-const MIB: f64 = 1024.0 * 1024.0;
 const CONTROLLER: &str = "controller";
 /// These three are real agents, each a process.
 const HUB: &str = "hub";
