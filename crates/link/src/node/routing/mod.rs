@@ -100,13 +100,13 @@ impl Node {
     }
 
     /// Whether the node that opens a stream to `address` would choose its own connector.
-    pub fn serves_itself(&self, address: &Address) -> bool {
+    fn serves_itself(&self, address: &Address) -> bool {
         self.settings.serves.contains(address)
             && self.settings.access.may_serve(&self.me.node, address).is_ok()
     }
 
     /// Why no path to `address` is known.
-    pub fn why_unrouted(&self, address: &Address) -> Reason {
+    pub(super) fn why_unrouted(&self, address: &Address) -> Reason {
         if self.is_interior() {
             return Reason::NoConnector;
         }
