@@ -1,4 +1,4 @@
-//! Every bound and timer of the protocol.
+//! The bounds and timers of the protocol.
 
 use std::time::Duration;
 

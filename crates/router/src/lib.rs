@@ -1,8 +1,8 @@
 //! The Selvedge router: sockets and TLS around the link protocol and AMQP, and TCP bridges.
 //!
-//! Every byte is moved by one thread, the *plane*, which never waits on anything but its sockets.
-//! Whatever is slow (names, proxies, TLS handshakes, backend dials) runs on the caller's tokio
-//! runtime, and hands the plane a ready socket.
+//! One thread, the *plane*, moves the bytes and waits only on its sockets; while it is overloaded,
+//! helper threads share its links' reads and writes. Whatever is slow (names, proxies, TLS
+//! handshakes, backend dials) runs on the caller's tokio runtime, and hands the plane a ready socket.
 //!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 

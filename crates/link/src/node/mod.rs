@@ -56,7 +56,7 @@ pub struct Settings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkKey(pub usize);
 
-/// Valid from [`Node::open`] or [`Event::Incoming`] until [`Node::release`].
+/// Valid from [`Node::open`] or [`Event::Incoming`] until [`Node::release`] or [`Node::refuse`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StreamKey(pub usize);
 
