@@ -178,10 +178,10 @@ impl ClusterSpec {
         problems.0
     }
 
-    /// Whether the gateway runs on the agent of this name.
-    pub fn runs_on(&self, agent: &str, is_system: bool) -> bool {
+    /// Whether the gateway runs on this agent.
+    pub fn runs_on(&self, name: &str, uuid: &str, is_system: bool) -> bool {
         let named = &self.ingress.agents;
-        if named.is_empty() { is_system } else { named.iter().any(|name| name == agent) }
+        if named.is_empty() { is_system } else { named.iter().any(|it| it == name || it == uuid) }
     }
 }
 

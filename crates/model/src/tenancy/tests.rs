@@ -16,7 +16,10 @@ fn an_empty_cluster_is_valid_and_runs_on_system_agents() {
     let spec = cluster(json!({}));
     assert_eq!(spec.validate("main"), []);
     assert_eq!(spec.ingress.ports().collect::<Vec<_>>(), [80]);
-    assert!(spec.runs_on("hub", true) && !spec.runs_on("edge", false));
+    assert!(spec.runs_on("hub", "1", true) && !spec.runs_on("edge", "2", false));
+    let mut by_uuid = spec.clone();
+    by_uuid.ingress.agents = vec!["2".into()];
+    assert!(!by_uuid.runs_on("hub", "1", true) && by_uuid.runs_on("edge", "2", false));
     assert_eq!(cluster(serde_json::to_value(&spec).unwrap()), spec);
 }
 

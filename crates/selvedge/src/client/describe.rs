@@ -164,7 +164,7 @@ async fn cluster(api: &Api, name: &str) -> anyhow::Result<()> {
     say(get::yaml(api, Kind::Cluster, Some(name)).await?.trim_end())?;
     let cluster: super::views::Cluster = api.get(&Kind::Cluster.path(Some(name))).await?;
     let mut agents = api.agents().await?;
-    agents.retain(|agent| cluster.spec.runs_on(&agent.name, agent.is_system));
+    agents.retain(|agent| cluster.spec.runs_on(&agent.name, &agent.uuid, agent.is_system));
     section("Nodes", get::agents(&agents))
 }
 

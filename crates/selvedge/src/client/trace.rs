@@ -54,7 +54,9 @@ async fn first_listener(api: &Api, name: &str) -> anyhow::Result<String> {
         return Ok(listener.agent);
     }
     let (clusters, mut agents) = (api.clusters().await?, api.agents().await?);
-    agents.retain(|agent| clusters.iter().any(|it| it.spec.runs_on(&agent.name, agent.is_system)));
+    agents.retain(|agent| {
+        clusters.iter().any(|it| it.spec.runs_on(&agent.name, &agent.uuid, agent.is_system))
+    });
     let gateway = agents.into_iter().min_by_key(|agent| !agent.live.online);
     let none = || format!("no node has a listener for {name}; tag one, or name it in `expose`");
     Ok(gateway.with_context(none)?.name)

@@ -138,7 +138,8 @@ fn local_listeners<'a>(
 fn gateway(service: &Service, clusters: &[Cluster], agents: &[Agent]) -> Option<Door> {
     clusters.iter().find_map(|Cluster { spec, .. }| {
         let path = route_to(service, spec)?;
-        let agent = agents.iter().find(|a| is_local(a) && spec.runs_on(&a.name, a.is_system))?;
+        let agent =
+            agents.iter().find(|a| is_local(a) && spec.runs_on(&a.name, &a.uuid, a.is_system))?;
         let address = endpoint(agent.host.as_deref()?, spec.ingress.port);
         let how = format!("through the gateway on {}", agent.name);
         Some(Door { how, url: format!("http://{address}{path}") })

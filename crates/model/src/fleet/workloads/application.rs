@@ -120,8 +120,7 @@ impl Fleet {
         agent.role().is_some()
             && agent.container_engine != ContainerEngine::Edgelet
             && !self.clusters().any(|cluster| {
-                let runs_on = |name| cluster.spec.runs_on(name, agent.is_system());
-                runs_on(&agent.name) || runs_on(agent.uuid.as_str())
+                cluster.spec.runs_on(&agent.name, agent.uuid.as_str(), agent.is_system())
             })
     }
 
