@@ -56,7 +56,7 @@ impl Fault {
 pub struct Endpoint {
     http: reqwest::Client,
     pub controllers: Controllers,
-    pins: Pins,
+    pub(crate) pins: Pins,
     /// Seconds from this machine's clock to the controller's, which judges the tokens.
     clock_offset: AtomicI64,
 }

@@ -25,6 +25,8 @@ const PROXY_VARIABLES: [&str; 4] = ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "
 pub struct Controller {
     urls: Vec<String>,
     fingerprint: Option<String>,
+    /// The roots that the controller has named since the invite.
+    authorities: Vec<String>,
     /// Absent while the node is still joining.
     identity: Option<Identity>,
 }
@@ -43,7 +45,12 @@ impl Controller {
         let given = options.into_iter().flat_map(|options| options.controllers.clone());
         let urls = given.chain([url.clone()]).chain(directory.controllers());
         let urls: BTreeSet<_> = urls.map(|url| url.trim_end_matches('/').to_owned()).collect();
-        Some(Self { urls: urls.into_iter().collect(), fingerprint: fingerprint.clone(), identity })
+        Some(Self {
+            urls: urls.into_iter().collect(),
+            fingerprint: fingerprint.clone(),
+            authorities: directory.authorities(),
+            identity,
+        })
     }
 }
 
@@ -110,7 +117,7 @@ async fn resolve(name: &str) -> Finding {
 
 /// One replica that answers is enough.
 async fn replicas(controller: &Controller) -> Vec<Finding> {
-    let greetings = controller.urls.iter().map(|url| greet(url, controller.fingerprint.as_deref()));
+    let greetings = controller.urls.iter().map(|url| greet(url, controller));
     let greetings = join_all(greetings).await;
     let answered = greetings.iter().flatten().next();
     let grade = if answered.is_some() { Grade::Warning } else { Grade::Failed };
@@ -130,8 +137,10 @@ async fn replicas(controller: &Controller) -> Vec<Finding> {
     findings
 }
 
-async fn greet(url: &str, fingerprint: Option<&str>) -> Result<Endpoint, String> {
-    let endpoint = Endpoint::new(url, fingerprint).map_err(|error| error.to_string())?;
+async fn greet(url: &str, controller: &Controller) -> Result<Endpoint, String> {
+    let endpoint = Endpoint::new(url, controller.fingerprint.as_deref());
+    let endpoint = endpoint.map_err(|error| error.to_string())?;
+    endpoint.pins.learn(controller.authorities.iter().map(String::as_str));
     let cause = match timeout(STEP_LIMIT, endpoint.greet()).await {
         Ok(Ok(())) => return Ok(endpoint),
         Ok(Err(Fault::Unreachable { cause, .. })) => cause.to_string(),
