@@ -37,7 +37,10 @@ pub fn absence(state: &State, agent: &Agent, seen: &Seen) -> Option<Problem> {
             (ProblemKind::AgentNotJoined, "has not joined".into(), invite())
         }
         (NodeState::Revoked, _) => {
-            let what = "was revoked, so its keys no longer work";
+            let what = match state.enrolment(&agent.uuid).revoked_at {
+                Some(_) => "was revoked, so its keys no longer work",
+                None => "gave up its keys",
+            };
             (ProblemKind::AgentRevoked, what.into(), invite())
         }
         (NodeState::Offline, None) => {
