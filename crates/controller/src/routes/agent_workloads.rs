@@ -135,8 +135,9 @@ impl Workload {
             image_id: planned.image,
             registry_id: state.fleet.images_of(declared).1,
             config: declared.config.clone(),
-            rebuild: declared.rebuilds > 0
-                && declared.history.updated_at.as_millisecond() > acknowledged.as_millisecond(),
+            rebuild: declared
+                .rebuild_asked_at
+                .is_some_and(|at| at.as_millisecond() > acknowledged.as_millisecond()),
             env: planned
                 .env
                 .iter()

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::harness::{Api, Node, WEB, each, has, send};
 
 /// The flags that are up, which are then acknowledged.
-async fn take_flags(api: &Api, node: &Node) -> Vec<String> {
+pub async fn take_flags(api: &Api, node: &Node) -> Vec<String> {
     let changes = node.get(api, "/config/changes").await;
     node.call(api, "PATCH", "/config/changes", json!({"lastUpdated": changes["lastUpdated"]}))
         .await

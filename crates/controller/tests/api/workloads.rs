@@ -232,6 +232,23 @@ async fn secrets_and_logins_reach_only_the_node_that_uses_them_and_survive_a_res
 }
 
 #[tokio::test]
+async fn iofogs_agent_is_told_of_a_rebuild_once() {
+    let api = Api::with_fleet().await;
+    api.apply(&orders("a", "{commands: [serve]}")).await.is(200);
+    let (node, path) = (api.join("a").await, "/microservices/orders%2Fcheckout");
+    let is_to_rebuild = async || {
+        let listed = node.get(&api, "/microservices").await;
+        let mut all = listed["microservices"].as_array().unwrap().iter();
+        all.find(|one| one["name"] == "checkout").unwrap()["rebuild"] == true
+    };
+    api.ask("PATCH", &format!("{path}/rebuild")).await.is(204);
+    assert!(is_to_rebuild().await);
+    crate::agent_protocol::take_flags(&api, &node).await;
+    api.call("PATCH", path, json!({"config": "{\"level\": 2}"})).await.is(204);
+    assert!(!is_to_rebuild().await);
+}
+
+#[tokio::test]
 async fn a_patch_keeps_what_it_leaves_out_and_status_follows_the_nodes_report() {
     let api = Api::with_fleet().await;
     api.apply(&orders("a", "{commands: [serve], env: [{key: A, value: b}]}")).await.is(200);

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{ContainerSpec, HostEntry, Image};
@@ -42,6 +43,8 @@ pub struct Microservice {
     pub stopped: bool,
     /// How often a new container has been asked for.
     pub rebuilds: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rebuild_asked_at: Option<Timestamp>,
     pub history: History,
 }
 

@@ -117,6 +117,8 @@ impl Draft<'_> {
             schedule,
             stopped: old.is_some_and(|old| old.stopped),
             rebuilds: old.map_or(0, |old| old.rebuilds + u64::from(input.rebuild)),
+            rebuild_asked_at: old
+                .and_then(|old| if input.rebuild { Some(self.now) } else { old.rebuild_asked_at }),
             history: old.map_or(History::starting(self.now), |old| old.history),
         };
         store(&mut self.fleet.workloads.microservices, &key, microservice, MAX_MICROSERVICES)

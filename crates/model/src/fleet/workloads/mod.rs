@@ -155,9 +155,10 @@ impl Draft<'_> {
             WorkloadChange::SetStopped(key, stopped) => {
                 edit(&mut tables.microservices, key).map(|found| found.stopped = *stopped)
             }
-            WorkloadChange::Rebuild(key) => {
-                edit(&mut tables.microservices, key).map(|found| found.rebuilds += 1)
-            }
+            WorkloadChange::Rebuild(key) => edit(&mut tables.microservices, key).map(|found| {
+                found.rebuilds += 1;
+                found.rebuild_asked_at = Some(self.now);
+            }),
             WorkloadChange::DeleteMicroservice(key) => remove(&mut tables.microservices, key),
             WorkloadChange::PutCatalogItem(input) => self.put_catalog_item(input),
             WorkloadChange::DeleteCatalogItem(name) => self.delete_catalog_item(name),
