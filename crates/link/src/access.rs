@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use selvedge_model::ids::{Address, KeyId, NodeId, TenantName};
-use selvedge_model::policy::{Denial, Policy, Role, Stamp};
+use selvedge_model::policy::{Denial, Policy, Role, Stamp, TenantEntry};
 
 use crate::LinkError;
 
@@ -65,6 +65,21 @@ impl Access {
             }
             None => policy.tenant_of(router),
         })
+    }
+
+    /// Whom a stream is charged to: its opener's tenant, or else its Service's.
+    pub(crate) fn payer<'a>(
+        &'a self,
+        address: &Address,
+        stamp: &'a Stamp,
+    ) -> Option<&'a TenantName> {
+        let Self::Policy(policy) = self else { return None };
+        stamp.tenant.as_ref().or_else(|| policy.services.get(address)?.tenant.as_ref())
+    }
+
+    pub(crate) fn tenant(&self, name: &TenantName) -> Option<&TenantEntry> {
+        let Self::Policy(policy) = self else { return None };
+        policy.tenants.get(name)
     }
 
     fn ask<T: Default>(

@@ -42,6 +42,10 @@ pub enum Reason {
     Restarted,
     #[error("the listener or connector was removed")]
     Withdrawn,
+    #[error(
+        "the tenant is at its limit of streams, or of new ones a second, on a hub; raise its `limits.streams`"
+    )]
+    TenantLimit,
     #[error("denied by {0}")]
     Denied(Denial),
 }
@@ -83,10 +87,24 @@ pub enum LinkError {
     Limit(&'static str),
     #[error("a newer link from the same node replaced it")]
     Replaced,
+    #[error(
+        "another machine is linked under this node's identity, as happens when an agent's directory is copied; declare a node for this machine, and join it with its own invite"
+    )]
+    Duplicate(NodeId),
+    /// Peers know this text, and dial again at once.
+    #[error("handing over")]
+    HandingOver,
     #[error("nothing arrived for too long")]
     Silent,
     #[error("the router is stopping or no longer configured for this link")]
     Retired,
     #[error("the peer closed it: {}", .0.escape_debug())]
     Goodbye(String),
+}
+
+impl LinkError {
+    /// Whether the peer closed the link for a successor that is listening already.
+    pub fn is_handover(&self) -> bool {
+        matches!(self, Self::Goodbye(text) if *text == Self::HandingOver.to_string())
+    }
 }

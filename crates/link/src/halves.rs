@@ -16,6 +16,17 @@ pub(crate) struct Outbound {
 }
 
 impl Outbound {
+    /// The offset that is acknowledged, the bytes after it, and the offset of the end.
+    pub fn parts(&self) -> (u64, &ByteQueue, Option<u64>) {
+        (self.acknowledged, &self.queue, self.end)
+    }
+
+    pub fn from_parts(acknowledged: u64, retained: &[u8], end: Option<u64>) -> Self {
+        let mut queue = ByteQueue::default();
+        queue.push(retained);
+        Self { queue, acknowledged, sent: acknowledged, end }
+    }
+
     pub fn push(&mut self, bytes: &[u8]) {
         self.queue.push(bytes);
     }

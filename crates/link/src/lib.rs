@@ -20,7 +20,8 @@ pub mod wire;
 pub use access::{Access, Certified};
 pub use error::{LinkError, Reason};
 pub use node::{
-    Census, Event, LinkKey, LinkReport, LinkSetup, Node, Settings, StreamKey, StreamState,
+    Census, DamagedSnapshot, Event, LinkKey, LinkReport, LinkSetup, Node, Settings, Snapshot,
+    StreamKey, StreamState,
 };
 
 /// The ALPN name of this protocol.

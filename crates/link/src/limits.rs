@@ -36,6 +36,14 @@ pub const MAX_OPENERS: usize = 65_536;
 /// Streams, reset before their openers acknowledged anything, that a router remembers singly.
 pub const MAX_FORGOTTEN: usize = 4096;
 
+/// A tenant's streams at one interior, unless its `limits.streams` says otherwise: a quarter of
+/// what a link between interiors takes.
+pub const DEFAULT_TENANT_STREAMS: usize = 65_536;
+/// A tenant may open as many streams a second as it may hold, and at least this many.
+pub const MIN_TENANT_OPENS: usize = 100;
+/// How much unused bandwidth a tenant can save up. It covers a tick that comes late.
+pub const BANDWIDTH_BURST: Duration = Duration::from_millis(150);
+
 /// What each direction of a new stream may send before it hears anything.
 pub const OPENING_WINDOW: usize = 16 * KIB;
 /// Enough for most of a LAN's speed. Growth up to here has a reserve that larger windows cannot take.
@@ -72,6 +80,8 @@ pub const IDLE_BEAT: Duration = Duration::from_secs(25);
 pub const DEAD_AFTER: Duration = Duration::from_secs(20);
 pub const WAIT_FOR_LINK: Duration = Duration::from_secs(5);
 pub const WAIT_FOR_CONNECTOR: Duration = Duration::from_millis(500);
+/// How long a linked node has, beyond its round trip, to show that a second run is no restart.
+pub const WAIT_FOR_RIVAL: Duration = Duration::from_secs(1);
 pub const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 /// A stream that sends nothing for one to two of these gives back its grown window.
 pub const RELEASE_SWEEP: Duration = Duration::from_secs(5);

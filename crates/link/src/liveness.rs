@@ -25,6 +25,8 @@ pub(crate) struct Liveness {
     /// The round trip without queues. Windows follow this one, or they would chase their own delay.
     base: Option<Duration>,
     traffic: usize,
+    /// The token of the latest ping that was answered.
+    last_pong: Option<u64>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -50,6 +52,7 @@ impl Liveness {
             smoothed: None,
             base: None,
             traffic: 0,
+            last_pong: None,
         }
     }
 
@@ -100,6 +103,7 @@ impl Liveness {
 
     pub fn pong(&mut self, token: u64, now: Instant) {
         let Some(micros) = self.ping_token(now).checked_sub(token) else { return };
+        self.last_pong = Some(token);
         let sample = Duration::from_micros(micros).min(MAX_ROUND_TRIP);
         let blend = |old: Duration| (old * 3 + sample) / 4;
         self.smoothed = Some(self.smoothed.map_or(sample, blend));
@@ -109,6 +113,11 @@ impl Liveness {
             Some(base) => base.min(sample),
             None => sample,
         });
+    }
+
+    /// Whether the peer has answered a ping that was sent at `time` or later.
+    pub fn answered_since(&self, time: Instant) -> bool {
+        self.last_pong >= Some(self.ping_token(time))
     }
 
     pub fn poll(&mut self, now: Instant, has_streams: bool) -> Verdict {
@@ -147,9 +156,9 @@ impl Liveness {
     }
 
     fn dead_at(&self) -> Instant {
-        let patience = DEAD_AFTER.max(self.max_age) + 4 * self.smoothed.unwrap_or_default();
+        let timeout = DEAD_AFTER.max(self.max_age) + 4 * self.smoothed.unwrap_or_default();
         let when_idle = self.last_heard + IDLE_BEAT;
-        self.silent_since().map_or(when_idle, |since| since.min(when_idle)) + patience
+        self.silent_since().map_or(when_idle, |since| since.min(when_idle)) + timeout
     }
 }
 

@@ -93,6 +93,20 @@ impl Topology {
             })
     }
 
+    /// The number and sequence of each of our own pages.
+    pub fn own_pages(&self) -> Vec<(u8, u64)> {
+        let own = self.pages.values().filter(|page| page.author == self.me);
+        own.map(|page| (page.number, page.sequence)).collect()
+    }
+
+    /// Numbers our pages on from those of an earlier process of this run. With the same boot id,
+    /// a sequence that was used twice would pass for a page that neighbours have already.
+    pub fn continue_pages(&mut self, pages: &[(u8, u64)]) {
+        for &(number, sequence) in pages {
+            self.store(Page { sequence: sequence.saturating_add(1), ..self.own_page(number) });
+        }
+    }
+
     pub fn set_neighbours(&mut self, mut neighbours: Vec<(NodeId, u32)>) {
         neighbours.truncate(MAX_PAGE_ENTRIES);
         self.rewrite(NEIGHBOUR_PAGE, |page| page.neighbours = neighbours);

@@ -95,6 +95,11 @@ pub enum Place {
 pub struct TenantEntry {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub extra_allowed_namespaces: BTreeSet<TenantName>,
+    /// What the tenant may take of each interior.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub megabits_per_second: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub streams: Option<u32>,
 }
 
 /// What the first interior vouches for about the node that opened a stream.

@@ -13,6 +13,7 @@ use crate::workload::{EngineStatus, WorkloadStatus};
 
 /// How many of its edges' links a hub lists, so that its report does not grow with the fleet.
 pub const MAX_LISTED_EDGE_LINKS: usize = 256;
+pub const MAX_LISTED_DUPLICATES: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -21,6 +22,10 @@ pub struct NodeStatus {
     pub applied: Option<PlanVersion>,
     /// Why the newest plan is not wholly in force.
     pub error: Option<String>,
+    /// The plan in force is not on disk yet, so a restart would go back to the one before.
+    pub unsaved: bool,
+    /// Why the last handover left the earlier program running.
+    pub handover_error: Option<String>,
     pub router: Option<RouterStatus>,
     pub gateway: Option<GatewayStatus>,
     /// Absent on a node that has no use for a container engine.
@@ -62,6 +67,23 @@ pub struct RouterStatus {
     pub backends: Vec<BackendStatus>,
     /// Streams that start at, end at or cross this router.
     pub streams: u64,
+    /// Nodes for which a second machine has lately tried to link, up to [`MAX_LISTED_DUPLICATES`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub duplicates: Vec<DuplicateNode>,
+    /// On a router that runs alone: why the last handover left the earlier program running.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handover_error: Option<String>,
+}
+
+/// Two machines with one node's identity.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DuplicateNode {
+    pub node: NodeId,
+    /// The IP address of the machine that is linked.
+    pub linked_from: String,
+    /// The IP address of the one that was refused.
+    pub refused_from: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -77,7 +77,7 @@ async fn connections_past_the_limit_are_closed_at_once() {
 
 #[tokio::test]
 async fn a_tenant_over_its_rate_gets_429_and_its_neighbour_does_not() {
-    let limits = Limits { requests_per_second: Some(1), burst: Some(3), connections: None };
+    let limits = Limits { requests_per_second: Some(1), burst: Some(3), ..Limits::default() };
     let rig = Rig::with(Options::default(), &limiting_a(limits));
     rig.mirror("tfrobot-http.a").await;
     rig.mirror("tfrobot-http.b").await;

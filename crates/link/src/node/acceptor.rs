@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Instant;
 
 use selvedge_model::policy::Stamp;
+use serde::{Deserialize, Serialize};
 
 use super::end::{End, Side};
 use super::link::Leg;
+use super::shares::ShareKey;
 use super::{Event, Node, StreamKey};
 use crate::Reason;
 use crate::limits::{MAX_FORGOTTEN, MAX_OPENERS, MAX_STREAMS};
@@ -20,7 +22,7 @@ pub(super) struct Acceptor {
     pub stamp: Stamp,
     /// This router was the first interior, and so is the one that judges the opener.
     pub stamped_here: bool,
-    epoch: u64,
+    pub epoch: u64,
 }
 
 #[derive(Debug, Default)]
@@ -45,7 +47,33 @@ struct Marks {
     forgotten: u64,
 }
 
+/// What a snapshot keeps of [`Arrivals`], oldest first.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct ArrivalsRecord {
+    /// Each opener, with its disowned and forgotten marks.
+    marks: Vec<(Instance, u64, u64)>,
+    forgotten: Vec<StreamId>,
+}
+
+impl From<ArrivalsRecord> for Arrivals {
+    fn from(record: ArrivalsRecord) -> Self {
+        let mut arrivals = Self::default();
+        for (opener, disowned, forgotten) in record.marks {
+            *arrivals.marks_mut(&opener) = Marks { disowned, forgotten };
+        }
+        record.forgotten.iter().for_each(|id| arrivals.forget(id));
+        arrivals
+    }
+}
+
 impl Arrivals {
+    pub fn record(&self) -> ArrivalsRecord {
+        let marks = self.oldest_first.iter().filter_map(|opener| {
+            self.marks.get(opener).map(|marks| (opener.clone(), marks.disowned, marks.forgotten))
+        });
+        ArrivalsRecord { marks: marks.collect(), forgotten: self.forgotten_in_order.clone().into() }
+    }
+
     fn forget(&mut self, id: &StreamId) {
         if self.forgotten.insert(id.clone()) {
             self.forgotten_in_order.push_back(id.clone());
@@ -102,6 +130,7 @@ impl Node {
         leg: Leg,
         open: Open,
         stamped_here: bool,
+        share: Option<ShareKey>,
         now: Instant,
     ) -> Result<(), Reason> {
         let id = (open.opener, open.counter);
@@ -130,7 +159,7 @@ impl Node {
                     }
                     _ => return Err(Reason::Stale),
                 }
-                self.reattach(key, leg, received, now);
+                self.reattach(key, leg, share, received, now);
             }
             (Intent::Resume { .. }, None) => return Err(self.arrivals.disown(&id)),
             (_, Some(_)) => return Err(Reason::Reset),
@@ -148,7 +177,7 @@ impl Node {
                     self.ends.insert(End::new(open.address.clone(), Side::Acceptor(acceptor)));
                 self.arrivals.streams.insert(id, key);
                 self.events.push_back(Event::Incoming(StreamKey(key), open.address));
-                self.attach(key, leg, false, now);
+                self.attach(key, leg, share, false, now);
             }
         }
         Ok(())
@@ -171,9 +200,16 @@ impl Node {
         keys.into_iter().for_each(|key| self.give_up(key, Reason::Restarted, now));
     }
 
-    fn reattach(&mut self, key: usize, leg: Leg, received: u64, now: Instant) {
+    fn reattach(
+        &mut self,
+        key: usize,
+        leg: Leg,
+        share: Option<ShareKey>,
+        received: u64,
+        now: Instant,
+    ) {
         self.detach(key, Reason::Broken, now);
-        self.attach(key, leg, true, now);
+        self.attach(key, leg, share, true, now);
         self.path_found(key);
         if self.ends[key].accepted {
             self.send_accept(key);

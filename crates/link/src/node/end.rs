@@ -7,7 +7,8 @@ use selvedge_model::ids::Address;
 use super::acceptor::Acceptor;
 use super::link::{Channel, Leg, Partner};
 use super::opener::Opener;
-use super::{Node, StreamKey};
+use super::shares::{Charge, ShareKey};
+use super::{LOOP_IN, Node, StreamKey};
 use crate::Reason;
 use crate::halves::{Inbound, Outbound};
 use crate::limits::{ACK_BYTES, BASE_RETAINED, MAX_RETAINED, MAX_UNSENT, ROUTER_RETAINED};
@@ -166,13 +167,23 @@ impl Node {
         }
     }
 
-    pub(super) fn attach(&mut self, key: usize, leg: Leg, resumed: bool, now: Instant) {
+    pub(super) fn attach(
+        &mut self,
+        key: usize,
+        leg: Leg,
+        share: Option<ShareKey>,
+        resumed: bool,
+        now: Instant,
+    ) {
         let end = &mut self.ends[key];
         let held = end.inbound.queue.len();
         self.stranded -= held;
         end.leg = Some(leg);
         end.outbound.rewind();
-        self.add_leg(leg, Channel::new(Partner::End(key), resumed.then_some(held), now), now);
+        // Between two sockets here, each byte is charged as it is sent.
+        let charge = share.map(|share| Charge::new(share, leg.link != LOOP_IN, leg.link > LOOP_IN));
+        let channel = Channel::new(Partner::End(key), resumed.then_some(held), now);
+        self.add_leg(leg, Channel { charge, ..channel }, now);
         self.send_more(key);
         self.wake(key);
     }

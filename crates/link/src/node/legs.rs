@@ -21,6 +21,7 @@ impl Node {
     }
 
     pub(super) fn add_leg(&mut self, leg: Leg, channel: Channel, now: Instant) {
+        channel.charge.iter().for_each(|charge| self.shares.add_leg(charge));
         let link = &mut self.links[leg.link];
         link.insert(leg.channel, channel, now);
         if link.is_live() {
@@ -29,13 +30,24 @@ impl Node {
         self.list_writable(leg.link);
     }
 
+    fn remove_leg(&mut self, leg: Leg) -> Option<Channel> {
+        let channel = self.links[leg.link].remove(leg.channel)?;
+        channel.charge.iter().for_each(|charge| self.shares.remove_leg(charge));
+        Some(channel)
+    }
+
     pub(super) fn receive_data(
         &mut self,
         leg: Leg,
         bytes: &[u8],
         now: Instant,
     ) -> Result<(), LinkError> {
-        let Some(channel) = self.channel(leg) else { return Ok(()) };
+        let Some(channel) = self.links[leg.link].channels.get_mut(&leg.channel) else {
+            return Ok(());
+        };
+        if let Some(charge) = channel.charge.as_mut().filter(|charge| charge.meters_input) {
+            self.shares.spend(charge, bytes.len());
+        }
         if channel.peer_finished || !channel.window.receive(bytes.len()) {
             return Err(LinkError::Violation("data beyond its credit or after end of input"));
         }
@@ -110,7 +122,7 @@ impl Node {
 
     /// The far side of `leg` is done with it, or gone: tell whatever is on this side.
     pub(super) fn drop_leg(&mut self, leg: Leg, reason: Reason, now: Instant) {
-        let Some(channel) = self.links[leg.link].remove(leg.channel) else { return };
+        let Some(channel) = self.remove_leg(leg) else { return };
         match channel.partner {
             Partner::End(end) => self.path_ended(end, reason, now),
             Partner::Leg(next) => self.close_leg(next, reason, now),
@@ -126,7 +138,7 @@ impl Node {
             }
             self.links[leg.link].control = control;
         }
-        if self.links[leg.link].remove(leg.channel).is_some() {
+        if self.remove_leg(leg).is_some() {
             self.send_control(leg.link, &Frame::Close { channel: leg.channel, reason });
         }
     }

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use selvedge_model::ids::Address;
 use selvedge_model::policy::{Denial, Role};
 
+use super::shares::Charge;
 use super::transit::Transit;
 use crate::Certified;
 use crate::limits::{
@@ -47,6 +48,8 @@ pub(super) struct Channel {
     pub in_signals: bool,
     /// On the leg by which a crossing stream leaves towards its backend.
     pub transit: Option<Box<Transit>>,
+    /// At an interior, on the legs of a tenant's stream.
+    pub charge: Option<Charge>,
 }
 
 impl Channel {
@@ -64,6 +67,7 @@ impl Channel {
             in_turns: false,
             in_signals: false,
             transit: None,
+            charge: None,
         }
     }
 }

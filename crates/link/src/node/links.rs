@@ -26,6 +26,8 @@ pub struct LinkReport {
     pub peer: Option<NodeId>,
     pub peer_role: Role,
     pub suspect: bool,
+    /// An [`Event::LinkClosing`] is on its way.
+    pub closing: bool,
     pub round_trip: Option<Duration>,
     pub streams: usize,
 }
@@ -99,10 +101,16 @@ impl Node {
         LinkReport {
             peer: link.peer.as_ref().map(|peer| peer.node.clone()),
             peer_role: link.peer_role,
+            closing: link.closing,
             suspect: link.liveness.is_suspect(),
             round_trip: link.liveness.round_trip(),
             streams: link.channels.len(),
         }
+    }
+
+    /// One of the links that are up to `peer`.
+    pub fn link_to(&self, peer: &NodeId) -> Option<LinkKey> {
+        self.links_by_peer.get(peer)?.first().copied().map(LinkKey)
     }
 
     pub(super) fn live_links(&self) -> Vec<usize> {
@@ -114,7 +122,11 @@ impl Node {
         let greeted = self.links[key].peer.is_some();
         let frame = match piece {
             Piece::Frame(Frame::Goodbye(text)) => return Err(LinkError::Goodbye(text)),
-            Piece::Frame(Frame::Hello(hello)) if !greeted => return self.greet(key, hello, now),
+            Piece::Frame(Frame::Hello(hello))
+                if !greeted && !self.challenges.contains_key(&key) =>
+            {
+                return self.greet(key, hello, now);
+            }
             _ if !greeted => return Err(LinkError::Violation("a frame came before the hello")),
             Piece::Data { channel, bytes } => return self.receive_data(leg(channel), bytes, now),
             Piece::Frame(frame) => frame,
@@ -162,20 +174,41 @@ impl Node {
     }
 
     fn greet(&mut self, key: usize, hello: Hello, now: Instant) -> Result<(), LinkError> {
+        self.check_hello(key, &hello)?;
+        let unopposed = match self.links[key].dialled {
+            true => Some(hello),
+            false => self.challenge_other_runs(key, hello, now),
+        };
+        unopposed.map_or(Ok(()), |hello| self.bring_up(key, hello, now))
+    }
+
+    fn check_hello(&self, key: usize, hello: &Hello) -> Result<(), LinkError> {
         let link = &self.links[key];
-        let (peer, dialled) = (hello.sender, link.dialled);
         if hello.version == 0 {
             return Err(LinkError::Violation("there is no version 0"));
         }
         if let Some(certified) = &link.certified {
-            self.settings.access.may_link(&peer.node, link.peer_role, certified)?;
+            self.settings.access.may_link(&hello.sender.node, link.peer_role, certified)?;
         }
-        if hello.role != link.peer_role || !(dialled || self.is_interior()) {
+        if hello.role != link.peer_role || !(link.dialled || self.is_interior()) {
             return Err(LinkError::WrongPort);
         }
-        if peer.node == self.me.node {
+        if hello.sender.node == self.me.node {
             return Err(LinkError::OwnId);
         }
+        Ok(())
+    }
+
+    pub(super) fn bring_up(
+        &mut self,
+        key: usize,
+        hello: Hello,
+        now: Instant,
+    ) -> Result<(), LinkError> {
+        // The policy may have changed while the hello waited.
+        self.check_hello(key, &hello)?;
+        let link = &self.links[key];
+        let (peer, dialled) = (hello.sender, link.dialled);
         let lane = if dialled { link.lane } else { hello.lane };
         let mut rivals = self.links_by_peer.get(&peer.node).cloned().unwrap_or_default();
         rivals.retain(|other| {
@@ -214,6 +247,7 @@ impl Node {
 
     fn tear_down(&mut self, key: usize, now: Instant) {
         self.links[key].closing = true;
+        self.challenges.remove(&key);
         let Some(peer) = self.links[key].peer.clone() else { return };
         if let Some(siblings) = self.links_by_peer.get_mut(&peer.node) {
             siblings.retain(|other| *other != key);

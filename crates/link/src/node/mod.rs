@@ -7,6 +7,7 @@
 //! [`Node::next_event`] and [`Node::next_writable`], and repeats until [`Node::is_settled`].
 
 mod acceptor;
+mod duplicates;
 mod end;
 mod enforce;
 mod legs;
@@ -14,6 +15,8 @@ mod link;
 mod links;
 mod opener;
 mod routing;
+mod shares;
+mod snapshot;
 mod timers;
 mod transit;
 mod transmit;
@@ -27,11 +30,14 @@ use slab::Slab;
 
 pub use end::StreamState;
 pub use links::{LinkReport, LinkSetup};
+pub use snapshot::{DamagedSnapshot, Snapshot};
 
 use self::acceptor::Arrivals;
+use self::duplicates::Challenge;
 use self::end::End;
 use self::link::Link;
 use self::routing::Routing;
+use self::shares::Shares;
 use self::timers::Timers;
 use self::transit::Orphans;
 use crate::wire::Instance;
@@ -103,6 +109,8 @@ pub struct Node {
     settings: Settings,
     links: Slab<Link>,
     links_by_peer: BTreeMap<NodeId, Vec<usize>>,
+    /// By the link whose hello waits.
+    challenges: BTreeMap<usize, Challenge>,
     ends: Slab<Box<End>>,
     /// Ends that have no working path.
     waiting: BTreeSet<usize>,
@@ -111,6 +119,7 @@ pub struct Node {
     arrivals: Arrivals,
     orphans: BTreeMap<NodeId, Orphans>,
     routing: Routing,
+    shares: Shares,
     timers: Timers,
     retained: usize,
     /// Bytes held by ends without a leg. Every link's budget counts them.
@@ -138,12 +147,14 @@ impl Node {
             },
             links,
             links_by_peer: BTreeMap::new(),
+            challenges: BTreeMap::new(),
             ends: Slab::new(),
             waiting: BTreeSet::new(),
             waiting_may_move: false,
             last_counter: 0,
             arrivals: Arrivals::default(),
             orphans: BTreeMap::new(),
+            shares: Shares::default(),
             timers: Timers::new(now),
             retained: 0,
             stranded: 0,

@@ -6,6 +6,7 @@
 use std::time::Instant;
 
 use selvedge_model::ids::{Address, NodeId};
+use serde::{Deserialize, Serialize};
 
 use super::end::{End, Side};
 use super::link::Leg;
@@ -34,7 +35,45 @@ pub(super) struct Opener {
     not_before: Instant,
 }
 
+/// What a snapshot keeps of an [`Opener`].
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct OpenerRecord {
+    committed: Option<(Instance, u64)>,
+    epoch: u64,
+    bridged: bool,
+    only: Option<NodeId>,
+}
+
 impl Opener {
+    pub fn record(&self) -> OpenerRecord {
+        let Self { committed, epoch, bridged, only, .. } = self;
+        OpenerRecord {
+            committed: committed.clone(),
+            epoch: *epoch,
+            bridged: *bridged,
+            only: only.clone(),
+        }
+    }
+
+    /// Backends that refused it are asked again, which is safe: none of them took it.
+    pub fn restored(
+        OpenerRecord { committed, epoch, bridged, only }: OpenerRecord,
+        now: Instant,
+    ) -> Self {
+        Self {
+            committed,
+            epoch,
+            resuming: false,
+            bridged,
+            only,
+            refused_by: Vec::new(),
+            last_refusal: None,
+            seeking_since: now,
+            waited_for_link: true,
+            not_before: now,
+        }
+    }
+
     pub fn is_resuming(&self) -> bool {
         self.resuming
     }
@@ -187,7 +226,11 @@ impl Node {
         }
         opener.waited_for_link |= reason == Reason::NoLink && self.links_by_peer.is_empty();
         let patient = opener.waited_for_link || reason == Reason::NoLink;
-        if now < opener.seeking_since + if patient { WAIT_FOR_LINK } else { WAIT_FOR_CONNECTOR } {
+        let wait = match patient || self.routing.outages.may_return(&address, now) {
+            true => WAIT_FOR_LINK,
+            false => WAIT_FOR_CONNECTOR,
+        };
+        if now < opener.seeking_since + wait {
             return self.keep_seeking(key, now);
         }
         if reason == Reason::NoLink && !self.links_by_peer.is_empty() {
@@ -196,7 +239,7 @@ impl Node {
         self.conclude(key, reason, now);
     }
 
-    fn keep_seeking(&mut self, key: usize, now: Instant) {
+    pub(super) fn keep_seeking(&mut self, key: usize, now: Instant) {
         self.waiting.insert(key);
         self.timers.wake_by(now + TICK);
     }
@@ -221,6 +264,10 @@ impl Node {
             Ok(stamp) => stamp,
             Err(denial) => return self.conclude(key, Reason::Denied(denial), now),
         };
+        let share = match self.share_for(&address, &stamp, intent, now) {
+            Ok(share) => share,
+            Err(reason) => return self.attempt_refused(key, reason, now),
+        };
         let crossed = if self.is_interior() { vec![self.me.node.clone()] } else { Vec::new() };
         let open = Open {
             intent,
@@ -234,6 +281,6 @@ impl Node {
         };
         let leg = Leg { link: path.link, channel: self.links[path.link].next_channel() };
         self.send_control(leg.link, &Frame::Open { channel: leg.channel, open });
-        self.attach(key, leg, intent != Intent::Dial, now);
+        self.attach(key, leg, share, intent != Intent::Dial, now);
     }
 }

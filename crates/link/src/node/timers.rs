@@ -63,6 +63,8 @@ impl Node {
         if now >= self.timers.expiry_at {
             self.timers.expiry_at = now + EXPIRY_SWEEP;
             self.expire_routes();
+            self.routing.outages.sweep(now);
+            self.shares.sweep(now);
             self.orphans.retain(|_, orphans| !std::mem::replace(&mut orphans.fading, true));
             self.ends.shrink_to_fit();
         }
@@ -76,12 +78,15 @@ impl Node {
         for key in self.live_links() {
             self.check_liveness(key, now);
         }
+        self.decide_challenges(now);
+        self.unpark(now);
         self.refresh_routes(now);
         self.leave_suspect_paths(now);
         self.retry_waiting(now);
 
         let waiting = (!self.waiting.is_empty()).then_some(now);
-        for at in [self.timers.acks_at, self.timers.windows_at, waiting].into_iter().flatten() {
+        let Timers { acks_at, windows_at, .. } = self.timers;
+        for at in [acks_at, windows_at, waiting, self.shares.deadline(now)].into_iter().flatten() {
             self.timers.wake_by(at);
         }
     }

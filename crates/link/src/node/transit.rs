@@ -6,9 +6,10 @@ use std::time::Instant;
 use selvedge_model::ids::Address;
 use selvedge_model::policy::{Role, Stamp};
 
-use super::Node;
 use super::end::Side;
 use super::link::{Channel, Leg, Partner};
+use super::shares::{Charge, ShareKey};
+use super::{LOOP_IN, LOOP_OUT, Node};
 use crate::limits::{MAX_EDGE_LINK_STREAMS, MAX_HOPS, SUSPECT_COST};
 use crate::wire::{Frame, Instance, Intent, Open};
 use crate::{LinkError, Reason};
@@ -98,6 +99,20 @@ impl Node {
         }
     }
 
+    /// On an interior, the share of the tenant that pays for a stream, if it has room for it.
+    pub(super) fn share_for(
+        &mut self,
+        address: &Address,
+        stamp: &Stamp,
+        intent: Intent,
+        now: Instant,
+    ) -> Result<Option<ShareKey>, Reason> {
+        let access = &self.settings.access;
+        let is_charged = self.is_interior() && intent != Intent::Abandon;
+        let tenant = access.payer(address, stamp).filter(|_| is_charged);
+        tenant.map(|it| self.shares.admit(it, access, intent == Intent::Dial, now)).transpose()
+    }
+
     fn admit(&mut self, leg: Leg, mut open: Open, now: Instant) -> Result<(), Reason> {
         let link = &self.links[leg.link];
         let edge = link.peer.as_ref().filter(|_| link.peer_role == Role::Edge);
@@ -118,8 +133,16 @@ impl Node {
         }
         if !link.has_room() {
             return Err(Reason::Busy);
-        } else if open.server.node == self.me.node {
-            return self.arrive(leg, open, stamped_here, now);
+        }
+        // A stream from this node to itself was admitted as it left.
+        let share = match leg.link {
+            LOOP_IN => {
+                self.channel(Leg { link: LOOP_OUT, ..leg }).and_then(|it| Some(it.charge?.share))
+            }
+            _ => self.share_for(&open.address, &open.stamp, open.intent, now)?,
+        };
+        if open.server.node == self.me.node {
+            return self.arrive(leg, open, stamped_here, share, now);
         } else if !self.is_interior() {
             return Err(Reason::NoRoute);
         }
@@ -132,12 +155,12 @@ impl Node {
             let held = (intent != Intent::Dial).then_some(0);
             let transit =
                 Some(Box::new(Transit { opener, address, server, stamped_here, accepted: false }));
-            self.add_leg(leg, Channel::new(Partner::Leg(next), held, now), now);
-            self.add_leg(
-                next,
-                Channel { transit, ..Channel::new(Partner::Leg(leg), held, now) },
-                now,
-            );
+            let channel = |partner, is_counted| Channel {
+                charge: share.map(|share| Charge::new(share, is_counted, false)),
+                ..Channel::new(Partner::Leg(partner), held, now)
+            };
+            self.add_leg(leg, channel(next, true), now);
+            self.add_leg(next, Channel { transit, ..channel(leg, false) }, now);
         }
         Ok(())
     }

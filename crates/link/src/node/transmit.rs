@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::link::{Leg, Partner};
 use super::{LOOP_IN, LOOP_OUT, LinkKey, Node};
-use crate::limits::{MAX_UNSENT, TURN};
+use crate::limits::{MAX_UNSENT, TICK, TURN};
 use crate::wire::{self, Frame};
 
 impl Node {
@@ -45,7 +45,7 @@ impl Node {
             Frame::Ping(link.liveness.ping_token(now)).encode(out);
         }
         while out.len() < full && self.send_routing_frame(key, out) {}
-        while out.len() < full && self.send_signals(key, out) {}
+        while out.len() < full && self.send_signals(key, now, out) {}
         while out.len() < full
             && let Some(channel) = self.links[key].turns.pop_front()
         {
@@ -82,6 +82,23 @@ impl Node {
         }
     }
 
+    /// Puts back in line the legs whose tenants have bandwidth again.
+    pub(super) fn unpark(&mut self, now: Instant) {
+        let mut legs = Vec::new();
+        for leg in self.shares.unpark(now) {
+            if let Some(charge) = self.channel(leg).and_then(|channel| channel.charge.as_mut()) {
+                charge.is_parked = false;
+                legs.push((charge.last_turn, leg));
+            }
+        }
+        legs.sort_by_key(|(last_turn, _)| *last_turn);
+        for (_, leg) in legs {
+            self.links[leg.link].signal_if_due(leg.channel);
+            self.list_writable(leg.link);
+            self.take_turn(leg);
+        }
+    }
+
     /// Sends one turn of `leg`'s data. Returns whether it could send more at once.
     pub(super) fn send_turn(&mut self, leg: Leg, now: Instant, out: &mut Vec<u8>) -> bool {
         let Some(channel) = self.links[leg.link].channels.get_mut(&leg.channel) else {
@@ -93,6 +110,13 @@ impl Node {
             Partner::Leg(_) => channel.queue.len(),
         };
         let count = waiting.min(channel.credit).min(TURN);
+        if let Some(charge) = channel.charge.as_mut().filter(|_| count > 0) {
+            if self.shares.park_if_spent(charge, leg, now) {
+                self.timers.wake_by(now + TICK);
+                return false;
+            }
+            self.shares.spend(charge, count);
+        }
         channel.credit -= count;
         let more = count < waiting && channel.credit > 0;
         if count > 0 {
@@ -137,7 +161,7 @@ impl Node {
         fed
     }
 
-    fn send_signals(&mut self, key: usize, out: &mut Vec<u8>) -> bool {
+    fn send_signals(&mut self, key: usize, now: Instant, out: &mut Vec<u8>) -> bool {
         let link = &mut self.links[key];
         let Some(number) = link.signals.pop_front() else { return false };
         let Some(channel) = link.channels.get_mut(&number) else { return true };
@@ -146,6 +170,12 @@ impl Node {
             Frame::Ack { channel: number, received }.encode(out);
         }
         if channel.window.is_grant_due() {
+            if let Some(charge) = channel.charge.as_mut().filter(|charge| charge.meters_input)
+                && self.shares.park_if_spent(charge, Leg { link: key, channel: number }, now)
+            {
+                self.timers.wake_by(now + TICK);
+                return true;
+            }
             Frame::Credit { channel: number, bytes: channel.window.grant() as u32 }.encode(out);
         }
         true

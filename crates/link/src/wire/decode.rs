@@ -233,7 +233,7 @@ fn address(body: &mut &[u8]) -> Result<Address, Malformed> {
 }
 
 /// A reason from a later release ends the stream as a plain reset would.
-fn reason(code: u8) -> Reason {
+pub(crate) fn reason(code: u8) -> Reason {
     denial(code)
         .map(Reason::Denied)
         .or(REASONS.get(usize::from(code)).copied())

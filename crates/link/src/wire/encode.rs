@@ -67,7 +67,7 @@ fn header(kind: u8, length: usize, channel: u32) -> [u8; HEADER] {
     (u64::from(kind) << 56 | (length as u64) << 32 | u64::from(channel)).to_be_bytes()
 }
 
-fn code(reason: Reason) -> u8 {
+pub(crate) fn code(reason: Reason) -> u8 {
     let position = match reason {
         Reason::Denied(denial) => DENIALS
             .iter()

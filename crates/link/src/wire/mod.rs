@@ -5,9 +5,11 @@ mod encode;
 
 use selvedge_model::ids::{Address, NodeId};
 use selvedge_model::policy::{Denial, Role, Stamp};
+use serde::{Deserialize, Serialize};
 
+pub(crate) use decode::reason;
 pub use decode::{Decoder, Malformed, Piece};
-pub(crate) use encode::data_header;
+pub(crate) use encode::{code, data_header};
 
 use crate::Reason;
 
@@ -71,7 +73,7 @@ pub struct Hello {
 }
 
 /// One run of one router.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Instance {
     pub node: NodeId,
     pub boot: u64,
@@ -146,7 +148,7 @@ const TCP_SPACE: u8 = 0;
 const AMQP_SPACE: u8 = 1;
 
 /// Codes are positions in these tables, so entries are only ever added at the end.
-const REASONS: [Reason; 16] = [
+const REASONS: [Reason; 17] = [
     Reason::Done,
     Reason::Reset,
     Reason::Broken,
@@ -163,6 +165,7 @@ const REASONS: [Reason; 16] = [
     Reason::GraceExpired,
     Reason::Restarted,
     Reason::Withdrawn,
+    Reason::TenantLimit,
 ];
 const DENIALS: [Denial; 10] = [
     Denial::UnknownNode,

@@ -3,11 +3,13 @@
 mod at_most_once;
 mod credit;
 mod fixtures;
+mod handover;
 mod liveness;
 mod misbehaving;
 mod policy;
 mod random;
 mod resumption;
 mod routing;
+mod shares;
 mod wire;
 mod world;

@@ -122,7 +122,8 @@ fn the_first_interior_stamps_the_namespace_and_the_backend_s_router_checks_it() 
     let (mut world, sites, mut policy) = governed();
     // The opener still claims `acme`. Its hub knows better, and thinks that `guest` is allowed.
     node(&mut policy, "opener").tenant = Some("guest".into());
-    let hospitable = TenantEntry { extra_allowed_namespaces: ["guest".into()].into() };
+    let hospitable =
+        TenantEntry { extra_allowed_namespaces: ["guest".into()].into(), ..Default::default() };
     policy.tenants.insert("acme".into(), hospitable);
     enforce_on(&mut world, sites.hubs[0], &policy);
     assert_eq!(attempt(&mut world, sites.opener), denied(Denial::NamespaceNotAllowed));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use selvedge_link::Reason;
-use selvedge_link::limits::DEFAULT_GRACE;
+use selvedge_link::limits::{DEFAULT_GRACE, WAIT_FOR_RIVAL};
 
 use crate::fixtures::{WEB, flowing, sites};
 use crate::world::{BOTH_WAYS, NEITHER_WAY, Outcome, Script, World, millis, seconds};
@@ -86,7 +86,9 @@ fn a_restart_of_either_end_resets_the_other_at_once() {
                 world.kill(router)
             }
             world.start(router);
-            let outcome = world.outcome(ends[1 - side], millis(1200));
+            // After a silent end, the hubs first give the earlier run a chance to answer.
+            let limit = millis(1200) + if silently { WAIT_FOR_RIVAL } else { Duration::ZERO };
+            let outcome = world.outcome(ends[1 - side], limit);
             assert_eq!(outcome, Outcome::Failed(Reason::Restarted));
             world.assert_nothing_left();
         }

@@ -21,7 +21,7 @@ pub struct TenantSpec {
     pub limits: Limits,
 }
 
-/// What one tenant may use of one gateway node. An absent limit is no limit.
+/// What one tenant may use of each gateway node, and of each hub.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Limits {
@@ -33,6 +33,13 @@ pub struct Limits {
     /// Requests in progress plus open WebSockets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connections: Option<u32>,
+    /// The tenant's traffic through each hub, in both directions together. No limit if absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub megabits_per_second: Option<u32>,
+    /// The tenant's streams through each hub; 65,536 if absent. It may open as many each second,
+    /// and at least 100.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub streams: Option<u32>,
 }
 
 impl TenantSpec {
@@ -57,7 +64,8 @@ impl TenantSpec {
 
     pub fn policy_entry(&self) -> TenantEntry {
         let extras: BTreeSet<_> = self.extra_allowed_namespaces.iter().cloned().collect();
-        TenantEntry { extra_allowed_namespaces: extras }
+        let Limits { megabits_per_second, streams, .. } = self.limits;
+        TenantEntry { extra_allowed_namespaces: extras, megabits_per_second, streams }
     }
 }
 
@@ -69,7 +77,12 @@ impl Limits {
     /// These limits, with `defaults` where they are silent. A burst goes with its own rate.
     pub(super) fn or(self, defaults: Self) -> Self {
         let rate = if self.requests_per_second.is_some() { self } else { defaults };
-        Self { connections: self.connections.or(defaults.connections), ..rate }
+        Self {
+            connections: self.connections.or(defaults.connections),
+            megabits_per_second: self.megabits_per_second.or(defaults.megabits_per_second),
+            streams: self.streams.or(defaults.streams),
+            ..rate
+        }
     }
 
     pub(super) fn check(&self, field: &str, problems: &mut Problems) {
@@ -77,6 +90,8 @@ impl Limits {
             ("requestsPerSecond", self.requests_per_second),
             ("burst", self.burst),
             ("connections", self.connections),
+            ("megabitsPerSecond", self.megabits_per_second),
+            ("streams", self.streams),
         ] {
             if value == Some(0) {
                 problems.add(format!("{field}.{name}"), "must be at least 1, or left out");

@@ -75,11 +75,13 @@ impl Node {
         self.link_cost_changed(key);
         for address in std::mem::take(&mut self.links[key].offers) {
             self.forget_offer(key, &address);
+            self.routing.outages.note(&address);
         }
         for address in std::mem::take(&mut self.links[key].wants).into_keys() {
             self.forget_want(key, &address);
         }
         if !self.is_interior() {
+            self.routing.outages.note_all();
             self.routing
                 .dialled
                 .values_mut()
@@ -152,7 +154,10 @@ impl Node {
     ) -> Result<(), LinkError> {
         self.expect_peer(key, Role::Interior, Role::Edge)?;
         if let Some(dialled) = self.routing.dialled.get_mut(address) {
-            dialled.answers.insert(key, answer);
+            let is_empty = answer.as_ref().is_ok_and(Vec::is_empty);
+            if dialled.answers.insert(key, answer).is_some() && is_empty {
+                self.routing.outages.note(address);
+            }
             self.note_moved(address);
             self.routing.changed = true;
         }
@@ -219,14 +224,17 @@ impl Node {
                     self.list_writable(key);
                 }
             }
+            changes.addresses.iter().for_each(|address| self.routing.outages.note(address));
             outdated.append(&mut changes.addresses);
             if changes.paths {
+                self.routing.outages.note_all();
                 outdated.extend(self.routing.followed.keys().cloned());
                 self.note_all_moved();
             }
             outdated.iter().for_each(|address| self.note_moved(address));
             outdated.iter().for_each(|address| self.update_followers(address));
         }
+        self.routing.outages.begin(now);
         self.routing.unchecked = true;
         self.timers.wake_by(now);
         self.waiting_may_move |= !self.waiting.is_empty();

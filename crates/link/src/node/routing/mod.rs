@@ -2,6 +2,7 @@
 
 mod clients;
 mod exchange;
+mod outages;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
@@ -9,6 +10,7 @@ use std::time::Instant;
 use selvedge_model::ids::{Address, NodeId};
 use selvedge_model::policy::Denial;
 
+use self::outages::Outages;
 use super::end::Side;
 use super::link::{Leg, Link, Partner};
 use super::{LOOP_OUT, Node};
@@ -32,6 +34,7 @@ pub(super) struct Routing {
     topology: Topology,
     offered: BTreeMap<Address, BTreeSet<usize>>,
     followed: BTreeMap<Address, Followed>,
+    pub outages: Outages,
 
     outdated_offers: BTreeSet<Address>,
     /// Watched AMQP addresses that the driver should ask about again.
@@ -64,6 +67,7 @@ impl Routing {
             topology: Topology::new(me),
             offered: BTreeMap::new(),
             followed: BTreeMap::new(),
+            outages: Outages::default(),
             outdated_offers: BTreeSet::new(),
             moved: BTreeSet::new(),
             neighbours_outdated: false,
@@ -74,6 +78,14 @@ impl Routing {
 
     pub fn link_state(&self) -> usize {
         self.topology.entries()
+    }
+
+    pub fn own_pages(&self) -> Vec<(u8, u64)> {
+        self.topology.own_pages()
+    }
+
+    pub fn continue_pages(&mut self, pages: &[(u8, u64)]) {
+        self.topology.continue_pages(pages);
     }
 
     pub fn addresses(&self) -> usize {

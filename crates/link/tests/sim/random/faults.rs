@@ -98,6 +98,13 @@ fn fault(world: &World, random: &mut Rng, weather: Weather) -> (Action, Action) 
         Weather::Silent => 11,
         Weather::Harsh => 12,
     };
+    if random.u8(..4) == 0 {
+        let (first, second) = (random.bool(), random.bool());
+        return pair(
+            move |world| world.hand_over(router, first),
+            move |world| world.hand_over(router, second),
+        );
+    }
     match random.u8(..kinds) {
         0 => pair(move |world| world.kill(router), move |world| world.start(router)),
         1 => pair(move |world| world.freeze(router), move |world| world.thaw(router)),

@@ -140,7 +140,7 @@ impl World {
         true
     }
 
-    fn now(&self) -> Instant {
+    pub fn now(&self) -> Instant {
         self.start + self.clock
     }
 

@@ -121,6 +121,29 @@ impl World {
         }
     }
 
+    /// Another process takes over the run, with its clients' and backends' sockets but no link.
+    /// The old one's last frames leave only if it gets to `say_goodbye`.
+    pub fn hand_over(&mut self, index: usize, say_goodbye: bool) {
+        self.drive(index);
+        let (now, router) = (self.now(), &mut self.routers[index]);
+        let Some(mut old) = router.node.take_if(|_| !router.frozen) else { return };
+        let (snapshot, bytes) = old.snapshot();
+        let snapshot = serde_json::from_value(serde_json::json!(snapshot)).expect("it reads back");
+        let new =
+            Node::restore(snapshot, &bytes, router.settings.clone(), now).expect("it is whole");
+        let kept = |census: Census| (census.ends, census.retained);
+        assert_eq!(kept(new.census()), kept(old.census()));
+        for key in Vec::from_iter(router.ports.keys().copied()) {
+            if say_goodbye {
+                old.close_link(key, LinkError::HandingOver, now);
+                self.flush(&mut old, index, key);
+            }
+            self.unplug(&mut old, index, key);
+        }
+        self.routers[index].node = Some(new);
+        self.wake(self.clock, Wake::Router(index));
+    }
+
     pub fn freeze(&mut self, router: usize) {
         self.routers[router].frozen = true;
     }
