@@ -2,8 +2,9 @@
 //! while readers keep the original.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use rpds::RedBlackTreeMapSync;
+use imbl::OrdMap;
 use selvedge_store::{Record, Write};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,37 +18,37 @@ pub trait Stored: Serialize + DeserializeOwned {
 
 #[derive(Clone)]
 pub struct Table<T> {
-    records: RedBlackTreeMapSync<String, T>,
+    records: OrdMap<String, Arc<T>>,
     unsaved: BTreeSet<String>,
 }
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { records: RedBlackTreeMapSync::new_sync(), unsaved: BTreeSet::new() }
+        Self { records: OrdMap::new(), unsaved: BTreeSet::new() }
     }
 }
 
 impl<T> Table<T> {
     pub fn get(&self, name: &str) -> Option<&T> {
-        self.records.get(name)
+        self.records.get(name).map(Arc::as_ref)
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&str, &T)> {
-        self.records.iter().map(|(name, record)| (name.as_str(), record))
+        self.records.iter().map(|(name, record)| (name.as_str(), &**record))
     }
 
     pub fn count(&self) -> usize {
-        self.records.size()
+        self.records.len()
     }
 
     pub fn put(&mut self, name: &str, record: T) {
-        self.records.insert_mut(name.into(), record);
+        self.records.insert(name.into(), Arc::new(record));
         self.unsaved.insert(name.into());
     }
 
     /// Whether there was such a record.
     pub fn remove(&mut self, name: &str) -> bool {
-        let existed = self.records.remove_mut(name);
+        let existed = self.records.remove(name).is_some();
         if existed {
             self.unsaved.insert(name.into());
         }
