@@ -123,7 +123,21 @@ async fn connect(location: &Location) -> Result<AnyConnection, Error> {
             (format!("sqlite:{path}").parse()?, SQLITE_SETTINGS)
         }
     };
-    let mut connection = options.disable_statement_logging().connect().await?;
+    let connected = options.disable_statement_logging().connect().await;
+    let mut connection = connected.map_err(|error| match location {
+        Location::Postgres(url) if url.is_verified_by_default && is_about_tls(&error) => {
+            Error::Unverified(error)
+        }
+        _ => error.into(),
+    })?;
     connection.execute(settings).await?;
     Ok(connection)
+}
+
+/// rustls reports a certificate that it refuses as invalid data.
+fn is_about_tls(error: &sqlx::Error) -> bool {
+    match error {
+        sqlx::Error::Io(error) => error.kind() == ErrorKind::InvalidData,
+        other => matches!(other, sqlx::Error::Tls(_)),
+    }
 }

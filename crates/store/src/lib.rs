@@ -78,6 +78,11 @@ pub enum Error {
     Url(&'static str),
     #[error("cannot open {place}: {cause}")]
     Connect { place: String, cause: Box<Error> },
+    #[error(
+        "{0}; a server on another machine must prove its name by TLS, so give its CA in the URL as \
+         sslrootcert=FILE, or on a network that you trust, sslmode=require or sslmode=disable"
+    )]
+    Unverified(sqlx::Error),
     #[error("the database failed: {0}")]
     Database(sqlx::Error),
     #[error("the database's disk is full; free some space on it")]

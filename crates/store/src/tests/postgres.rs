@@ -34,6 +34,47 @@ fn a_url_is_described_and_refused_without_its_password() {
     }
 }
 
+#[test]
+fn a_server_on_another_machine_is_verified_unless_a_mode_is_chosen() {
+    let is_verified = |text: &str, (set, value): (&str, &str)| {
+        let url = crate::PostgresUrl::read(text, |name| (name == set).then(|| value.into()));
+        url.map(|url| url.url.as_str().ends_with("sslmode=verify-full")).ok()
+    };
+    for (text, variable, expected) in [
+        ("postgres://db.example/f", ("", ""), Some(true)),
+        ("postgres://192.0.2.1/f?sslrootcert=ca.crt", ("", ""), Some(true)),
+        ("postgres://localhost/f?host=db.example", ("", ""), Some(true)),
+        ("postgres://localhost/f", ("PGHOSTADDR", "192.0.2.1"), Some(true)),
+        ("postgres://db.example/f?sslmode=disable", ("", ""), Some(false)),
+        ("postgres://db.example/f", ("PGSSLMODE", "require"), Some(false)),
+        ("postgres://db.example/f", ("PGSSLMODE", "verify_full"), None),
+        ("postgres://localhost/f", ("", ""), Some(false)),
+        ("postgres://127.0.0.9/f", ("", ""), Some(false)),
+        ("postgres://[::1]/f", ("", ""), Some(false)),
+        ("postgres:///f?host=/run/postgresql", ("", ""), Some(false)),
+    ] {
+        assert_eq!(is_verified(text, variable), expected, "{text} with {variable:?}");
+    }
+}
+
+/// The same loopback address as one number, which passes for the name of another machine.
+fn as_remote(address: std::net::SocketAddr) -> String {
+    let std::net::IpAddr::V4(ip) = address.ip() else { panic!("{address} is not IPv4") };
+    format!("postgres://me:hush@{:#x}:{}/fleet", ip.to_bits(), address.port())
+}
+
+#[tokio::test]
+async fn a_server_without_tls_is_refused_with_advice() {
+    let address = selvedge_testkit::free_address(selvedge_testkit::Loopback::random().ip(1));
+    let server = Backend::serve(address.unwrap(), |mut client| {
+        client.read_exact(&mut [0; 8])?;
+        Ok(client.write_all(b"N")?)
+    })
+    .unwrap();
+    let error = Site::at(&as_remote(server.address())).try_open().await.err().unwrap().to_string();
+    assert!(error.contains("not support TLS") && error.contains("sslrootcert=FILE"), "{error}");
+}
+
 #[tokio::test]
 #[ignore = "needs root and postgresql"]
 async fn connections_are_checked_encrypted_and_made_again() {
@@ -43,6 +84,8 @@ async fn connections_are_checked_encrypted_and_made_again() {
     assert!(wrong.contains("password authentication failed") && !wrong.contains("hush"), "{wrong}");
     let unknown_ca = server.url().split("&sslrootcert").next().unwrap().to_owned();
     assert!(refusal(unknown_ca).await.contains("certificate"));
+    let unverified = refusal(as_remote(server.address())).await;
+    assert!(unverified.contains("certificate") && unverified.contains("sslrootcert=FILE"));
 
     let site = Site::at(&server.url());
     let (store, _, _) = tokio::join!(site.open(), site.open(), site.open());
