@@ -108,14 +108,18 @@ enum Command {
 fn main() -> ExitCode {
     let Arguments { command, log_format } = Arguments::parse();
     log_format.choose();
-    let Err(error) = run(command) else { return ExitCode::SUCCESS };
+    let outcome = run(command);
+    process::flush_log();
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
     // A reader such as `head` has seen enough.
     let reader_left = error.downcast_ref().map(std::io::Error::kind) == Some(ErrorKind::BrokenPipe);
     if process::logs_json() {
         tracing::error!("{error:#}");
     } else if !reader_left {
-        let _ = writeln!(std::io::stderr(), "error: {}", output::printable(&format!("{error:#}")));
+        let line = output::printable(&format!("error: {error:#}\n"));
+        let _ = process::Log.write_all(line.as_bytes());
     }
+    process::flush_log();
     ExitCode::FAILURE
 }
 

@@ -1,9 +1,12 @@
 //! What every long-running command sets up: logs, limits and the signal to stop.
 
+mod log;
+
 use std::io::IsTerminal;
 use std::sync::OnceLock;
 
 use anyhow::Context;
+pub use log::{Log, flush as flush_log};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -32,11 +35,12 @@ pub fn logs_json() -> bool {
 /// Returns a token that SIGTERM or SIGINT cancels. A second signal ends the process at once.
 pub fn become_server(default_log: &str) -> anyhow::Result<CancellationToken> {
     let filter = std::env::var("SELVEDGE_LOG").unwrap_or_else(|_| default_log.to_owned());
+    log::start();
     let log = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_new(filter).context("SELVEDGE_LOG is not a log filter")?)
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
-        .with_writer(std::io::stderr)
+        .with_writer(|| Log)
         // Otherwise a log that cannot be written, as on a full disk, is a panic.
         .log_internal_errors(false);
     match LOG_FORMAT.get() {
