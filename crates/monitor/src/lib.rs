@@ -11,4 +11,4 @@ mod server;
 
 pub use page::{CONTENT_TYPE, Family, Page};
 pub use requests::Requests;
-pub use server::{Error, Serving, Subject, serve};
+pub use server::{Error, Serving, Subject, serve, serve_on};

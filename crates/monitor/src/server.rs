@@ -58,7 +58,11 @@ pub async fn serve(address: SocketAddr, subject: impl Subject) -> Result<Serving
     let listener = TcpListener::bind(address).await.map_err(failed)?;
     let address = listener.local_addr().map_err(failed)?;
     tracing::info!(%address, "serving metrics");
-    Ok(Serving { _task: AbortOnDropHandle::new(tokio::spawn(accept(listener, subject.into()))) })
+    Ok(serve_on(listener, subject))
+}
+
+pub fn serve_on(listener: TcpListener, subject: impl Subject) -> Serving {
+    Serving { _task: AbortOnDropHandle::new(tokio::spawn(accept(listener, subject.into()))) }
 }
 
 async fn accept<S: Subject>(listener: TcpListener, subject: Arc<S>) -> Infallible {

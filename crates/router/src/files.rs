@@ -1,8 +1,8 @@
 //! A router that runs on a config file, its certificates and perhaps a policy file, and follows them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
+use crate::health_ports::{self, HealthPorts, Place};
 use crate::metrics::Alone;
 use crate::setup::{self, Error, Options, Setup};
 use crate::{Router, status_file};
@@ -25,10 +26,13 @@ use crate::{Router, status_file};
 const POLL: Duration = Duration::from_millis(500);
 /// Files must hold still for this long, so that a set of them is not read half replaced.
 const SETTLE: Duration = Duration::from_millis(100);
+/// The policy that applies unasked, if it lies beside the config.
+const POLICY_FILE: &str = "policy.json";
 pub(crate) const MAX_FILE: u64 = 64 * 1024 * 1024;
 
-/// Runs until `stop`, then drains for at most `drain`. With `policy`, no link is accepted while
-/// that file is missing or damaged. With `status`, that file follows the router's status.
+/// Runs until `stop`, then drains for at most `drain`. With `policy`, or once a `policy.json` has
+/// been seen beside `config`, no link is accepted while that file is missing or damaged.
+/// With `status`, that file follows the router's status.
 pub async fn run_files(
     config: PathBuf,
     policy: Option<PathBuf>,
@@ -38,7 +42,7 @@ pub async fn run_files(
     stop: CancellationToken,
     drain: Duration,
 ) -> Result<(), Error> {
-    let mut files = Files { config, policy, seen: BTreeMap::new() };
+    let mut files = Files { config, policy, health: BTreeSet::new(), seen: BTreeMap::new() };
     let mut setup = Setup {
         config: files.read_config()?,
         credentials: BTreeMap::new(),
@@ -54,6 +58,8 @@ pub async fn run_files(
         Some(address) => Some(selvedge_monitor::serve(address, Alone(router.clone())).await?),
         None => None,
     };
+    let mut health = HealthPorts::default();
+    health.apply(&files.health, &router);
     let _reporting = status.map(|path| {
         let router = router.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {
@@ -73,6 +79,7 @@ pub async fn run_files(
             .apply(setup.clone())
             .await
             .map_or_else(keep, |()| info!("changed files are in force"));
+        health.apply(&files.health, &router);
     }
     router.drain(drain).await;
     Ok(())
@@ -84,6 +91,8 @@ pub(crate) type Stamp = Option<(u64, u64, u64, i64, i64)>;
 struct Files {
     config: PathBuf,
     policy: Option<PathBuf>,
+    /// Of the last good config.
+    health: BTreeSet<Place>,
     seen: BTreeMap<PathBuf, Stamp>,
 }
 
@@ -106,13 +115,19 @@ impl Files {
 
     fn read_config(&mut self) -> Result<RouterConfig, Error> {
         let path = self.config.clone();
-        let config =
-            RouterConfig::from_json(&self.read(&path)?).map_err(|error| problem(&path, error))?;
+        let skipped = |entry| warn!("{}: {entry}", path.display());
+        let mut config = RouterConfig::from_json(&self.read(&path)?, skipped)
+            .map_err(|error| problem(&path, error))?;
+        let health = health_ports::take(&mut config);
         setup::check(&config).map_err(|error| problem(&path, error))?;
+        self.health = health;
         Ok(config)
     }
 
     fn read_access(&mut self) -> Access {
+        if self.policy.is_none() {
+            self.policy = self.policy_beside_config();
+        }
         let Some(path) = self.policy.clone() else { return Access::Open };
         let policy = self
             .read(&path)
@@ -123,6 +138,17 @@ impl Files {
             );
             Access::Missing
         })
+    }
+
+    /// A dangling link counts as one, and so does a name that cannot be looked up.
+    fn policy_beside_config(&mut self) -> Option<PathBuf> {
+        let path = self.config.with_file_name(POLICY_FILE);
+        self.seen.insert(path.clone(), stamp(&path));
+        if path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+            return None;
+        }
+        info!(path = %path.display(), "using the policy beside the config");
+        Some(path)
     }
 
     fn read_credentials(

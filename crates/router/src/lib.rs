@@ -11,6 +11,7 @@ mod backend;
 mod connect;
 mod dialer;
 mod files;
+mod health_ports;
 mod inbound;
 mod listening;
 mod log_limit;

@@ -99,6 +99,9 @@ pub struct Listener {
     pub port: u16,
     #[serde(default)]
     pub role: PortRole,
+    /// A health port, which speaks HTTP and no AMQP.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub http: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub authenticate_peer: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -15,7 +15,8 @@ pub struct Arguments {
         default_value = "/tmp/skrouterd.json"
     )]
     config: PathBuf,
-    /// Who may link, serve and dial. Without it, any certificate from the CA may do anything
+    /// Who may link, serve and dial. By default, a policy.json beside the config. Without either,
+    /// any certificate from the CA may do anything
     #[arg(long, env = "SELVEDGE_POLICY", value_name = "FILE")]
     policy: Option<PathBuf>,
     /// Keep the state of links, listeners and backends in this file, as JSON

@@ -19,6 +19,7 @@ fn run_exported(
     let dir = fleet.dir("exported");
     let printed = fleet.cli(&["export-router", node, "--dir", &dir.to_string_lossy()])?.ok()?;
     let path = printed.stdout.trim();
+    fs::remove_file(dir.join("policy.json"))?;
     let mut pairs: Vec<(String, Value)> = serde_json::from_slice(&fs::read(path)?)?;
     for (kind, entry) in &mut pairs {
         if matches!(kind.as_str(), "listener" | "tcpListener") {

@@ -58,6 +58,7 @@ impl Node {
                     host: ip.to_string(),
                     port: free_address(ip)?.port(),
                     role,
+                    http: false,
                     authenticate_peer: true,
                     sasl_mechanisms: Some("EXTERNAL".into()),
                     ssl_profile: Some(PROFILE.into()),

@@ -2,6 +2,7 @@
 
 mod bridges;
 mod failover;
+mod files;
 mod guards;
 mod real_clients;
 mod reload;
