@@ -2,7 +2,8 @@
 #
 # A group gives a TFRCluster's spec and its cases. A case gives a request (`target` is the path and
 # query; `host` is gateway.test unless set) and either the `service` that it reaches, as NAME.TENANT,
-# with the `robot` id that is passed on, or the `status` and `error` that answer it.
+# with the `robot` id that is passed on, or the `status`, `error` and `location` that answer it.
+# Requests come in clear. Their cookies are passed on unless the case says `drops_cookies`.
 
 # Each tenant's Services.
 tenants:
@@ -40,10 +41,10 @@ groups:
     cases:
       - {target: /, headers: ["X-TF-Namespace: tenant-a"], service: tfrobot-http.tenant-a}
       - {target: /, headers: ["Cookie: tfNamespace=tenant-b", "X-TF-Namespace: tenant-a"], service: tfrobot-http.tenant-b}
-      - {target: "/?namespace=tenant-a", headers: ["Cookie: tfNamespace=tenant-b"], service: tfrobot-http.tenant-a}
+      - {target: "/?namespace=tenant-a", headers: ["Cookie: tfNamespace=tenant-b"], service: tfrobot-http.tenant-a, drops_cookies: true}
       - {target: "/?namespace=", headers: ["Cookie: tfNamespace=tenant-b"], service: tfrobot-http.tenant-b}
       - {target: "/?namespace", headers: ["Cookie: tfNamespace=", "X-TF-Namespace: tenant-a"], service: tfrobot-http.tenant-a}
-      - {target: "/?namespace=tenant-a", headers: ["Cookie: tfNamespace=NOT.GOOD"], service: tfrobot-http.tenant-a}
+      - {target: "/?namespace=tenant-a", headers: ["Cookie: tfNamespace=NOT.GOOD"], service: tfrobot-http.tenant-a, drops_cookies: true}
       - {target: "/?namespace=NOT.GOOD", headers: ["Cookie: tfNamespace=tenant-a"], status: 400, error: malformed_namespace}
       - {target: "/socket.io/?rid=robot-1", headers: ["Cookie: tfNamespace=tenant-a; tfRobotId=5f4b"], service: tf-robot-robot-1.tenant-a, robot: robot-1}
       - {target: /socket.io/, headers: ["Cookie: tfNamespace=tenant-b", "X-TF-RobotId: robot-2"], service: tf-robot-robot-2.tenant-b, robot: robot-2}
@@ -139,3 +140,65 @@ groups:
       - {target: "/audit?o=tenant-a&cam=9", service: shop.tenant-a, robot: "9"}
       - {target: "/shopping?o=tenant-a", status: 404, error: no_route}
       - {target: "/shop?namespace=tenant-a", headers: ["Cookie: tfNamespace=tenant-a", "X-TF-Namespace: tenant-a"], status: 401, error: missing_namespace}
+
+  - name: one tenant's cookies never reach another
+    spec:
+      ingress: {hosts: ["*", "{tenant}.example.test"]}
+      routing: {cookieNames: {namespace: org}}
+    cases:
+      - {target: "/?namespace=tenant-b", headers: ["Cookie: org=tenant-a; login=1"], service: tfrobot-http.tenant-b, drops_cookies: true}
+      - {target: "/?namespace=tenant-b", headers: ["Cookie: login=1", "Cookie: org=tenant-a"], service: tfrobot-http.tenant-b, drops_cookies: true}
+      - {target: "/?namespace=tenant-b", headers: ["Cookie: org=tenant-b; org=tenant-a; login=1"], service: tfrobot-http.tenant-b, drops_cookies: true}
+      - {host: tenant-b.example.test, target: /, headers: ["Cookie: org=tenant-a; login=1"], service: tfrobot-http.tenant-b, drops_cookies: true}
+      - {host: tenant-b.example.test, target: "/?namespace=tenant-a", headers: ["Cookie: org=tenant-a"], service: tfrobot-http.tenant-b, drops_cookies: true}
+      - {host: tenant-b.example.test, target: "/?namespace=tenant-a", headers: ["Cookie: org=tenant-b"], service: tfrobot-http.tenant-b}
+      - {target: "/?namespace=tenant-b", headers: ['Cookie: org="tenant%2Db"; login=1'], service: tfrobot-http.tenant-b}
+      - {target: "/?namespace=tenant-b", headers: ["Cookie: org=; login=1"], service: tfrobot-http.tenant-b}
+
+  - name: dot segments
+    spec:
+      ingress: {hosts: ["{tenant}.test"]}
+      routing: {rules: [{pathPrefix: /public/, target: shop}]}
+    cases:
+      - {host: tenant-a.test, target: '/public/../admin', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/./x', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/..', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/..?x', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/%2e%2E/admin', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/.%2e/admin', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/..%2Fadmin', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/x\..\..\admin', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/..%5cadmin', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/..;x=1/admin', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/..%00/admin', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/..%3f', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/.%09./admin', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/%252e%252e/admin', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/%25%32%65./admin', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/%25u002E./admin', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/%c0%ae%c0%ae/admin', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/..%c0%afadmin', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/%2525252541', status: 400, error: malformed_path}
+      - {host: tenant-a.test, target: '/public/.well-known/a..b/c./...', service: shop.tenant-a}
+      - {host: tenant-a.test, target: '/public/x?next=/../y', service: shop.tenant-a}
+      - {host: tenant-a.test, target: '/public/a%2Fb/100%25', service: shop.tenant-a}
+      - {host: tenant-a.test, target: '/public/%25252541', service: shop.tenant-a}
+
+  - name: with TLS, nothing is served in clear
+    spec: {ingress: {hosts: ["*.test"], tls: {secretName: front}}}
+    cases:
+      - {target: "/a%20b?namespace=tenant-a", status: 308, error: https_required, location: "https://gateway.test/a%20b?namespace=tenant-a"}
+      - {host: "gateway.test:80", target: /, headers: ["X-Forwarded-Host: other.test"], status: 308, error: https_required, location: "https://gateway.test/"}
+      - {host: elsewhere.example, target: /, status: 404, error: unknown_host}
+
+  - name: a redirect to other ports
+    spec: {ingress: {port: 8080, tls: {secretName: front, port: 8443}}}
+    cases:
+      - {host: "[::1]:8080", target: /x, status: 308, error: https_required, location: "https://[::1]:8443/x"}
+      # The client dialled port 80, so something in front maps the ports.
+      - {target: /x, status: 308, error: https_required, location: "https://gateway.test/x"}
+
+  - name: plain HTTP beside TLS
+    spec: {ingress: {tls: {secretName: front}, plainHttp: serve}}
+    cases:
+      - {target: "/?namespace=tenant-a", service: tfrobot-http.tenant-a}

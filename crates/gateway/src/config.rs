@@ -10,7 +10,7 @@ use selvedge_model::ids::TenantName;
 use selvedge_model::node_plan::Credentials;
 use selvedge_model::tenancy::GatewayPlan;
 
-use crate::proxy::{Cors, Quota, RequestHeaders};
+use crate::proxy::{Capacity, Cors, Quota, RequestHeaders};
 use crate::routing::Routes;
 
 pub struct Config {
@@ -28,10 +28,10 @@ pub struct Config {
 impl Config {
     /// What tenants have used, and a certificate that has no usable successor, carry over from
     /// `previous`.
-    pub fn new(plan: &GatewayPlan, previous: Option<&Self>) -> Self {
+    pub fn new(plan: &GatewayPlan, capacity: &Arc<Capacity>, previous: Option<&Self>) -> Self {
         let quotas = plan.tenants.iter().map(|(name, tenant)| {
             let previous = previous.and_then(|config| config.quotas.get(name));
-            (name.clone(), Quota::new(tenant.limits, previous))
+            (name.clone(), Quota::new(tenant.limits, capacity, plan.tenants.len(), previous))
         });
         let (mut tls, mut tls_error) = (None, None);
         if let Some(wanted) = &plan.ingress.tls {

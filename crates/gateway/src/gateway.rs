@@ -14,7 +14,9 @@ use tokio_util::task::TaskTracker;
 
 use crate::config::Config;
 use crate::dial::Dial;
+use crate::limits;
 use crate::meters::Meters;
+use crate::proxy::Capacity;
 use crate::server::{Listener, Scheme};
 use crate::worker::Workers;
 
@@ -33,7 +35,7 @@ pub struct Options {
     pub stall_timeout: Duration,
     /// How long a backend connection may wait for another request.
     pub backend_idle_timeout: Duration,
-    /// Further client connections are closed as they arrive.
+    /// For client connections, and for the requests and WebSockets that the tenants share.
     pub max_connections: usize,
 }
 
@@ -42,14 +44,11 @@ impl Default for Options {
         Self {
             bind: None,
             threads: None,
-            head_timeout: Duration::from_secs(10),
-            // Longer than a balancer's usual minute, so that the balancer closes first.
-            idle_timeout: Duration::from_secs(75),
-            stall_timeout: Duration::from_secs(60),
-            // A request that crosses a backend's closing of an idle connection is lost, as it may
-            // not be sent again. So we give up before the common servers do; gunicorn waits 2 s.
-            backend_idle_timeout: Duration::from_millis(1500),
-            max_connections: 100_000,
+            head_timeout: limits::HEAD_TIMEOUT,
+            idle_timeout: limits::IDLE_TIMEOUT,
+            stall_timeout: limits::STALL_TIMEOUT,
+            backend_idle_timeout: limits::BACKEND_IDLE_TIMEOUT,
+            max_connections: limits::capacity(),
         }
     }
 }
@@ -67,6 +66,7 @@ pub(crate) struct Shared {
     pub options: Options,
     pub dialer: Box<dyn Dial>,
     pub config: ArcSwap<Config>,
+    capacity: Arc<Capacity>,
     /// Holds one token for each client connection.
     pub connections: TaskTracker,
     pub listeners_changed: Notify,
@@ -77,10 +77,12 @@ pub(crate) struct Shared {
 impl Gateway {
     /// Fails only if a thread cannot be started; see [`Gateway::apply`].
     pub fn start(options: Options, dialer: impl Dial, plan: &GatewayPlan) -> io::Result<Self> {
+        let capacity = Arc::new(Capacity::new(options.max_connections));
         let shared = Arc::new(Shared {
             options,
             dialer: Box::new(dialer),
-            config: ArcSwap::from_pointee(Config::new(&GatewayPlan::default(), None)),
+            config: ArcSwap::from_pointee(Config::new(&GatewayPlan::default(), &capacity, None)),
+            capacity,
             connections: TaskTracker::new(),
             listeners_changed: Notify::new(),
             draining: CancellationToken::new(),
@@ -101,7 +103,7 @@ impl Gateway {
     pub fn apply(&self, plan: &GatewayPlan) {
         let mut listeners = self.listeners();
         let previous = self.shared.config.load_full();
-        let config = Config::new(plan, Some(&previous));
+        let config = Config::new(plan, &self.shared.capacity, Some(&previous));
         if let Some(error) = &config.tls_error
             && config.tls_error != previous.tls_error
         {
@@ -109,8 +111,9 @@ impl Gateway {
         }
         self.shared.config.store(Arc::new(config));
 
-        let https = plan.ingress.tls.as_ref().map(|tls| (Scheme::Https, tls.port));
-        let wanted: Vec<_> = [(Scheme::Http, plan.ingress.port)].into_iter().chain(https).collect();
+        let scheme = |name| if name == "HTTP" { Scheme::Http } else { Scheme::Https };
+        let wanted: Vec<_> =
+            plan.ingress.listeners().map(|(name, port)| (scheme(name), port)).collect();
         listeners.retain(|listener| wanted.contains(&listener.key()));
         for (scheme, port) in wanted {
             if !listeners.iter().any(|listener| listener.key() == (scheme, port)) {

@@ -2,13 +2,14 @@
 //!
 //! [`routing`] decides where a request goes, and is pure. `server` accepts clients and `proxy`
 //! carries their requests. Each worker thread owns its clients and its backend connections, so
-//! a request takes no lock that another thread wants.
+//! a request takes no lock that another thread wants. `limits` holds every bound.
 //!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
 mod config;
 mod dial;
 mod gateway;
+mod limits;
 mod meters;
 mod proxy;
 pub mod routing;
@@ -17,4 +18,6 @@ mod worker;
 
 pub use dial::{Dial, Stream};
 pub use gateway::{Gateway, Options};
+pub use limits::PATH_DECODINGS;
 pub use meters::Meters;
+pub use proxy::CONNECTION_SCHEMES;

@@ -8,20 +8,24 @@ use std::sync::{Arc, mpsc as blocking};
 use std::thread;
 
 use tokio::runtime::{Builder, Handle, LocalOptions};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
 
 use crate::gateway::Shared;
+use crate::limits;
 use crate::meters::Counts;
 use crate::proxy::Pool;
-use crate::server::{self, Accepted};
+use crate::server::{self, Accepted, Idle};
 
-/// Past this many connections waiting for one worker, the rest wait in the kernel's backlog.
-const INBOX: usize = 256;
+enum Job {
+    Serve(Accepted),
+    /// Answered with whether there was an idle client to close.
+    Evict(oneshot::Sender<bool>),
+}
 
 pub struct Workers {
-    threads: Vec<(Handle, mpsc::Sender<Accepted>)>,
+    threads: Vec<(Handle, mpsc::Sender<Job>)>,
     pub counts: Vec<Arc<Counts>>,
     turn: AtomicUsize,
 }
@@ -30,6 +34,7 @@ pub struct Workers {
 pub struct Worker {
     pub shared: Arc<Shared>,
     pub pool: Pool,
+    pub idle: Rc<Idle>,
     pub counts: Arc<Counts>,
     /// This thread's own token, since waiting on one takes its lock.
     pub draining: CancellationToken,
@@ -40,8 +45,9 @@ impl Workers {
         let count = shared.options.threads.or_else(|| thread::available_parallelism().ok());
         let counts = 0..count.map_or(1, NonZeroUsize::get);
         let counts: Vec<Arc<Counts>> = counts.map(|_| Arc::default()).collect();
+        let pooled = limits::pooled(shared.options.max_connections, counts.len());
         let threads = (counts.iter().enumerate())
-            .map(|(index, counts)| spawn(index, shared.clone(), counts.clone()))
+            .map(|(index, counts)| spawn(index, shared.clone(), counts.clone(), pooled))
             .collect::<io::Result<_>>()?;
         Ok(Self { threads, counts, turn: AtomicUsize::new(0) })
     }
@@ -55,7 +61,19 @@ impl Workers {
     pub async fn assign(&self, connection: Accepted) {
         let turn = self.turn.fetch_add(1, Ordering::Relaxed) % self.threads.len();
         // A worker is gone only when the gateway has stopped.
-        let _ = self.threads[turn].1.send(connection).await;
+        let _ = self.threads[turn].1.send(Job::Serve(connection)).await;
+    }
+
+    /// Closes one idle client, if there is any. The worker whose turn is next is asked first.
+    pub async fn evict(&self) -> bool {
+        let turn = self.turn.load(Ordering::Relaxed) % self.threads.len();
+        for (_, worker) in self.threads[turn..].iter().chain(&self.threads[..turn]) {
+            let (reply, evicted) = oneshot::channel();
+            if worker.send(Job::Evict(reply)).await.is_ok() && evicted.await == Ok(true) {
+                return true;
+            }
+        }
+        false
     }
 }
 
@@ -63,14 +81,15 @@ fn spawn(
     index: usize,
     shared: Arc<Shared>,
     counts: Arc<Counts>,
-) -> io::Result<(Handle, mpsc::Sender<Accepted>)> {
-    let (sender, inbox) = mpsc::channel(INBOX);
+    pooled: usize,
+) -> io::Result<(Handle, mpsc::Sender<Job>)> {
+    let (sender, inbox) = mpsc::channel(limits::WORKER_INBOX);
     let (report, started) = blocking::sync_channel(1);
     thread::Builder::new().name(format!("gateway-{index}")).spawn(move || {
         match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
             Ok(runtime) => {
                 let _ = report.send(Ok(runtime.handle().clone()));
-                runtime.block_on(run(shared, counts, inbox));
+                runtime.block_on(run(shared, counts, pooled, inbox));
             }
             Err(error) => drop(report.send(Err(error))),
         }
@@ -78,13 +97,23 @@ fn spawn(
     Ok((started.recv().map_err(io::Error::other)??, sender))
 }
 
-async fn run(shared: Arc<Shared>, counts: Arc<Counts>, mut inbox: mpsc::Receiver<Accepted>) {
+async fn run(
+    shared: Arc<Shared>,
+    counts: Arc<Counts>,
+    pooled: usize,
+    mut inbox: mpsc::Receiver<Job>,
+) {
     let draining = shared.draining.child_token();
-    let pool = Pool::new(shared.options.backend_idle_timeout);
-    let worker = Rc::new(Worker { shared, pool, counts, draining });
+    let pool = Pool::new(shared.options.backend_idle_timeout, pooled);
+    let worker = Rc::new(Worker { shared, pool, idle: Rc::default(), counts, draining });
     let serve = async {
-        while let Some(connection) = inbox.recv().await {
-            spawn_local(server::serve(worker.clone(), connection));
+        while let Some(job) = inbox.recv().await {
+            match job {
+                Job::Serve(client) => drop(spawn_local(server::serve(worker.clone(), client))),
+                Job::Evict(reply) => {
+                    let _ = reply.send(worker.idle.evict_oldest());
+                }
+            }
         }
     };
     tokio::select! {

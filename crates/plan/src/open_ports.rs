@@ -45,7 +45,7 @@ impl Planner<'_> {
             open(None, links.inter_router, "inter-router links".into());
         }
         if let Some(cluster) = self.cluster_of(agent) {
-            for (port, scheme) in cluster.spec.ingress.ports().zip(["HTTP", "HTTPS"]) {
+            for (scheme, port) in cluster.spec.ingress.listeners() {
                 open(None, port, format!("gateway {scheme}"));
             }
         }

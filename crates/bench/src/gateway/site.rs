@@ -33,7 +33,7 @@ impl Site {
         let mut yaml = fleet.hub_yaml("hub") + &fleet.edge_yaml("edge", &[]);
         yaml += &format!(
             "apiVersion: selvedge.dev/v1\nkind: TFRCluster\nmetadata: {{name: main}}\n\
-             spec: {{ingress: {{port: {}}}}}\n---\n",
+             spec: {{ingress: {{port: {}, tenantLimits: {{connections: 100000}}}}}}\n---\n",
             gateway.port()
         );
         let node = match place {

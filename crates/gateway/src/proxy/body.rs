@@ -14,7 +14,7 @@ pub enum Body {
     /// The gateway's own, until it has been sent.
     Own(Option<Bytes>),
     /// The backend's, passed on as it arrives, errors included.
-    Backend { incoming: Incoming, _held: (Lease, Option<Rc<Permit>>, Exchange) },
+    Backend { incoming: Incoming, _held: (Lease, Rc<Permit>, Exchange) },
 }
 
 impl hyper::body::Body for Body {

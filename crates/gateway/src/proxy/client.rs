@@ -1,6 +1,6 @@
 //! What the requests of one client connection share.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::net::IpAddr;
 use std::rc::Rc;
 
@@ -8,6 +8,7 @@ use http::HeaderValue;
 
 use super::Upgrade;
 use super::headers::text_value;
+use super::login::Login;
 use crate::server::{Activity, Scheme};
 use crate::worker::Worker;
 
@@ -17,6 +18,7 @@ pub struct Client {
     pub(super) peer: IpAddr,
     pub(super) peer_text: HeaderValue,
     pub(super) scheme: Scheme,
+    pub(super) login: RefCell<Option<Box<Login>>>,
     upgrade: Cell<Option<Upgrade>>,
 }
 
@@ -28,7 +30,15 @@ pub struct Exchange {
 impl Client {
     pub fn new(worker: Rc<Worker>, peer: IpAddr, scheme: Scheme, activity: Rc<Activity>) -> Self {
         let peer_text = text_value(&peer.to_string());
-        Self { worker, activity, peer, peer_text, scheme, upgrade: Cell::new(None) }
+        Self {
+            worker,
+            activity,
+            peer,
+            peer_text,
+            scheme,
+            login: RefCell::default(),
+            upgrade: Cell::new(None),
+        }
     }
 
     pub fn begin(self: &Rc<Self>) -> Exchange {

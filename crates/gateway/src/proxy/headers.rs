@@ -10,6 +10,7 @@ use selvedge_model::tenancy::{GatewayPlan, Identifier, Routing};
 use super::Client;
 use super::hop_by_hop::{strip, tokens};
 use crate::routing::{Refusal, Route, without_port};
+use crate::server::Scheme;
 
 const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -83,6 +84,9 @@ impl RequestHeaders {
         as_http_11(request, &host);
         let headers = request.headers_mut();
         self.remove_forgeries(headers);
+        if !route.keeps_cookies {
+            headers.remove(COOKIE);
+        }
         let identifiers = [
             (&self.namespace, Some(route.tenant.as_str())),
             (&self.robot, route.robot.as_ref().map(|robot| robot.as_str())),
@@ -95,7 +99,7 @@ impl RequestHeaders {
         headers.insert(REAL_IP, real_ip);
         headers.insert(FORWARDED_FOR, forwarded_for);
         headers.insert(FORWARDED_HOST, host);
-        headers.insert(FORWARDED_PROTO, HeaderValue::from_static(scheme));
+        headers.insert(FORWARDED_PROTO, HeaderValue::from_static(scheme.as_str()));
     }
 
     /// The client's address, as far as the trusted proxies tell it.
@@ -125,13 +129,14 @@ impl RequestHeaders {
         if hops.len() == self.trusted_proxies { hops } else { Vec::new() }
     }
 
-    fn scheme(&self, headers: &HeaderMap, client: &Client) -> &'static str {
+    /// The client's scheme, as far as the trusted proxies tell it.
+    pub fn scheme(&self, headers: &HeaderMap, client: &Client) -> Scheme {
         let told =
             (self.trusted_proxies > 0).then(|| tokens(headers, &FORWARDED_PROTO).next_back());
         match told.flatten() {
-            Some(b"https") => "https",
-            Some(b"http") => "http",
-            _ => client.scheme.as_str(),
+            Some(b"https") => Scheme::Https,
+            Some(b"http") => Scheme::Http,
+            _ => client.scheme,
         }
     }
 

@@ -14,6 +14,22 @@ pub fn wants_websocket<B>(request: &Request<B>) -> bool {
         && lists(headers, &CONNECTION, "upgrade")
 }
 
+/// Leaves at most one `chunked`, which is what hyper has taken off the body and will put back.
+/// False if the body has a further coding, which the next hop would misread or never hear of.
+pub fn settle_transfer_encoding(headers: &mut HeaderMap) -> bool {
+    let are_all = |coding: &[u8]| {
+        tokens(headers, &TRANSFER_ENCODING).all(|token| token.eq_ignore_ascii_case(coding))
+    };
+    if are_all(b"identity") {
+        headers.remove(TRANSFER_ENCODING);
+    } else if are_all(b"chunked") {
+        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    } else {
+        return false;
+    }
+    true
+}
+
 /// `Transfer-Encoding` stays, because hyper frames the body afresh to match it.
 pub fn strip(headers: &mut HeaderMap, is_websocket: bool) {
     let mut doomed = Vec::new();

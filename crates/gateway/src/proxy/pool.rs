@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::error::Error;
 use std::fmt::Display;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -12,48 +13,51 @@ use hyper::body::Incoming;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use selvedge_model::ids::Address;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 
-use super::MAX_HEAD_BYTES;
+use super::login::{Owner, binds_connection};
 use super::upload::{Upload, UploadError};
 use crate::dial::Dial;
+use crate::limits::{BACKEND_BUFFER, BACKEND_MAX_AGE, DIAL_TIMEOUT, HEAD_BYTES, IDLE_PER_BACKEND};
 use crate::routing::Refusal;
 
-/// Busy connections are retired too, so that requests follow a backend that has moved.
-const MAX_AGE: Duration = Duration::from_secs(10);
-const MAX_IDLE_PER_BACKEND: usize = 1024;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
-const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Pool {
     idle_timeout: Duration,
+    /// One for each idle connection, of whichever backend.
+    places: Arc<Semaphore>,
     backends: RefCell<HashMap<Address, Rc<Backend>>>,
 }
 
 pub struct Backend {
     address: Address,
     idle_timeout: Duration,
+    places: Arc<Semaphore>,
     /// The most recently used is last.
-    idle: RefCell<Vec<Connection>>,
+    idle: RefCell<Vec<(Connection, OwnedSemaphorePermit)>>,
     warned: Cell<Option<Instant>>,
 }
 
-struct Connection {
+pub struct Connection {
     sender: SendRequest<Upload>,
     retires: Instant,
     usable_until: Instant,
 }
 
-/// A connection that is carrying an answer. It returns to the pool if both messages were whole.
+/// A connection that is carrying an answer. It is used again if both messages were whole.
 pub struct Lease {
     backend: Rc<Backend>,
     connection: Option<Connection>,
+    /// Who alone may use it again, if it may be logged in.
+    owner: Option<Owner>,
 }
 
 impl Pool {
-    pub fn new(idle_timeout: Duration) -> Self {
-        Self { idle_timeout, backends: RefCell::default() }
+    pub fn new(idle_timeout: Duration, size: usize) -> Self {
+        Self { idle_timeout, places: Semaphore::new(size).into(), backends: RefCell::default() }
     }
 
     pub fn backend(&self, address: &Address) -> Rc<Backend> {
@@ -63,6 +67,7 @@ impl Pool {
             let backend = Rc::new(Backend {
                 address: address.clone(),
                 idle_timeout: self.idle_timeout,
+                places: self.places.clone(),
                 idle,
                 warned,
             });
@@ -78,7 +83,7 @@ impl Pool {
             let now = Instant::now();
             self.backends.borrow_mut().retain(|_, backend| {
                 let mut idle = backend.idle.borrow_mut();
-                idle.retain(|connection| connection.is_usable(now));
+                idle.retain(|(connection, _)| connection.is_usable(now));
                 !idle.is_empty() || Rc::strong_count(backend) > 1 || backend.has_just_warned()
             });
         }
@@ -90,10 +95,14 @@ impl Backend {
     pub async fn send(
         self: Rc<Self>,
         mut request: Request<Upload>,
+        owner: Owner,
         dialer: &dyn Dial,
     ) -> Result<(Response<Incoming>, Lease), Refusal> {
+        let logs_in = binds_connection(request.headers());
         loop {
-            let pooled = self.take_idle();
+            let own = self.take_own(&owner).await;
+            let is_private = logs_in || own.is_some();
+            let pooled = own.or_else(|| self.take_idle());
             let is_last_try = pooled.is_none();
             let mut connection = match pooled {
                 Some(connection) => connection,
@@ -101,7 +110,12 @@ impl Backend {
             };
             let mut failure = match connection.sender.try_send_request(request).await {
                 Ok(response) => {
-                    return Ok((response, Lease { backend: self, connection: Some(connection) }));
+                    let owner =
+                        (is_private || binds_connection(response.headers())).then_some(owner);
+                    return Ok((
+                        response,
+                        Lease { backend: self, connection: Some(connection), owner },
+                    ));
                 }
                 Err(failure) => failure,
             };
@@ -121,9 +135,16 @@ impl Backend {
         }
     }
 
+    /// No other connection can stand in for it, so it is given a moment to finish its last request.
+    async fn take_own(&self, owner: &Owner) -> Option<Connection> {
+        let mut connection = owner.take(&self.address)?;
+        Box::pin(timeout(self.idle_timeout, connection.sender.ready())).await.ok()?.ok()?;
+        Some(connection)
+    }
+
     fn take_idle(&self) -> Option<Connection> {
         let (mut idle, now) = (self.idle.borrow_mut(), Instant::now());
-        std::iter::from_fn(|| idle.pop()).find(|connection| connection.is_usable(now))
+        std::iter::from_fn(|| Some(idle.pop()?.0)).find(|connection| connection.is_usable(now))
     }
 
     async fn connect(&self, dialer: &dyn Dial) -> Result<Connection, Refusal> {
@@ -133,14 +154,15 @@ impl Backend {
             .map_err(|_| unavailable(&"it did not accept the connection in time"))?
             .map_err(|error| unavailable(&error))?;
         let (sender, driver) = Builder::new()
-            .max_header_size(MAX_HEAD_BYTES)
+            .max_header_size(HEAD_BYTES)
+            .max_buf_size(BACKEND_BUFFER)
             .handshake(TokioIo::new(stream))
             .await
             .map_err(|error| unavailable(&error))?;
         // Its errors reach the request or the body that they concern.
         tokio::task::spawn_local(driver.with_upgrades());
         let now = Instant::now();
-        Ok(Connection { sender, retires: now + MAX_AGE, usable_until: now })
+        Ok(Connection { sender, retires: now + BACKEND_MAX_AGE, usable_until: now })
     }
 
     fn fail(&self, refusal: Refusal, cause: &dyn Display) -> Refusal {
@@ -162,15 +184,26 @@ impl Connection {
     }
 }
 
+impl Lease {
+    /// Gives up an answer that cannot be passed on, and its connection.
+    pub fn fail(mut self, cause: &dyn Display) -> Refusal {
+        self.connection = None;
+        self.backend.fail(Refusal::BackendFailed, cause)
+    }
+}
+
 impl Drop for Lease {
     fn drop(&mut self) {
+        let Some(connection) = self.connection.take() else { return };
         let mut idle = self.backend.idle.borrow_mut();
-        if let Some(connection) = self.connection.take()
-            && connection.sender.is_ready()
-            && idle.len() < MAX_IDLE_PER_BACKEND
+        if let Some(owner) = &self.owner {
+            owner.keep(&self.backend.address, connection);
+        } else if connection.sender.is_ready()
+            && idle.len() < IDLE_PER_BACKEND
+            && let Ok(place) = self.backend.places.clone().try_acquire_owned()
         {
             let usable_until = connection.retires.min(Instant::now() + self.backend.idle_timeout);
-            idle.push(Connection { usable_until, ..connection });
+            idle.push((Connection { usable_until, ..connection }, place));
         }
     }
 }

@@ -1,17 +1,27 @@
-//! A tenant's request rate and connection cap, counted across all threads.
+//! A tenant's request rate and its share of the gateway, counted across all threads.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use selvedge_model::tenancy::Limits;
 
+use crate::limits;
 use crate::routing::Refusal;
+
+/// The requests in progress and the WebSockets of all tenants.
+pub struct Capacity {
+    size: usize,
+    open: AtomicUsize,
+}
 
 pub struct Quota {
     rate: Option<Rate>,
     connections: Option<u32>,
+    /// These two hold for a tenant without a cap.
+    own_share: usize,
+    common_share: usize,
     usage: Arc<Usage>,
 }
 
@@ -28,40 +38,59 @@ struct Usage {
     epoch: Instant,
     /// In nanoseconds since `epoch`.
     booked_until: AtomicU64,
-    open: AtomicU32,
+    open: AtomicUsize,
+    capacity: Arc<Capacity>,
 }
 
 /// One of a tenant's connections, until it is dropped.
 pub struct Permit(Arc<Usage>);
 
+impl Capacity {
+    pub fn new(size: usize) -> Self {
+        Self { size, open: 0.into() }
+    }
+}
+
 impl Quota {
-    pub fn new(limits: Limits, previous: Option<&Self>) -> Self {
+    pub fn new(
+        limits: Limits,
+        capacity: &Arc<Capacity>,
+        tenants: usize,
+        previous: Option<&Self>,
+    ) -> Self {
         let rate = limits.requests_per_second.map(|per_second| {
             let interval = (Duration::from_secs(1) / per_second.max(1)).as_nanos() as u64;
             Rate { interval, window: interval * u64::from(limits.burst.unwrap_or(per_second)) }
         });
         let usage = match previous {
             Some(previous) => previous.usage.clone(),
-            None => {
-                Arc::new(Usage { epoch: Instant::now(), booked_until: 0.into(), open: 0.into() })
-            }
+            None => Arc::new(Usage {
+                epoch: Instant::now(),
+                booked_until: 0.into(),
+                open: 0.into(),
+                capacity: capacity.clone(),
+            }),
         };
         if previous.is_some_and(|previous| previous.rate != rate) {
             // What was booked at another rate says nothing about this one.
             usage.booked_until.store(0, Relaxed);
         }
-        Self { rate, connections: limits.connections, usage }
+        let own_share = limits::own_share(capacity.size, tenants);
+        let common_share = limits::common_share(capacity.size, tenants);
+        Self { rate, connections: limits.connections, own_share, common_share, usage }
     }
 
-    /// A tenant without limits touches no shared counter, except for what `lasts`: that is
-    /// counted in case a cap is set later.
-    pub fn admit(&self, lasts: bool) -> Result<Option<Permit>, Refusal> {
-        let mut permit = None;
-        if lasts || self.connections.is_some() {
-            let cap = self.connections.unwrap_or(u32::MAX);
-            (self.usage.open.fetch_update(Relaxed, Relaxed, |open| (open < cap).then(|| open + 1)))
-                .map_err(|_| Refusal::TooManyConnections)?;
-            permit = Some(Permit(self.usage.clone()));
+    pub fn admit(&self) -> Result<Permit, Refusal> {
+        let Usage { open, capacity, .. } = &*self.usage;
+        let (own, all) = (open.fetch_add(1, Relaxed), capacity.open.fetch_add(1, Relaxed));
+        // A refusal drops it, and so gives both counts back.
+        let permit = Permit(self.usage.clone());
+        let has_room = match self.connections {
+            Some(cap) => own < cap as usize,
+            None => own < self.own_share || all < self.common_share,
+        };
+        if !has_room || all >= capacity.size {
+            return Err(Refusal::TooManyConnections);
         }
         if let Some(rate) = self.rate {
             let now = self.usage.epoch.elapsed().as_nanos() as u64;
@@ -81,6 +110,7 @@ impl Rate {
 impl Drop for Permit {
     fn drop(&mut self) {
         self.0.open.fetch_sub(1, Relaxed);
+        self.0.capacity.open.fetch_sub(1, Relaxed);
     }
 }
 

@@ -17,7 +17,7 @@ pub struct Upload {
     /// Runs only while the backend is ready for more and the client has none.
     stall: Option<Pin<Box<Sleep>>>,
     exchange: Exchange,
-    _permit: Option<Rc<Permit>>,
+    _permit: Rc<Permit>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -29,7 +29,7 @@ pub enum UploadError {
 }
 
 impl Upload {
-    pub fn new(incoming: Incoming, exchange: Exchange, permit: Option<Rc<Permit>>) -> Self {
+    pub fn new(incoming: Incoming, exchange: Exchange, permit: Rc<Permit>) -> Self {
         Self { incoming, stall: None, exchange, _permit: permit }
     }
 }

@@ -39,6 +39,11 @@ impl Sources {
         Ok(found)
     }
 
+    /// Whether the cookie is absent, or names `chosen` and nothing else.
+    pub fn cookies_allow(&self, head: &Head, chosen: Label) -> bool {
+        self.read_cookies(head, &mut Some(chosen)).is_ok()
+    }
+
     fn read_query(&self, head: &Head, found: &mut Option<Label>) -> Result<(), Malformed> {
         form_urlencoded::parse(head.query.as_bytes())
             .filter(|(name, _)| *name == self.query)

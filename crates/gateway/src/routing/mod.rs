@@ -6,6 +6,8 @@
 mod hosts;
 mod identifiers;
 mod label;
+mod path;
+mod redirect;
 mod refusal;
 
 use std::cmp::Reverse;
@@ -19,6 +21,7 @@ use hosts::Hosts;
 pub(crate) use hosts::without_port;
 use identifiers::Sources;
 pub use label::Label;
+use redirect::Redirect;
 pub use refusal::Refusal;
 
 /// The parts of a request that routing reads, as the client sent them.
@@ -28,6 +31,8 @@ pub struct Head<'a> {
     pub path: &'a str,
     pub query: &'a str,
     pub headers: &'a HeaderMap,
+    /// Whether the client used TLS, to the gateway or to a trusted proxy.
+    pub is_secure: bool,
 }
 
 #[derive(Debug)]
@@ -36,10 +41,13 @@ pub struct Route<'a> {
     /// A well-formed robot id is passed on even where the rule has no use for it.
     pub robot: Option<Label>,
     pub address: &'a Address,
+    /// False if the cookies may be another tenant's, whose login this one must not get.
+    pub keeps_cookies: bool,
 }
 
 pub struct Routes {
     hosts: Hosts,
+    redirect: Option<Redirect>,
     namespace: Sources,
     robot: Sources,
     /// Longest prefix first.
@@ -69,6 +77,7 @@ impl Routes {
         });
         Self {
             hosts: Hosts::new(&plan.ingress.hosts),
+            redirect: Redirect::new(&plan.ingress),
             namespace: Sources::new(&plan.routing, Identifier::Namespace),
             robot: Sources::new(&plan.routing, Identifier::RobotId),
             rules,
@@ -78,7 +87,15 @@ impl Routes {
 
     /// A route's tenant and address come from the plan, never from the client's text.
     pub fn decide(&self, head: &Head) -> Result<Route<'_>, Refusal> {
-        let namespace = match self.hosts.tenant_of(head.host)? {
+        let named_by_host = self.hosts.tenant_of(head.host)?;
+        if self.redirect.is_some() && !head.is_secure {
+            let has_host = !head.host.is_empty();
+            return Err(if has_host { Refusal::HttpsRequired } else { Refusal::MalformedHost });
+        }
+        if path::has_dot_segment(head.path) {
+            return Err(Refusal::MalformedPath);
+        }
+        let namespace = match named_by_host {
             Some(named_by_host) => named_by_host,
             None => (self.namespace.find(head))
                 .map_err(|_| Refusal::MalformedNamespace)?
@@ -102,7 +119,15 @@ impl Routes {
         };
         let (tenant, targets) =
             self.tenants.get_key_value(namespace.as_str()).ok_or(Refusal::UnknownTenant)?;
-        Ok(Route { tenant, robot, address: targets.get(service).ok_or(if_undeclared)? })
+        let address = targets.get(service).ok_or(if_undeclared)?;
+        let keeps_cookies = self.namespace.cookies_allow(head, namespace);
+        Ok(Route { tenant, robot, address, keeps_cookies })
+    }
+
+    /// The `Location` that goes with `refusal`, if it is a redirect.
+    pub fn location(&self, refusal: Refusal, head: &Head) -> Option<String> {
+        let redirect = self.redirect.as_ref().filter(|_| refusal == Refusal::HttpsRequired)?;
+        Some(redirect.location(head))
     }
 }
 

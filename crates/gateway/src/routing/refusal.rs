@@ -8,6 +8,10 @@ pub enum Refusal {
     MalformedHost,
     #[error("this gateway does not answer for this host name")]
     UnknownHost,
+    #[error("this gateway serves only HTTPS; repeat the request there")]
+    HttpsRequired,
+    #[error("the path has a . or .. segment, or is encoded too many times; send it resolved")]
+    MalformedPath,
     #[error(
         "the request names no tenant; send its namespace as a query parameter, cookie or header"
     )]
@@ -45,9 +49,11 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 18] = [
         Self::MalformedHost,
         Self::UnknownHost,
+        Self::HttpsRequired,
+        Self::MalformedPath,
         Self::MissingNamespace,
         Self::MalformedNamespace,
         Self::NoRoute,
@@ -86,6 +92,8 @@ impl Refusal {
         match self {
             Self::MalformedHost => (StatusCode::BAD_REQUEST, "malformed_host"),
             Self::UnknownHost => (StatusCode::NOT_FOUND, "unknown_host"),
+            Self::HttpsRequired => (StatusCode::PERMANENT_REDIRECT, "https_required"),
+            Self::MalformedPath => (StatusCode::BAD_REQUEST, "malformed_path"),
             Self::MissingNamespace => (StatusCode::UNAUTHORIZED, "missing_namespace"),
             Self::MalformedNamespace => (StatusCode::BAD_REQUEST, "malformed_namespace"),
             Self::NoRoute => (StatusCode::NOT_FOUND, "no_route"),

@@ -2,14 +2,17 @@
 //! does not read can run out of time here.
 
 use std::cell::Cell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+use super::idle::{Idle, Seat};
 use crate::gateway::Options;
 
 /// Requests only note the time here. The timer wakes on its own schedule and reads the notes.
 pub struct Activity {
+    pub(super) seat: Seat,
     head_timeout: Duration,
     idle_timeout: Duration,
     stall_timeout: Duration,
@@ -22,9 +25,10 @@ pub struct Activity {
 }
 
 impl Activity {
-    pub fn new(options: &Options) -> Self {
+    pub fn new(options: &Options, idle: &Rc<Idle>) -> Self {
         let now = Instant::now();
         Self {
+            seat: Seat::new(idle),
             head_timeout: options.head_timeout,
             idle_timeout: options.idle_timeout,
             stall_timeout: options.stall_timeout,
@@ -66,12 +70,18 @@ impl Activity {
     }
 
     pub fn request_began(&self) {
+        if self.requests.get() == 0 {
+            self.seat.leave();
+        }
         self.requests.update(|count| count + 1);
         self.head_started.set(None);
     }
 
     pub fn request_ended(&self) {
         self.requests.update(|count| count - 1);
+        if self.requests.get() == 0 {
+            self.seat.join();
+        }
         self.last_output.set(Instant::now());
     }
 

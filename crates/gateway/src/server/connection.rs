@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::pin::pin;
 use std::rc::Rc;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 use http::Request;
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
@@ -12,28 +12,40 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 
+use super::download::{Streams, Watched};
 use super::socket::Socket;
 use super::{Accepted, Activity, Scheme, tunnel};
-use crate::proxy::{self, Client, MAX_HEAD_BYTES};
+use crate::limits;
+use crate::proxy::{self, Client};
 use crate::worker::Worker;
 
-const HTTP2_STREAMS: u32 = 250;
-const HTTP2_STREAM_WINDOW: u32 = 512 * 1024;
-/// Several streams' worth, so that one stalled upload does not hold back the others.
-const HTTP2_CONNECTION_WINDOW: u32 = 8 * HTTP2_STREAM_WINDOW;
+/// The client counts as idle from this call on, even before its task first runs.
+pub fn serve(worker: Rc<Worker>, accepted: Accepted) -> impl Future<Output = ()> {
+    let Accepted { stream, peer, scheme, counted } = accepted;
+    let activity = Rc::new(Activity::new(&worker.shared.options, &worker.idle));
+    let client = Rc::new(Client::new(worker, peer, scheme, activity));
+    async move {
+        tokio::select! {
+            biased;
+            () = client.activity.seat.evicted() => {}
+            () = run(&client, stream, scheme) => {}
+        }
+        drop(counted);
+    }
+}
 
 /// Each stage is boxed, so that a connection holds the memory of its present stage only.
-pub async fn serve(worker: Rc<Worker>, accepted: Accepted) {
-    let Accepted { stream, peer, scheme, counted: _counted } = accepted;
-    let activity = Rc::new(Activity::new(&worker.shared.options));
-    let client = Rc::new(Client::new(worker, peer, scheme, activity));
-    let Some(socket) = Box::pin(open(&client, stream, scheme)).await else { return };
+async fn run(client: &Rc<Client>, stream: std::net::TcpStream, scheme: Scheme) {
+    let Some(socket) = Box::pin(open(client, stream, scheme)).await else { return };
     if socket.begins_http2() {
-        return Box::pin(serve_http2(&client, socket)).await;
+        return Box::pin(serve_http2(client, socket)).await;
     }
-    let Some((socket, early)) = Box::pin(serve_http1(&client, socket)).await else { return };
+    let Some((socket, early)) = Box::pin(serve_http1(client, socket)).await else { return };
     match client.take_upgrade() {
-        Some(upgrade) => Box::pin(tunnel::run(socket, early, upgrade)).await,
+        Some(upgrade) => {
+            let _never_idle = client.begin();
+            Box::pin(tunnel::run(socket, early, upgrade)).await;
+        }
         None => Box::pin(socket.close()).await,
     }
 }
@@ -55,7 +67,8 @@ async fn open(client: &Client, stream: std::net::TcpStream, scheme: Scheme) -> O
 /// Returns the socket and the input that followed the last request, unless it had to be reset.
 async fn serve_http1(client: &Rc<Client>, socket: Socket) -> Option<(Socket, Vec<u8>)> {
     let mut connection = http1::Builder::new()
-        .max_header_size(MAX_HEAD_BYTES)
+        .max_header_size(limits::HEAD_BYTES)
+        .max_buf_size(limits::HTTP1_BUFFER)
         .header_read_timeout(None)
         .serve_connection(TokioIo::new(socket), service_fn(|request| respond(client, request)));
     let mut expired = pin!(client.activity.expired());
@@ -80,17 +93,21 @@ async fn serve_http1(client: &Rc<Client>, socket: Socket) -> Option<(Socket, Vec
 
 async fn serve_http2(client: &Rc<Client>, socket: Socket) {
     client.activity.set_multiplexed();
+    let streams = Streams::new(client.worker.shared.options.stall_timeout);
+    let service = |request| respond(client, request).map_ok(|answer| answer.map(Watched::new));
     let mut connection = pin!(
-        http2::Builder::new(OnThisThread)
-            .max_header_list_size(MAX_HEAD_BYTES as u32)
-            .max_concurrent_streams(HTTP2_STREAMS)
-            .initial_stream_window_size(HTTP2_STREAM_WINDOW)
-            .initial_connection_window_size(HTTP2_CONNECTION_WINDOW)
-            .serve_connection(TokioIo::new(socket), service_fn(|request| respond(client, request)))
+        http2::Builder::new(streams.clone())
+            .max_header_list_size(limits::HEAD_BYTES as u32)
+            .max_concurrent_streams(limits::HTTP2_STREAMS)
+            .max_send_buf_size(limits::HTTP2_SEND_BUFFER)
+            .initial_stream_window_size(limits::HTTP2_STREAM_WINDOW)
+            .initial_connection_window_size(limits::HTTP2_CONNECTION_WINDOW)
+            .serve_connection(TokioIo::new(socket), service_fn(service))
     );
     tokio::select! {
         biased;
         _ = &mut connection => return,
+        () = streams.stuck() => return,
         () = client.activity.expired() => client.activity.expect_head(),
         () = client.worker.draining.cancelled() => {}
     }
@@ -98,6 +115,7 @@ async fn serve_http2(client: &Rc<Client>, socket: Socket) {
     tokio::select! {
         biased;
         _ = connection => {}
+        () = streams.stuck() => {}
         () = client.activity.expired() => {}
     }
 }
@@ -107,13 +125,4 @@ fn respond(
     request: Request<Incoming>,
 ) -> impl Future<Output = Result<proxy::Response, Infallible>> + use<> {
     proxy::handle(client.begin(), request).map(Ok)
-}
-
-#[derive(Clone)]
-struct OnThisThread;
-
-impl<F: Future + 'static> hyper::rt::Executor<F> for OnThisThread {
-    fn execute(&self, future: F) {
-        tokio::task::spawn_local(future);
-    }
 }

@@ -15,17 +15,16 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::config::Config;
 use crate::gateway::Shared;
+use crate::limits;
 use crate::worker::Workers;
 
-const BACKLOG: i32 = 4096;
 const BIND_RETRY: Duration = Duration::from_secs(1);
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
-/// WebSockets and slow answers have no time limit, so probes find the clients that vanished.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(60))
-    .with_interval(Duration::from_secs(15))
-    .with_retries(4);
+    .with_time(limits::KEEPALIVE_IDLE)
+    .with_interval(limits::KEEPALIVE_INTERVAL)
+    .with_retries(limits::KEEPALIVE_PROBES);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scheme {
@@ -138,7 +137,7 @@ fn bind(host: Option<IpAddr>, port: u16) -> io::Result<(TcpListener, u16)> {
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(&KEEPALIVE)?;
     socket.bind(&address.into())?;
-    socket.listen(BACKLOG)?;
+    socket.listen(limits::BACKLOG)?;
     let listener = TcpListener::from_std(socket.into())?;
     let port = listener.local_addr()?.port();
     Ok((listener, port))
@@ -166,16 +165,20 @@ async fn accept(listener: TcpListener, scheme: Scheme, shared: &Shared, workers:
     let limit = shared.options.max_connections;
     loop {
         match listener.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
-            Ok(_) if shared.connections.len() >= limit => {
-                warn(&format_args!("{limit} connections are open; add a gateway node"));
-            }
             Ok((stream, peer)) => {
+                if shared.connections.len() >= limit && !workers.evict().await {
+                    warn(&format_args!(
+                        "all {limit} connections are busy; raise the limit on open files, or add a gateway node"
+                    ));
+                    continue;
+                }
                 let (peer, counted) = (peer.ip().to_canonical(), shared.connections.token());
                 workers.assign(Accepted { stream, peer, scheme, counted }).await;
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
                 warn(&format_args!("{error}; check the limit on open files"));
+                workers.evict().await;
                 sleep(ACCEPT_RETRY).await;
             }
         }

@@ -2,10 +2,13 @@
 
 mod activity;
 mod connection;
+mod download;
+mod idle;
 mod listener;
 mod socket;
 mod tunnel;
 
 pub use activity::Activity;
 pub use connection::serve;
+pub use idle::Idle;
 pub use listener::{Accepted, Listener, Scheme};

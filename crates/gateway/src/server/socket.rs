@@ -5,25 +5,23 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use rustls::ServerConfig;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::Activity;
+use crate::limits::LINGER;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 const FIRST_READ: usize = 2048;
-/// Closing over unread input sends a reset, which can overtake the answer. So input is read for
-/// this long first.
-const LINGER: Duration = Duration::from_secs(2);
 
-/// Unless it has been shut down, dropping it resets the connection. So an answer that was cut
-/// short never looks whole, whatever cut it.
+/// Unless it has been shut down, closing it resets the connection, even when the kernel closes it
+/// for a killed process. So an answer that was cut short never looks whole, whatever cut it.
 pub struct Socket {
     transport: Transport,
     /// Read already, and to be delivered again.
@@ -67,6 +65,7 @@ impl Socket {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
+        transport.tcp().set_zero_linger()?;
         Ok(Self { transport, unread: first.into(), activity, shut_down: false })
     }
 
@@ -95,13 +94,21 @@ impl Socket {
     }
 }
 
+impl Transport {
+    fn tcp(&self) -> &TcpStream {
+        match self {
+            Self::Plain(stream) => stream,
+            Self::Tls(stream) => stream.get_ref().0,
+        }
+    }
+}
+
 impl Drop for Socket {
     fn drop(&mut self) {
-        if !self.shut_down {
-            let _ = match &self.transport {
-                Transport::Plain(stream) => stream.set_zero_linger(),
-                Transport::Tls(stream) => stream.get_ref().0.set_zero_linger(),
-            };
+        // The kernel may still hold the end of an evicted client's last answer.
+        let owes_nothing = self.activity.seat.is_evicted() && !self.activity.is_write_blocked();
+        if self.shut_down || owes_nothing {
+            let _ = SockRef::from(self.transport.tcp()).set_linger(None);
         }
     }
 }
@@ -152,7 +159,12 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        on_transport!(self.poll_flush(cx))
+        let outcome = on_transport!(self.poll_flush(cx));
+        // TLS takes bytes that the client has no room for yet.
+        if matches!(self.transport, Transport::Tls(_)) {
+            self.activity.wrote(outcome.is_pending());
+        }
+        outcome
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -9,15 +9,15 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::socket::Socket;
+use crate::limits::TUNNEL_BUFFER;
 use crate::proxy::Upgrade;
 
-const CHUNK: usize = 64 * 1024;
 /// After this many chunks, a busy tunnel lets the thread's other work run.
 const CHUNKS_PER_TURN: usize = 8;
 
 thread_local! {
     /// Every tunnel of a thread reads into this, and keeps only what its writer would not take.
-    static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; CHUNK].into());
+    static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; TUNNEL_BUFFER].into());
 }
 
 /// Each direction ends by itself. An error on either side resets both.

@@ -144,3 +144,32 @@ async fn a_client_that_leaves_takes_its_backend_connection_with_it() {
         assert_eq!(server.rest().await.unwrap_or_default(), b"");
     }
 }
+
+#[tokio::test]
+async fn a_body_is_chunked_once_and_no_other_coding_passes() {
+    let rig = Rig::new(json!({}));
+    let backend = rig.backend("tfrobot-http.a").await;
+    let body = "2\r\nhi\r\n0\r\n\r\n";
+    for (codings, is_sound) in [
+        ("chunked\r\nTransfer-Encoding: chunked", true),
+        ("Chunked, chunked", true),
+        ("gzip, chunked", false),
+        ("chunked, identity", false),
+    ] {
+        let mut client = rig.client().await;
+        client.ask("POST", "/?namespace=a", &["Transfer-Encoding: chunked, chunked"]).await;
+        client.send(body).await;
+        let mut server = backend.accept().await;
+        assert_eq!(server.message().await.body, b"hi");
+        let head = format!("Connection: close\r\nTransfer-Encoding: {codings}");
+        server.send(format!("HTTP/1.1 200 OK\r\n{head}\r\n\r\n{body}")).await;
+        let answer = client.message().await;
+        if is_sound {
+            assert_eq!(answer.body, b"hi");
+        } else {
+            answer.assert_refused(502, "backend_failed");
+        }
+    }
+    let coded = rig.get("/?namespace=a", &["Transfer-Encoding: gzip, chunked"]).await;
+    coded.assert_refused(400, "malformed_body");
+}

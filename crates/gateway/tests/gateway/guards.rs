@@ -64,13 +64,13 @@ async fn idle_connections_are_closed_but_websockets_are_not() {
 }
 
 #[tokio::test]
-async fn connections_past_the_limit_are_closed_at_once() {
+async fn past_the_limit_a_new_client_is_closed_at_once_if_all_others_are_busy() {
     let options = Options { max_connections: 1, head_timeout: NEVER, ..Options::default() };
     let rig = Rig::with(options, &plan(json!({})));
     let mut first = rig.client().await;
-    first.get("/", &[]).await;
+    let server = upgrade(&mut first, &rig.backend(ROBOT).await).await;
     assert_eq!(rig.client().await.rest().await, Ok(vec![]));
-    drop(first);
+    server.reset();
     until(async || rig.gateway.status().connections == 0).await;
     assert_eq!(rig.get("/", &[]).await.status(), 401);
 }

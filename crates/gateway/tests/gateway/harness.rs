@@ -129,7 +129,7 @@ impl Rig {
     }
 }
 
-pub struct Backend(TcpListener);
+pub struct Backend(pub TcpListener);
 
 impl Backend {
     pub async fn accept(&self) -> Peer {

@@ -27,8 +27,8 @@ async fn the_gateways_headers_cannot_be_forged_in_any_spelling_and_others_pass()
         "Connection: x-real-ip, x-tf-namespace, host, x-hop",
         "X-Hop: forged",
     ];
-    let seen = rig.get("/a/../%2F//b?x=%20+&x", &headers).await.mirrored();
-    assert!(seen.head.starts_with("GET /a/../%2F//b?x=%20+&x HTTP/1.1\r\n"));
+    let seen = rig.get("/a/.../%2F//b?x=%20+&x", &headers).await.mirrored();
+    assert!(seen.head.starts_with("GET /a/.../%2F//b?x=%20+&x HTTP/1.1\r\n"));
     assert!(!seen.head.contains("forged") && !seen.head.contains("connection"), "{}", seen.head);
     assert_eq!(seen.values("x-twice"), ["1", "2"]);
     for (name, value) in [

@@ -6,6 +6,8 @@ mod guards;
 mod harness;
 mod headers;
 mod lifecycle;
+mod logins;
+mod neighbours;
 mod protocols;
 mod routing;
 mod streaming;

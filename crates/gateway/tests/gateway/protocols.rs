@@ -13,7 +13,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use selvedge_gateway::{Options, Stream};
 use selvedge_model::node_plan::Credentials;
-use selvedge_model::tenancy::GatewayPlan;
+use selvedge_model::tenancy::{GatewayPlan, PlainHttp};
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -22,10 +22,10 @@ use tokio_rustls::client::TlsStream;
 use crate::harness::{Message, Peer, Rig, certificate, pattern, plan, soon};
 use crate::websockets::{ROBOT, upgrade};
 
-type Body = BoxBody<Bytes, std::convert::Infallible>;
+pub type Body = BoxBody<Bytes, std::convert::Infallible>;
 
 fn tls_plan(credentials: &Credentials) -> GatewayPlan {
-    let plan = plan(json!({"tls": {"secretName": "front", "port": 0}}));
+    let plan = plan(json!({"tls": {"secretName": "front", "port": 0}, "plainHttp": "serve"}));
     GatewayPlan { credentials: Some(credentials.clone()), ..plan }
 }
 
@@ -44,7 +44,7 @@ async fn secure(rig: &Rig, trusted: &Credentials, alpn: &str) -> io::Result<TlsS
     TlsConnector::from(Arc::new(config)).connect(name, rig.socket(1).await).await
 }
 
-async fn http2(stream: impl Stream + 'static) -> SendRequest<Body> {
+pub async fn http2(stream: impl Stream + 'static) -> SendRequest<Body> {
     let (sender, connection) = handshake(TokioExecutor::new(), TokioIo::new(stream)).await.unwrap();
     tokio::spawn(connection);
     sender
@@ -114,4 +114,32 @@ async fn a_new_certificate_is_served_at_once_and_a_bad_one_never() {
     let bytes = pattern(4 << 20);
     tokio::join!(server.send(&bytes), client.expect(&bytes));
     tokio::join!(client.send(&bytes), server.expect(&bytes));
+}
+
+#[tokio::test]
+async fn with_tls_the_plain_port_redirects_or_is_closed() {
+    let credentials = certificate();
+    let mut plan = tls_plan(&credentials);
+    plan.ingress.plain_http = None;
+    let rig = Rig::with(Options::default(), &plan);
+    rig.mirror("tfrobot-http.a").await;
+    let (target, told) = ("/x?namespace=a", ["X-Forwarded-Proto: https"]);
+    let mut plain = rig.client().await;
+    let answer = plain.get(target, &told).await;
+    answer.assert_refused(308, "https_required");
+    assert_eq!(answer.values("location"), ["https://gateway.test/x?namespace=a"]);
+    assert_eq!(rig.dials(), 0);
+    let mut secured = Peer::new(secure(&rig, &credentials, "http/1.1").await.unwrap());
+    assert_eq!(secured.get(target, &[]).await.status(), 200);
+
+    // A balancer that has ended TLS is not sent round in circles.
+    plan.ingress.trusted_proxies = 1;
+    rig.gateway.apply(&plan);
+    assert_eq!(plain.get(target, &told).await.status(), 200);
+
+    plan.ingress.plain_http = Some(PlainHttp::Off);
+    rig.gateway.apply(&plan);
+    let listeners = rig.gateway.status().listeners;
+    assert!(listeners.iter().map(|listener| &listener.name).eq(["gateway-https"]));
+    assert_eq!(plain.get(target, &[]).await.status(), 308);
 }

@@ -36,6 +36,9 @@ struct Case {
     robot: Option<String>,
     status: Option<u16>,
     error: Option<String>,
+    location: Option<String>,
+    #[serde(default)]
+    drops_cookies: bool,
 }
 
 #[test]
@@ -56,7 +59,8 @@ fn the_table_of_cases_passes() {
                 .map(|(name, value)| (name, HeaderValue::from_bytes(value).unwrap()))
                 .collect();
             let host = case.host.as_deref().unwrap_or("gateway.test");
-            let decision = routes.decide(&Head { host, path, query, headers });
+            let head = Head { host, path, query, headers, is_secure: false };
+            let decision = routes.decide(&head);
             let (route, refusal) = (decision.as_ref().ok(), decision.as_ref().err());
             let decided = (
                 route.map(|route| route.address.as_str()),
@@ -67,6 +71,9 @@ fn the_table_of_cases_passes() {
             let Case { service, robot, status, error, .. } = case;
             let expected = (service.as_deref(), robot.as_deref(), *status, error.as_deref());
             assert_eq!(decided, expected, "{}: {case:?}", group.name);
+            let location = refusal.and_then(|refusal| routes.location(*refusal, &head));
+            assert_eq!(location, case.location, "{case:?}");
+            assert_eq!(route.is_some_and(|it| !it.keeps_cookies), case.drops_cookies, "{case:?}");
         }
     }
 }
@@ -78,6 +85,7 @@ async fn refusals_are_json_repeat_nothing_and_cause_no_dial() {
     for (target, status, error) in [
         ("/", 401, "missing_namespace"),
         ("/?namespace=%22%0D%0Amarker:%20", 400, "malformed_namespace"),
+        ("/marker/%2e./x?namespace=a", 400, "malformed_path"),
         ("/?namespace=marker", 404, "unknown_tenant"),
         ("/socket.io/?namespace=a", 400, "missing_robot_id"),
         ("/socket.io/?namespace=a&rid=marker.b", 400, "malformed_robot_id"),
@@ -97,6 +105,14 @@ async fn refusals_are_json_repeat_nothing_and_cause_no_dial() {
         client.message().await.assert_refused(400, "malformed_host");
     }
     assert_eq!(rig.dials(), 0);
+}
+
+#[tokio::test]
+async fn a_link_to_another_tenant_does_not_hand_it_the_login() {
+    let rig = Rig::new(json!({}));
+    rig.mirror("tfrobot-http.b").await;
+    let cookies = ["Cookie: tfNamespace=a", "Cookie: session=hush"];
+    assert!(rig.get("/?namespace=b", &cookies).await.mirrored().values("cookie").is_empty());
 }
 
 #[tokio::test]

@@ -68,8 +68,9 @@ impl Draft<'_> {
             }
         }
         for (agent, cluster) in self.fleet.gateways() {
-            let fields = ["spec.ingress.port", "spec.ingress.tls.port"];
-            for (field, port) in fields.into_iter().zip(cluster.spec.ingress.ports()) {
+            for (scheme, port) in cluster.spec.ingress.listeners() {
+                let field =
+                    if scheme == "HTTP" { "spec.ingress.port" } else { "spec.ingress.tls.port" };
                 claim(&agent.uuid, port, EVERY_ADDRESS, Owner::Gateway(&cluster.name, field));
             }
         }

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
 use super::{Invalid, Limits, PORT_RULE, Problems, Routing, is_dns_label};
@@ -65,6 +65,9 @@ pub struct Ingress {
     pub gateway_ref: Option<GatewayRef>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tls: Option<IngressTls>,
+    /// What `port` does: `redirect` by default once `tls` is set, and otherwise `serve`.
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "PlainHttp::read")]
+    pub plain_http: Option<PlainHttp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cors: Option<Cors>,
     /// For each tenant that sets none of its own.
@@ -73,6 +76,14 @@ pub struct Ingress {
     /// Log one line for each request.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub access_log: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum PlainHttp {
+    Redirect,
+    Serve,
+    Off,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -130,6 +141,7 @@ impl Default for Ingress {
             trusted_proxies: 0,
             gateway_ref: None,
             tls: None,
+            plain_http: None,
             cors: None,
             tenant_limits: Limits::default(),
             access_log: false,
@@ -185,10 +197,32 @@ impl ClusterSpec {
     }
 }
 
+impl PlainHttp {
+    /// YAML 1.1 reads a bare `off` as false.
+    fn read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Self>, D::Error> {
+        match serde_json::Value::deserialize(deserializer)? {
+            serde_json::Value::Bool(false) => Ok(Some(Self::Off)),
+            other => serde_json::from_value(other)
+                .map_err(|_| serde::de::Error::custom("use redirect, serve or off")),
+        }
+    }
+}
+
 impl Ingress {
-    /// The ports that the gateway listens on.
+    /// `plainHttp`, or its default.
+    pub fn plain_http(&self) -> PlainHttp {
+        let default = if self.tls.is_some() { PlainHttp::Redirect } else { PlainHttp::Serve };
+        self.plain_http.unwrap_or(default)
+    }
+
+    /// What the gateway listens on: `HTTP` or `HTTPS`, with its port.
+    pub fn listeners(&self) -> impl Iterator<Item = (&'static str, u16)> {
+        let plain = (self.plain_http() != PlainHttp::Off).then_some(("HTTP", self.port));
+        plain.into_iter().chain(self.tls.as_ref().map(|tls| ("HTTPS", tls.port)))
+    }
+
     pub fn ports(&self) -> impl Iterator<Item = u16> {
-        std::iter::once(self.port).chain(self.tls.as_ref().map(|tls| tls.port))
+        self.listeners().map(|(_, port)| port)
     }
 
     fn check(&self, problems: &mut Problems) {
@@ -227,9 +261,12 @@ impl Ingress {
             }
             if tls.port == 0 {
                 problems.add("spec.ingress.tls.port", PORT_RULE);
-            } else if tls.port == self.port {
+            } else if tls.port == self.port && self.plain_http() != PlainHttp::Off {
                 problems.add("spec.ingress.tls.port", "must differ from ingress.port");
             }
+        } else if self.plain_http() != PlainHttp::Serve {
+            let message = "leaves nothing served without ingress.tls; set that too, or use serve";
+            problems.add("spec.ingress.plainHttp", message);
         }
         let origins = self.cors.as_ref().map_or(&[][..], |cors| &cors.origins);
         problems.check_length("spec.ingress.cors.origins", origins.len(), MAX_ORIGINS);

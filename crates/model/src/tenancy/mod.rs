@@ -8,7 +8,7 @@ mod tenant;
 
 pub use cluster::{
     ClusterSpec, ClusterType, Cors, GatewayRef, HostPattern, Ingress, IngressTls, NodePortConfig,
-    TkeClusterConfig,
+    PlainHttp, TkeClusterConfig,
 };
 pub use gateway::{GatewayPlan, GatewayStatus, GatewayTenant};
 pub use routing::{Identifier, IdentifierNames, ROBOT_PLACEHOLDER, Routing, Rule};

@@ -21,7 +21,7 @@ pub struct TenantSpec {
     pub limits: Limits,
 }
 
-/// What one tenant may use of one gateway node. An absent limit is no limit.
+/// What one tenant may use of one gateway node. Without `connections`, it gets a fair share.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Limits {

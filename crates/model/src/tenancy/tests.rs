@@ -24,6 +24,23 @@ fn an_empty_cluster_is_valid_and_runs_on_system_agents() {
 }
 
 #[test]
+fn tls_ends_plain_service_unless_that_is_asked_for() {
+    let (both, secure) = (&[("HTTP", 80), ("HTTPS", 443)][..], &[("HTTPS", 443)][..]);
+    for (field, mode, listeners) in [
+        ("", PlainHttp::Redirect, both),
+        ("plainHttp: serve", PlainHttp::Serve, both),
+        ("plainHttp: off", PlainHttp::Off, secure),
+        ("plainHttp: false", PlainHttp::Off, secure),
+    ] {
+        let yaml = format!("ingress: {{tls: {{secretName: s}}, {field}}}");
+        let ingress = cluster(serde_saphyr::from_str(&yaml).unwrap()).ingress;
+        assert_eq!(ingress.plain_http(), mode);
+        assert_eq!(ingress.listeners().collect::<Vec<_>>(), listeners);
+        assert_eq!(ingress.ports().count(), listeners.len());
+    }
+}
+
+#[test]
 fn setting_one_name_keeps_the_default_of_the_other() {
     let routing = cluster(json!({"routing": {"cookieNames": {"namespace": "org"}}})).routing;
     assert_eq!(routing.cookie_name(Identifier::Namespace), "org");
@@ -41,6 +58,8 @@ fn each_mistake_in_a_cluster_names_its_field() {
         (json!({"ingress": {"hosts": ["*", "a.example:80"]}}), "ingress.hosts[1]"),
         (json!({"ingress": {"hosts": ["{tenant}.{tenant}.example"]}}), "ingress.hosts[0]"),
         (json!({"ingress": {"port": 0}}), "ingress.port"),
+        (json!({"ingress": {"plainHttp": "redirect"}}), "ingress.plainHttp"),
+        (json!({"ingress": {"plainHttp": "off"}}), "ingress.plainHttp"),
         (json!({"ingress": {"tls": {}}}), "ingress.tls.secretName"),
         (json!({"ingress": {"tls": {"secretName": "s", "port": 80}}}), "ingress.tls.port"),
         (json!({"ingress": {"cors": {"origins": ["http://a/"]}}}), "ingress.cors.origins[0]"),

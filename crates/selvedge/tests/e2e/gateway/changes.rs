@@ -30,8 +30,8 @@ fn websockets_outlive_other_tenants_changes_and_new_certificates() -> Result<()>
     })?;
     let first = store_certificate(&site.fleet)?;
     let tls = json!({"secretName": "front", "port": https.port()});
-    let declared =
-        site.cluster(json!({"tls": tls})) + &service("tf-robot-r1", "a", robot.address());
+    let declared = site.cluster(json!({"tls": tls, "plainHttp": "serve"}))
+        + &service("tf-robot-r1", "a", robot.address());
     site.fleet.apply(&declared)?;
 
     let (mut plain, mut secured) = (Vec::new(), Vec::new());
@@ -55,7 +55,8 @@ fn websockets_outlive_other_tenants_changes_and_new_certificates() -> Result<()>
     all_echo()?;
 
     let edited = tenant("tenant-b", json!({"extraAllowedNamespaces": ["default"]}));
-    site.fleet.apply(&(edited + &site.cluster(json!({"tls": tls, "accessLog": true}))))?;
+    let logged = json!({"tls": tls, "plainHttp": "serve", "accessLog": true});
+    site.fleet.apply(&(edited + &site.cluster(logged)))?;
     all_echo()?;
 
     site.fleet.cli(&["delete", "tfrtenant", "tenant-b"])?.refused(&["plant-b", "tfrobot-http"])?;

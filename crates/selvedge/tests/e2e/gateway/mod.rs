@@ -3,6 +3,7 @@
 mod changes;
 pub mod http;
 mod isolation;
+mod process;
 mod requests;
 mod socket_io;
 

@@ -1,0 +1,90 @@
+//! Every bound of the gateway. The table under "Limits" in `docs/gateway.md` gives the same.
+
+use std::time::Duration;
+
+use rustix::process::{Resource, getrlimit};
+
+const KIB: usize = 1024;
+
+/// For a request line or status line and its headers.
+pub const HEAD_BYTES: usize = 64 * KIB;
+/// How many layers of percent-encoding a path may have.
+pub const PATH_DECODINGS: usize = 4;
+
+pub const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+/// Longer than a balancer's usual minute, so that the balancer closes first.
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// Closing over unread input sends a reset, which can overtake the answer. So input is read for
+/// this long first.
+pub const LINGER: Duration = Duration::from_secs(2);
+/// WebSockets and slow answers have no time limit, so probes find the clients that vanished.
+pub const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
+pub const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
+pub const KEEPALIVE_PROBES: u32 = 4;
+
+const CONNECTIONS: usize = 100_000;
+pub const BACKLOG: i32 = 4096;
+/// Past this many connections waiting for one worker, the rest wait in the kernel's backlog.
+pub const WORKER_INBOX: usize = 256;
+
+/// For each direction of a client connection.
+pub const HTTP1_BUFFER: usize = 128 * KIB;
+pub const HTTP2_STREAMS: u32 = 100;
+/// Of one answer. It may be passed by one read from the backend.
+pub const HTTP2_SEND_BUFFER: usize = 64 * KIB;
+pub const HTTP2_STREAM_WINDOW: u32 = 512 * KIB as u32;
+/// Several streams' worth, so that one stalled upload does not hold back the others.
+pub const HTTP2_CONNECTION_WINDOW: u32 = 8 * HTTP2_STREAM_WINDOW;
+/// For each direction of a backend connection. A head must fit.
+pub const BACKEND_BUFFER: usize = HEAD_BYTES;
+/// For each direction of a WebSocket.
+pub const TUNNEL_BUFFER: usize = 64 * KIB;
+
+pub const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
+/// A request that crosses a backend's closing of an idle connection is lost, as it may not be sent
+/// again. So we give up before the common servers do; gunicorn waits 2 s.
+pub const BACKEND_IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
+/// Busy connections are retired too, so that requests follow a backend that has moved.
+pub const BACKEND_MAX_AGE: Duration = Duration::from_secs(10);
+/// On each thread.
+pub const IDLE_PER_BACKEND: usize = 1024;
+
+/// How many clients the gateway holds, and how many requests and WebSockets.
+///
+/// Each of the two may take a descriptor, and so may the backend connection that a client has
+/// logged in on. With the pool's part, 3/16 of the process's limit stay free for links, disk and
+/// health.
+pub fn capacity() -> usize {
+    let files = getrlimit(Resource::Nofile).current.and_then(|files| files.try_into().ok());
+    CONNECTIONS.min(files.unwrap_or(usize::MAX) / 4)
+}
+
+/// How many idle backend connections one thread keeps in all.
+pub fn pooled(capacity: usize, threads: usize) -> usize {
+    (capacity / 4 / threads).max(1)
+}
+
+/// How many requests and WebSockets a tenant has whatever the others do: half of the capacity is
+/// kept in equal parts.
+pub fn own_share(capacity: usize, tenants: usize) -> usize {
+    (capacity / 2 / tenants.max(1)).max(1)
+}
+
+/// Past its own share, a tenant may go on until this many are open in all, which leaves room for
+/// every other tenant's.
+pub fn common_share(capacity: usize, tenants: usize) -> usize {
+    let kept = own_share(capacity, tenants) * tenants.saturating_sub(1);
+    capacity - kept.min(capacity / 2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_of_the_capacity_is_common_however_many_tenants_there_are() {
+        let shares = |tenants| (own_share(1000, tenants), common_share(1000, tenants));
+        assert_eq!([1, 10, 5000].map(shares), [(500, 1000), (50, 550), (1, 500)]);
+    }
+}
