@@ -93,6 +93,13 @@ spec:
                     items:
                       type: string
                     type: array
+                  plainHttp:
+                    description: "What `port` does: `redirect` by default once `tls` is set, and otherwise `serve`."
+                    enum:
+                    - redirect
+                    - serve
+                    - "off"
+                    type: string
                   port:
                     format: int32
                     minimum: 0

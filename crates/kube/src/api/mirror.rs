@@ -26,7 +26,6 @@ type Objects = BTreeMap<(String, String), Arc<Value>>;
 
 pub enum Selector<'a> {
     All,
-    Label(&'a str),
     Name(&'a str),
 }
 
@@ -63,7 +62,6 @@ impl Mirror {
     ) -> Self {
         let config = match selector {
             Selector::All => watcher::Config::default(),
-            Selector::Label(label) => watcher::Config::default().labels(label),
             Selector::Name(name) => {
                 watcher::Config::default().fields(&format!("metadata.name={name}"))
             }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
@@ -15,6 +15,8 @@ use super::{Cluster, Failure, Kind, Mirror, Outcome, in_time, meta};
 
 /// Changes with what is wanted, so that a field which is no longer wanted counts as a difference.
 const FINGERPRINT: &str = "selvedge.dev/fingerprint";
+/// No object has this version, so an apply that names it can create one and change none.
+const NO_VERSION: &str = "1";
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// Lets a burst of changes share a pass.
@@ -51,15 +53,26 @@ impl Writer {
     }
 
     /// Makes the object what `wanted` says, by server-side apply.
-    pub async fn apply(&self, mirror: &Mirror, mut wanted: Value) -> Outcome {
+    pub async fn apply(&self, mirror: &Mirror, wanted: Value) -> Outcome {
+        let live = mirror.get(meta(&wanted, "namespace"), meta(&wanted, "name"));
+        self.apply_over(mirror, wanted, live).await
+    }
+
+    /// The same, for a caller that has judged `live`. It fails if another object has come in its
+    /// place, or in that of none.
+    pub async fn apply_over(
+        &self,
+        mirror: &Mirror,
+        mut wanted: Value,
+        live: Option<Arc<Value>>,
+    ) -> Outcome {
         let request = Request::new("apply", mirror.kind, &wanted, &wanted);
         wanted["metadata"]["annotations"][FINGERPRINT] =
             format!("{:016x}", request.fingerprint).into();
-        let live = mirror.get(&request.namespace, &request.name);
         if live.as_ref().is_some_and(|live| agrees(mirror.kind, &wanted, live)) {
             return Ok(());
         }
-        let write = self.take_over(mirror.kind, &wanted, live.is_some());
+        let write = self.take_over(mirror.kind, &wanted, live.as_deref());
         self.attempt(request, mirror, live.as_deref(), write).await
     }
 
@@ -154,23 +167,31 @@ impl Writer {
     }
 
     /// Applies, and replaces the exclusive parts if another's additions survive or stand in the way.
-    async fn take_over(&self, kind: &Kind, wanted: &Value, exists: bool) -> Outcome<Value> {
+    async fn take_over(&self, kind: &Kind, wanted: &Value, live: Option<&Value>) -> Outcome<Value> {
         let (api, name) =
             (kind.api(&self.cluster, meta(wanted, "namespace")), meta(wanted, "name"));
-        let (forced, whole) = (self.params().force(), Patch::Apply(wanted));
+        let mut guarded = wanted.clone();
+        match live {
+            Some(live) => guarded["metadata"]["uid"] = meta(live, "uid").into(),
+            None => guarded["metadata"]["resourceVersion"] = NO_VERSION.into(),
+        }
+        let (forced, whole) = (self.params().force(), Patch::Apply(&guarded));
         let apply = || in_time(api.patch(name, &forced, &whole));
         let applied = apply().await.map(as_json);
         let is_obstructed = match &applied {
             Ok(applied) => !agrees(kind, wanted, applied),
             // A node port that the merge repeats is answered with 500.
-            Err(failure) => exists && matches!(failure.code, Some(422 | 500)),
+            Err(failure) => live.is_some() && matches!(failure.code, Some(422 | 500)),
         };
         if !is_obstructed || kind.exclusive.is_empty() {
             return applied;
         }
         let replace =
             |path: &&str| json!({"op": "add", "path": path, "value": wanted.pointer(path)});
-        let patch = json_patch(kind.exclusive.iter().map(replace).collect())?;
+        let uid = applied.as_ref().ok().or(live).map(|object| meta(object, "uid"));
+        let same = json!({"op": "test", "path": "/metadata/uid", "value": uid});
+        let patch =
+            json_patch([same].into_iter().chain(kind.exclusive.iter().map(replace)).collect())?;
         let replaced: Outcome<DynamicObject> =
             in_time(api.patch(name, &self.params(), &patch)).await;
         match (applied, replaced) {

@@ -97,7 +97,7 @@ impl Hub {
             }
         }
         let fronts: Vec<_> = (wanted.fronts.iter())
-            .map(|front| self.keep(front, live.get(namespace, &front.name).map(Arc::as_ref)))
+            .map(|front| self.keep(front, live.get(namespace, &front.name)))
             .collect();
         let fronts = stream::iter(fronts).buffered(CONCURRENCY).collect().await;
         for mirror in self.mirrors() {
@@ -116,7 +116,7 @@ impl Hub {
         self.wake.notify_one();
     }
 
-    async fn keep(&self, front: &Front, live: Option<&Value>) -> Outcome<Option<String>> {
+    async fn keep(&self, front: &Front, live: Option<&Arc<Value>>) -> Outcome<Option<String>> {
         let name = &front.name;
         match live {
             Some(live) if !self.labels.mark(live) => {
@@ -133,8 +133,8 @@ impl Hub {
             _ => {}
         }
         let service = objects::service(&self.namespace, &self.labels, front);
-        self.writer.apply(&self.services, service).await?;
-        Ok(live.and_then(balancer_address).map(String::from))
+        self.writer.apply_over(&self.services, service, live.cloned()).await?;
+        Ok(live.and_then(|live| balancer_address(live)).map(String::from))
     }
 
     fn mirrors(&self) -> impl Iterator<Item = &Mirror> {

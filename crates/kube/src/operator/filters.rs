@@ -7,7 +7,10 @@
 use std::cmp::Reverse;
 
 use selvedge_gateway::routing::Refusal;
-use selvedge_model::tenancy::{ClusterSpec, HostPattern, Identifier, ROBOT_PLACEHOLDER, Routing};
+use selvedge_gateway::{CONNECTION_SCHEMES, PATH_DECODINGS};
+use selvedge_model::tenancy::{
+    ClusterSpec, ClusterType, HostPattern, Identifier, PlainHttp, ROBOT_PLACEHOLDER, Routing,
+};
 use serde_json::{Map, Value, json};
 
 pub const ROUTE_NAME: &str = "selvedge-tenants";
@@ -21,8 +24,12 @@ const CONNECTION_MANAGER: &str = "envoy.filters.network.http_connection_manager"
 const TYPES: &str = "type.googleapis.com/envoy.extensions";
 const IDENTIFIERS: [Identifier; 2] = [Identifier::Namespace, Identifier::RobotId];
 
-const SCRIPT_REFUSALS: [Refusal; 7] = [
+/// A refusal that the native gateway has no need of.
+const CONNECTION_LOGIN: &str = "connection_login";
+const SCRIPT_REFUSALS: [Refusal; 9] = [
     Refusal::UnknownHost,
+    Refusal::HttpsRequired,
+    Refusal::MalformedPath,
     Refusal::MissingNamespace,
     Refusal::MalformedNamespace,
     Refusal::NoRoute,
@@ -78,6 +85,11 @@ fn routing_settings(spec: &ClusterSpec) -> Value {
         let answer = json!({"status": refusal.status().as_str(), "body": refusal.body()});
         (refusal.name().to_owned(), answer)
     });
+    let mut refusals = Map::from_iter(refusals);
+    let message = "this gateway shares its backend connections, so it cannot pass on an NTLM or \
+                   Negotiate login; use another scheme";
+    let body = json!({"code": 501, "error": CONNECTION_LOGIN, "message": message});
+    refusals.insert(CONNECTION_LOGIN.into(), json!({"status": "501", "body": format!("{body}\n")}));
     let [namespace, robot] = IDENTIFIERS.map(|identifier| header_name(&spec.routing, identifier));
     let defaults = IDENTIFIERS.map(|identifier| header_name(&Routing::default(), identifier));
     // True for the names that Envoy writes itself, of which only the twins are to be removed.
@@ -93,12 +105,31 @@ fn routing_settings(spec: &ClusterSpec) -> Value {
         "notes": NOTES,
         "cluster_header": CLUSTER_HEADER,
         "namespace_header": namespace,
+        "namespace_cookie": spec.routing.cookie_name(Identifier::Namespace),
         "robot_header": robot,
+        "path_decodings": PATH_DECODINGS,
+        "connection_schemes": CONNECTION_SCHEMES,
+        "https_ports": https_ports(spec),
         "reserved": reserved,
         "hosts": hosts.collect::<Value>(),
         "rules": rules.collect::<Value>(),
-        "refusals": Map::from_iter(refusals),
+        "refusals": refusals,
     })
+}
+
+/// The port to redirect to, by the one that the client dialled. Istio's own `httpsRedirect` knows
+/// only 443, and its 301 turns a POST into a GET.
+fn https_ports(spec: &ClusterSpec) -> Option<Value> {
+    let ingress = &spec.ingress;
+    let tls = ingress.tls.as_ref().filter(|_| ingress.plain_http() != PlainHttp::Serve)?;
+    // A client that dialled port 80 and arrived at another came through a mapping of ports.
+    let unnamed = if ingress.port == 80 { tls.port } else { 443 };
+    let mut ports = json!({"none": unnamed, "other": tls.port});
+    if spec.cluster_type.is_some_and(|kind| kind != ClusterType::Tke) {
+        let on_nodes = spec.node_port_config.clone().unwrap_or_default();
+        ports[on_nodes.http_port.to_string()] = on_nodes.https_port.into();
+    }
+    Some(ports)
 }
 
 fn header_name(routing: &Routing, identifier: Identifier) -> String {
@@ -106,7 +137,8 @@ fn header_name(routing: &Routing, identifier: Identifier) -> String {
 }
 
 fn script_patch(name: &str, settings: &Value, script: &str) -> Value {
-    let source = format!("local settings = {}\n\n{script}", lua(settings));
+    let shared = include_str!("identifiers.lua");
+    let source = format!("local settings = {}\n\n{shared}\n{script}", lua(settings));
     let filter =
         json!({"name": CONNECTION_MANAGER, "subFilter": {"name": "envoy.filters.http.router"}});
     json!({

@@ -67,18 +67,15 @@ fn istio_hosts(ingress: &Ingress) -> Vec<String> {
 }
 
 fn servers(ingress: &Ingress, hosts: &[String]) -> Vec<Value> {
-    let plain = json!({
-        "port": {"number": ingress.port, "name": "http", "protocol": "HTTP"},
-        "hosts": hosts,
-    });
-    let secure = ingress.tls.as_ref().map(|tls| {
-        json!({
-            "port": {"number": tls.port, "name": "https", "protocol": "HTTPS"},
-            "hosts": hosts,
-            "tls": {"mode": "SIMPLE", "credentialName": tls.secret_name},
-        })
-    });
-    [plain].into_iter().chain(secure).collect()
+    let server = |(protocol, number): (&str, u16)| {
+        let port = json!({"number": number, "name": protocol.to_lowercase(), "protocol": protocol});
+        let mut server = json!({"port": port, "hosts": hosts});
+        if let Some(tls) = ingress.tls.as_ref().filter(|_| protocol == "HTTPS") {
+            server["tls"] = json!({"mode": "SIMPLE", "credentialName": tls.secret_name});
+        }
+        server
+    };
+    ingress.listeners().map(server).collect()
 }
 
 fn routes(gateway: &str, hosts: &[String]) -> Value {
@@ -103,11 +100,12 @@ fn routes(gateway: &str, hosts: &[String]) -> Value {
 
 /// Without a `clusterType`, the gateway's pods are reached through a Service of the user's own.
 fn service(spec: &ClusterSpec, namespace: &str, selector: &Value) -> Option<Wanted> {
-    let port = |name: &str, number: u16| json!({"name": name, "port": number, "targetPort": number, "protocol": "TCP"});
-    let https = spec.ingress.tls.as_ref().map(|tls| tls.port);
-    let mut ports = vec![port("http", spec.ingress.port)];
+    let port = |(protocol, number): (&str, u16)| {
+        let name = protocol.to_lowercase();
+        json!({"name": name, "port": number, "targetPort": number, "protocol": "TCP"})
+    };
+    let mut ports: Vec<_> = spec.ingress.listeners().map(port).collect();
     if spec.cluster_type? == ClusterType::Tke {
-        ports.extend(https.map(|number| port("https", number)));
         // `Local` keeps the client's address, which a hop between nodes would replace.
         let balanced = json!({
             "type": "LoadBalancer",
@@ -120,10 +118,12 @@ fn service(spec: &ClusterSpec, namespace: &str, selector: &Value) -> Option<Want
         object["metadata"]["annotations"] = json!({EXISTING_BALANCER: balancer});
         return Some((kind, object));
     }
-    let https = Some(https.unwrap_or(HTTPS_PORT)).filter(|number| *number != spec.ingress.port);
-    ports.extend(https.map(|number| port("https", number)));
+    if spec.ingress.tls.is_none() && spec.ingress.port != HTTPS_PORT {
+        ports.push(port(("HTTPS", HTTPS_PORT)));
+    }
     let on_nodes = spec.node_port_config.clone().unwrap_or_default();
-    for (port, number) in ports.iter_mut().zip([on_nodes.http_port, on_nodes.https_port]) {
+    for port in &mut ports {
+        let number = if port["name"] == "http" { on_nodes.http_port } else { on_nodes.https_port };
         port["nodePort"] = number.into();
     }
     let spec = json!({"type": "NodePort", "selector": selector, "ports": ports});

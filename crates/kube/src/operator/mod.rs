@@ -5,6 +5,7 @@ mod declared;
 mod filters;
 mod health;
 mod ingress;
+mod ownership;
 mod pass;
 mod status;
 mod tenant;

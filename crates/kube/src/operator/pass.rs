@@ -14,11 +14,12 @@ use tokio::sync::Notify;
 
 use super::declared::{self, Declared};
 use super::health::{Health, Tally};
+use super::ownership::{conflict, is_ours};
 use super::status::{Condition, Fault, Status};
 use super::{NAME, Options, Wanted, ingress, tenant};
 use crate::api::{
-    CLUSTER, CONCURRENCY, Cluster, Kind, MANAGED_BY, Mirror, NAMESPACE, SERVICE, Selector,
-    Snapshot, TENANT, Writer, balancer_address, in_time, is_being_deleted, meta,
+    CLUSTER, CONCURRENCY, Cluster, Kind, Mirror, NAMESPACE, SERVICE, Selector, Snapshot, TENANT,
+    VIRTUAL_SERVICE, Writer, balancer_address, in_time, is_being_deleted, meta,
 };
 
 /// Watches report every change, so this is only a safeguard.
@@ -35,10 +36,14 @@ struct Operator<'a> {
 /// Never returns.
 pub async fn repeat(cluster: &Cluster, options: &Options, health: &Health) {
     let term = health.lead();
-    let (wake, label) = (Arc::new(Notify::new()), format!("{MANAGED_BY}={NAME}"));
+    let wake = Arc::new(Notify::new());
+    // Others' objects are watched too, wherever one could have a name that is wanted.
     let all = [&CLUSTER, &TENANT, &NAMESPACE].map(|kind| (kind, Selector::All));
-    let own = tenant::POLICIES.into_iter().chain(ingress::KINDS);
-    let watched = all.into_iter().chain(own.map(|kind| (kind, Selector::Label(&label))));
+    let policies = tenant::POLICIES.map(|kind| (kind, Selector::Name(tenant::POLICY_NAME)));
+    let gateways = ingress::KINDS.map(|kind| {
+        (kind, if *kind == SERVICE { Selector::Name(ingress::SERVICE_NAME) } else { Selector::All })
+    });
+    let watched = all.into_iter().chain(policies).chain(gateways);
     let reporter = Reporter { controller: NAME.into(), instance: std::env::var("HOSTNAME").ok() };
     let operator = Operator {
         options,
@@ -80,14 +85,15 @@ impl Operator<'_> {
         let routed = routed.filter(|(_, (now, before))| *now || *before);
         let routed: Vec<_> = routed.map(|(tenant, _)| tenant.name).collect();
 
-        let mut wanted = Vec::new();
+        let (mut wanted, mut blocked) = (Vec::new(), Vec::new());
         for cluster in &clusters {
             let objects = cluster.spec.iter().flat_map(|spec| ingress::objects(spec, &routed));
             let objects: Vec<_> = objects.map(|object| owned_by(cluster.object, object)).collect();
             self.settle_cluster(cluster, &objects, routed.len()).await;
+            blocked.extend(self.conflict(&objects).map(|_| cluster.name));
             wanted.extend(objects);
         }
-        self.prune(&wanted, &cluster_objects).await?;
+        self.prune(&wanted, &blocked, &cluster_objects).await?;
         Some([tally(&CLUSTER, &clusters), tally(&TENANT, &tenants)])
     }
 
@@ -96,9 +102,10 @@ impl Operator<'_> {
         let policies = tenant::POLICIES.iter().map(|kind| self.mirror(kind).snapshot());
         let policies: Vec<_> = policies.collect::<Option<_>>()?;
         let is_isolated = |tenant: &Declared<'_, TenantSpec>| {
-            let has =
-                |policies: &Snapshot| policies.get(tenant.name, tenant::POLICY_NAME).is_some();
-            tenant.spec.is_some() && policies.iter().all(has)
+            let has = |(kind, policies): (&Kind, &Snapshot)| {
+                policies.get(tenant.name, tenant::POLICY_NAME).is_some_and(|it| is_ours(kind, it))
+            };
+            tenant.spec.is_some() && tenant::POLICIES.into_iter().zip(&policies).all(has)
         };
         Some(tenants.iter().map(is_isolated).collect())
     }
@@ -145,6 +152,7 @@ impl Operator<'_> {
             }
         }
         let service = self.mirror(&SERVICE).get(&namespace, ingress::SERVICE_NAME);
+        let service = service.filter(|service| is_ours(&SERVICE, service));
         let status = Status {
             gateway: Some(format!("{namespace}/{name}")),
             tenants: Some(tenants),
@@ -180,11 +188,34 @@ impl Operator<'_> {
             }
             _ => {}
         }
+        let blocked = self.conflict(objects);
         for (kind, object) in objects {
-            let applied = self.writer.apply(self.mirror(kind), object.clone()).await;
+            let live = self.live(kind, object);
+            let is_own = live.as_ref().is_some_and(|live| is_ours(kind, live));
+            // In a conflict nothing new is made, and no route is hung on another's Gateway. What
+            // exists still follows the spec, which may withdraw access.
+            if blocked.is_some() && (!is_own || **kind == VIRTUAL_SERVICE) {
+                continue;
+            }
+            if let Some(live) = live.as_ref().filter(|_| !is_own) {
+                return Err(conflict(kind, live));
+            }
+            let applied = self.writer.apply_over(self.mirror(kind), object.clone(), live).await;
             applied.map_err(|failure| Fault::new("ApplyFailed", failure.message))?;
         }
-        Ok(())
+        blocked.map_or(Ok(()), Err)
+    }
+
+    /// The first of the objects whose name another's has.
+    fn conflict(&self, objects: &[Wanted]) -> Option<Fault> {
+        objects.iter().find_map(|(kind, object)| {
+            let live = self.live(kind, object)?;
+            (!is_ours(kind, &live)).then(|| conflict(kind, &live))
+        })
+    }
+
+    fn live(&self, kind: &Kind, object: &Value) -> Option<Arc<Value>> {
+        self.mirror(kind).get(meta(object, "namespace"), meta(object, "name"))
     }
 
     /// A fault in the object itself takes the place of `verdict`.
@@ -236,8 +267,9 @@ impl Operator<'_> {
         }
     }
 
-    /// Deletes what a `TFRCluster` once called for. What `--cascade=orphan` sets free stays.
-    async fn prune(&self, wanted: &[Wanted], clusters: &Snapshot) -> Option<()> {
+    /// Deletes what a `TFRCluster` once called for. What `--cascade=orphan` sets free stays,
+    /// and so does the working gateway of one that is `blocked` by a conflict.
+    async fn prune(&self, wanted: &[Wanted], blocked: &[&str], clusters: &Snapshot) -> Option<()> {
         for kind in ingress::KINDS.into_iter().rev() {
             let mirror = self.mirror(kind);
             for live in mirror.snapshot()?.iter().filter(|live| !is_being_deleted(live)) {
@@ -248,6 +280,8 @@ impl Operator<'_> {
                 let owner = &live["metadata"]["ownerReferences"][0];
                 let holder = clusters.get("", owner["name"].as_str().unwrap_or_default());
                 if owner["kind"] == CLUSTER.name
+                    && is_ours(kind, live)
+                    && !blocked.iter().any(|name| owner["name"] == *name)
                     && !holder.is_some_and(|holder| is_being_deleted(holder))
                     && !wanted.iter().any(is_it)
                 {

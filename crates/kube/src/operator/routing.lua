@@ -44,15 +44,65 @@ local function rule_for(path)
   end
 end
 
+-- IIS's escapes and overlong UTF-8, which lax decoders read as a dot or a separator.
+local DISGUISES = {
+  ["%u002e"] = ".", ["%u002f"] = "/", ["%u005c"] = "\\",
+  ["\192\174"] = ".", ["\192\175"] = "/", ["\193\156"] = "\\",
+}
+
+-- Decodes until nothing changes. A path that is encoded deeper than the limit counts as having one.
+local function has_dot_segment(path)
+  for _ = 0, settings.path_decodings do
+    local decoded = decode(path)
+      :gsub("%%[uU]00%x%x", function(escape) return DISGUISES[escape:lower()] end)
+      :gsub("[\192\193][\128-\191]", DISGUISES)
+    if decoded == path then
+      for segment in path:gmatch("[^/\\]+") do
+        local name = segment:match("^[^;?#%z]*"):gsub("[\1- ]", "")
+        if name == "." or name == ".." then return true end
+      end
+      return false
+    end
+    path = decoded
+  end
+  return true
+end
+
+-- Envoy writes this header itself, unless a trusted proxy has.
+local function is_secure(headers)
+  return ends_with(headers:get("x-forwarded-proto") or "", "https")
+end
+
+local function https_url(headers)
+  local authority, ports = headers:get(":authority"), settings.https_ports
+  local port = ports[authority:match(":(%d*)$") or "none"] or ports.other
+  return "https://" .. authority:gsub(":%d*$", "") .. (port == 443 and "" or ":" .. port) .. headers:get(":path")
+end
+
+-- Both this Envoy and the backend's sidecar would lend the logged-in connection to other clients.
+local function logs_in_connection(headers)
+  for _, name in ipairs({"authorization", "proxy-authorization"}) do
+    for word in (headers:get(name) or ""):lower():gmatch("[^,]+") do
+      for _, scheme in ipairs(settings.connection_schemes) do
+        if word:find("^%s*" .. scheme) then return true end
+      end
+    end
+  end
+  return false
+end
+
 -- A route, or nil and the name of a refusal.
 local function decide(headers, tenants)
   local is_answered, tenant = read_host(headers:get(":authority") or "")
   if not is_answered then return nil, "unknown_host" end
+  if settings.https_ports and not is_secure(headers) then return nil, "https_required" end
+  local path = (headers:get(":path") or ""):match("^[^?]*")
+  if has_dot_segment(path) then return nil, "malformed_path" end
   if not tenant then tenant = identifier(headers, settings.namespace_header) end
   if tenant == nil then return nil, "missing_namespace" end
   if not (tenant and is_label(tenant)) then return nil, "malformed_namespace" end
 
-  local rule = rule_for((headers:get(":path") or ""):match("^[^?]*"))
+  local rule = rule_for(path)
   if not rule then return nil, "no_route" end
   local robot = identifier(headers, settings.robot_header)
   if rule.needs_robot and not robot then
@@ -61,6 +111,7 @@ local function decide(headers, tenants)
   local service = table.concat(rule.target, robot or "")
   if not is_label(service) then return nil, "malformed_robot_id" end
   if not tenants:get(tenant) then return nil, "unknown_tenant" end
+  if logs_in_connection(headers) then return nil, "connection_login" end
   return {
     tenant = tenant,
     robot = robot,
@@ -87,11 +138,13 @@ function envoy_on_request(handle)
   local route, refusal = decide(headers, tenants)
   if not route then
     local answer = settings.refusals[refusal]
-    return handle:respond(
-      {[":status"] = answer.status, ["content-type"] = "application/json", ["cache-control"] = "no-store"},
-      answer.body
-    )
+    local head = {[":status"] = answer.status, ["content-type"] = "application/json", ["cache-control"] = "no-store"}
+    if refusal == "https_required" then head.location = https_url(headers) end
+    return handle:respond(head, answer.body)
   end
+  -- They may hold a login with the tenant that they name.
+  local named = from_cookies(headers, settings.namespace_cookie)
+  if named and named ~= route.tenant then headers:remove("cookie") end
   remove_forgeries(headers)
   headers:replace(settings.namespace_header, route.tenant)
   if route.robot then headers:replace(settings.robot_header, route.robot) end

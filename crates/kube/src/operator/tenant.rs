@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use selvedge_model::tenancy::{ROBOT_PLACEHOLDER, TenantSpec};
 use serde_json::json;
 
+use super::ownership::TENANT_LABEL;
 use super::status::ServiceAddress;
 use super::{Options, Wanted, managed};
 use crate::api::{AUTHORIZATION_POLICY, DESTINATION_RULE, Kind, NAMESPACE, PEER_AUTHENTICATION};
@@ -21,7 +22,7 @@ pub fn objects(
     gateway_namespaces: &[&str],
     options: &Options,
 ) -> [Wanted; 4] {
-    let mut labels = json!({"selvedge.dev/tenant": name});
+    let mut labels = json!({TENANT_LABEL: name});
     match &options.istio_revision {
         Some(revision) => labels["istio.io/rev"] = json!(revision),
         None => labels["istio-injection"] = json!("enabled"),

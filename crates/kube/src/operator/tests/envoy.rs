@@ -65,7 +65,8 @@ impl Gateway for Envoy {
             }
             _ => {
                 let content_type = values(&head, "content-type").concat();
-                Answer::Refused { status, content_type, body: body.into() }
+                let location = values(&head, "location").concat();
+                Answer::Refused { status, content_type, location, body: body.into() }
             }
         }
     }
@@ -91,7 +92,7 @@ fn gateway(setup: &Setup) -> Value {
     ]);
     let mut manager = manager(hosts, setup.patches("HTTP_FILTER").into_iter().cloned().collect());
     manager["use_remote_address"] = true.into();
-    manager["normalize_path"] = true.into();
+    manager["normalize_path"] = setup.normalizes.into();
     merged(manager, &setup.patches("NETWORK_FILTER")[0]["typed_config"])
 }
 
@@ -152,7 +153,36 @@ fn reached(answer: Answer) -> Headers {
 #[test]
 #[ignore = "needs envoy"]
 fn the_table_of_cases_passes() {
-    Table::read().passes::<Envoy>();
+    for normalizes in [true, false] {
+        Table::read().passes::<Envoy>(normalizes);
+    }
+}
+
+#[test]
+#[ignore = "needs envoy"]
+fn no_path_leaves_its_rule_when_istio_has_normalized_it() {
+    let rules = json!([{"pathPrefix": "/public/", "target": "shop"}]);
+    let envoy = Envoy::start(&Table::read().setup(&spec(json!({"routing": {"rules": rules}}))));
+    for path in ["../admin", "%2e%2e/admin", "..%2fadmin", "..;/admin", "%252e%252e/admin"] {
+        let answer = envoy.ask("h", &format!("/public/{path}"), &["X-TF-Namespace: tenant-a"]);
+        assert!(matches!(answer, Answer::Refused { status: 400 | 404, .. }), "{path}: {answer:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs envoy"]
+fn only_a_trusted_proxy_can_say_that_a_client_used_tls() {
+    for proxies in [0, 1] {
+        let ingress = json!({"tls": {"secretName": "front"}, "trustedProxies": proxies});
+        let spec = spec(json!({"clusterType": "kind", "ingress": ingress}));
+        let envoy = Envoy::start(&Table::read().setup(&spec));
+        match envoy.ask("h:30080", "/?namespace=tenant-a", &["X-Forwarded-Proto: https"]) {
+            Answer::Reached { .. } => assert_eq!(proxies, 1),
+            Answer::Refused { location, .. } => {
+                assert_eq!((proxies, &*location), (0, "https://h:30443/?namespace=tenant-a"));
+            }
+        }
+    }
 }
 
 #[test]

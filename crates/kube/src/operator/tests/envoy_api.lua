@@ -49,7 +49,7 @@ return function(filters, metadata, lines)
     headers = function() return headers end,
     metadata = function() return {get = function(_, key) return metadata[key] end} end,
     streamInfo = function() return {dynamicMetadata = function() return dynamic end} end,
-    respond = function(_, head, body) answer = {head[":status"], head["content-type"], body} end,
+    respond = function(_, head, body) answer = {head[":status"], head["content-type"], head.location or "", body} end,
   }
   for _, filter in ipairs(filters) do
     if not answer then filter(handle) end

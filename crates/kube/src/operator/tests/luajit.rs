@@ -40,10 +40,15 @@ impl Gateway for Scripts {
         let lines = parse_headers(own.iter().map(String::as_str).chain(headers.iter().copied()));
         let lines: Vec<_> = lines.into_iter().map(<[String; 2]>::from).collect();
         type Lines = Vec<[String; 2]>;
-        let (lines, notes, answer): (Lines, BTreeMap<String, String>, Option<[String; 3]>) =
+        let (lines, notes, answer): (Lines, BTreeMap<String, String>, Option<[String; 4]>) =
             self.run.call((self.filters.clone(), self.metadata.clone(), lines)).unwrap();
-        if let Some([status, content_type, body]) = answer {
-            return Answer::Refused { status: status.parse().unwrap(), content_type, body };
+        if let Some([status, content_type, location, body]) = answer {
+            return Answer::Refused {
+                status: status.parse().unwrap(),
+                content_type,
+                location,
+                body,
+            };
         }
         let headers: Headers = lines.into_iter().map(Into::into).collect();
         let cluster = values(&headers, CLUSTER_HEADER).join(",");
@@ -67,6 +72,7 @@ impl Scripts {
         Answer::Refused {
             status: serde_json::from_value(mapper["status_code"].clone()).unwrap(),
             content_type: mapper["body_format_override"]["content_type"].as_str().unwrap().into(),
+            location: String::new(),
             body: mapper["body"]["inline_string"].as_str().unwrap().into(),
         }
     }
@@ -74,7 +80,7 @@ impl Scripts {
 
 #[test]
 fn the_table_of_cases_passes() {
-    Table::read().passes::<Scripts>();
+    Table::read().passes::<Scripts>(false);
 }
 
 #[test]
@@ -85,4 +91,14 @@ fn a_path_prefix_stays_text_in_the_script() {
     let ask = |path: &str| scripts.ask("h", path, &["X-TF-Namespace: tenant-a"]);
     assert!(matches!(ask(&format!("{prefix}/cart")), Answer::Reached { .. }));
     assert!(matches!(ask("/cart"), Answer::Refused { status: 404, .. }));
+}
+
+#[test]
+fn a_login_that_would_stay_with_a_shared_connection_is_refused() {
+    let scripts = Scripts::start(&Table::read().setup(&ClusterSpec::default()));
+    let ask = |line: &str| scripts.ask("h", "/?namespace=tenant-a", &[line]);
+    for line in ["Authorization: NTLM c3RlcA==", "Proxy-Authorization: negotiate c3RlcA=="] {
+        assert!(matches!(ask(line), Answer::Refused { status: 501, .. }), "{line}");
+    }
+    assert!(matches!(ask("Authorization: Bearer ntlm"), Answer::Reached { .. }));
 }

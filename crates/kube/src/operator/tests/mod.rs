@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::filters::CLUSTER_HEADER;
 use super::{Wanted, ingress};
-use crate::api::{ENVOY_FILTER, Kind, VIRTUAL_SERVICE};
+use crate::api::{ENVOY_FILTER, GATEWAY, Kind, SERVICE, VIRTUAL_SERVICE};
 
 /// A Service that the mesh knows, and that is no tenant's.
 const OUTSIDER: &str = "outbound|80||tfrobot-http.nobody.svc.cluster.local";
@@ -40,12 +40,17 @@ struct Case {
     robot: Option<String>,
     status: Option<u16>,
     error: Option<String>,
+    location: Option<String>,
+    #[serde(default)]
+    drops_cookies: bool,
 }
 
 /// What Istio would hand to one gateway.
 struct Setup {
     objects: Vec<Wanted>,
     clusters: Vec<String>,
+    /// Whether Envoy resolves dot segments before any script runs, as Istio has it do by default.
+    normalizes: bool,
 }
 
 /// In the order received, with names in lower case.
@@ -54,7 +59,7 @@ type Headers = Vec<(String, String)>;
 #[derive(Debug, PartialEq)]
 enum Answer {
     Reached { cluster: String, headers: Headers },
-    Refused { status: u16, content_type: String, body: String },
+    Refused { status: u16, content_type: String, location: String, body: String },
 }
 
 trait Gateway {
@@ -73,15 +78,18 @@ impl Table {
             .flat_map(|(tenant, names)| names.iter().map(move |name| format!("{name}.{tenant}")));
         let clusters = addresses.map(|address| cluster_of(spec, &address));
         let clusters = clusters.chain([OUTSIDER.into()]).collect();
-        Setup { objects: ingress::objects(spec, &tenants), clusters }
+        Setup { objects: ingress::objects(spec, &tenants), clusters, normalizes: true }
     }
 
-    fn passes<G: Gateway>(&self) {
+    fn passes<G: Gateway>(&self, normalizes: bool) {
         let forged = format!("{CLUSTER_HEADER}: {OUTSIDER}");
         for Group { name, spec, cases } in &self.groups {
-            let gateway = G::start(&self.setup(spec));
+            let gateway = G::start(&Setup { normalizes, ..self.setup(spec) });
+            let is_seen =
+                |case: &&Case| !normalizes || case.error.as_deref() != Some("malformed_path");
+            let cases = cases.iter().filter(is_seen);
             // A client's own copy of the private header must make no difference.
-            for (case, extra) in cases.iter().flat_map(|case| [(case, "a: b"), (case, &forged)]) {
+            for (case, extra) in cases.flat_map(|case| [(case, "a: b"), (case, &forged)]) {
                 let lines: Vec<_> =
                     case.headers.iter().map(String::as_str).chain([extra]).collect();
                 let host = case.host.as_deref().unwrap_or("gateway.test");
@@ -97,13 +105,16 @@ impl Case {
         match (answer, &self.service) {
             (Answer::Reached { cluster, headers }, Some(service)) => {
                 let passed = |id| values(headers, &spec.routing.header_name(id).to_lowercase());
+                let had_cookies = self.headers.iter().any(|line| line.starts_with("Cookie"));
                 *cluster == cluster_of(spec, service)
+                    && values(headers, "cookie").is_empty() == (self.drops_cookies || !had_cookies)
                     && passed(Identifier::Namespace) == [service.split_once('.').unwrap().1]
                     && passed(Identifier::RobotId) == Vec::from_iter(self.robot.as_deref())
             }
-            (Answer::Refused { status, content_type, body }, None) => {
+            (Answer::Refused { status, content_type, location, body }, None) => {
                 let body: Value = serde_json::from_str(body).unwrap_or_default();
                 Some(*status) == self.status
+                    && location == self.location.as_deref().unwrap_or_default()
                     && content_type == "application/json"
                     && (&body["code"], &body["error"]) == (&json!(status), &json!(self.error))
             }
@@ -163,10 +174,23 @@ fn istio_is_given_hosts_that_it_accepts() {
 #[test]
 fn a_new_tenant_changes_only_the_route_and_so_drains_no_connection() {
     let spec = ClusterSpec::default();
-    let [before, after] = [&["a"][..], &["a", "b"]]
-        .map(|tenants| Setup { objects: ingress::objects(&spec, tenants), clusters: Vec::new() });
+    let [before, after] = [&["a"][..], &["a", "b"]].map(|tenants| Setup {
+        objects: ingress::objects(&spec, tenants),
+        clusters: Vec::new(),
+        normalizes: true,
+    });
     for part in ["NETWORK_FILTER", "HTTP_FILTER"] {
         assert_eq!(before.patches(part), after.patches(part));
     }
     assert_ne!(before.patches("HTTP_ROUTE"), after.patches("HTTP_ROUTE"));
+}
+
+#[test]
+fn with_plain_http_off_only_the_tls_port_is_opened() {
+    let ingress = json!({"tls": {"secretName": "front"}, "plainHttp": "off"});
+    let setup = Table::read().setup(&spec(json!({"clusterType": "kind", "ingress": ingress})));
+    let servers = setup.specs(&GATEWAY).next().unwrap()["servers"].as_array().unwrap();
+    assert!(servers.iter().map(|server| &server["port"]["protocol"]).eq(["HTTPS"]));
+    let port = json!({"name": "https", "port": 443, "targetPort": 443, "nodePort": 30443, "protocol": "TCP"});
+    assert_eq!(setup.specs(&SERVICE).next().unwrap()["ports"], json!([port]));
 }

@@ -64,6 +64,7 @@ fn tenants_and_their_gateway_follow_what_is_declared() -> Result<()> {
     second.process.wait_for_line(LEADING)?;
     refuses_what_is_unsafe(&cluster)?;
     second.answers("/metrics", "200", r#"operator_objects{kind="TFRTenant",ready="false"} 2"#)?;
+    leaves_others_objects_alone(&cluster)?;
     follows_the_cluster_type(&cluster)?;
     deletes_nothing_of_a_tenant(&cluster)?;
     cluster.expect_nothing_was_forbidden()
@@ -185,6 +186,61 @@ fn refuses_what_is_unsafe(cluster: &Cluster) -> Result<()> {
     expect_routed(cluster, &["a", "b"])?;
     cluster.apply(&tenant("a", &[]))?;
     cluster.expect("a", "authorizationpolicy/default", SOURCES, json!([INGRESS, "a"])).map(drop)
+}
+
+fn leaves_others_objects_alone(cluster: &Cluster) -> Result<()> {
+    let foreign = |group: &str, kind: &str, namespace: &str, name: &str, spec: Value| {
+        let (version, metadata) =
+            (format!("{group}.istio.io/v1"), json!({"namespace": namespace, "name": name}));
+        cluster.apply(
+            &json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}),
+        )?;
+        cluster.get(namespace, kind, name)
+    };
+    let server =
+        json!({"hosts": ["*"], "port": {"name": "web", "number": 8443, "protocol": "HTTPS"}});
+    let gateway =
+        foreign("networking", "Gateway", INGRESS, "company", json!({"servers": [server]}))?;
+    cluster.kubectl(&["create", "namespace", "books"])?;
+    let namespace = cluster.get("", "namespace", "books")?;
+    let deny = json!({"action": "DENY", "rules": [{}]});
+    let policy = foreign("security", "AuthorizationPolicy", "books", "default", deny)?;
+
+    let ingress = json!({"ingress": {"gatewayRef": {"name": "company"}}});
+    cluster.apply(&declared("TFRCluster", "main", ingress))?;
+    cluster.apply(&tenant("books", &[]))?;
+    let conflicts_with = |object: &str, other: &str| {
+        retry("the conflict to be named", || {
+            let status = cluster.expect("", object, REASON, json!("Conflict"))?["status"].take();
+            ensure!(text(&status["conditions"][0]["message"]).contains(other), "{status}");
+            Ok(())
+        })
+    };
+    conflicts_with("tfrcluster/main", "Gateway istio-ingress/company")?;
+    conflicts_with("tfrtenant/books", "namespace books")?;
+    ensure!(cluster.get("", "namespace", "books")? == namespace);
+    cluster.kubectl(&["label", "namespace/books", "selvedge.dev/tenant=books"])?;
+    conflicts_with("tfrtenant/books", "AuthorizationPolicy books/default")?;
+    ensure!(cluster.get("books", "authorizationpolicy", "default")? == policy);
+    ensure!(cluster.get("books", "peerauthentication", "default")?.is_null());
+    expect_routed(cluster, &["a", "b"])?;
+
+    // Meanwhile the gateway that was there still works, and follows the tenants.
+    cluster.kubectl(&["delete", "authorizationpolicy/default", "-n", "books"])?;
+    expect_routed(cluster, &["a", "b", "books"])?;
+    cluster.kubectl(&["delete", "tfrtenant", "books"])?;
+    expect_routed(cluster, &["a", "b"])?;
+    let routes = "virtualservice/cluster-routes";
+    cluster.expect(INGRESS, routes, "/spec/gateways", json!(["default-gateway"]))?;
+    ensure!(!cluster.get(INGRESS, "gateway", "default-gateway")?.is_null());
+    ensure!(cluster.get(INGRESS, "gateway", "company")? == gateway);
+
+    // The operator's writes rely on this to spare an object that it has not seen yet.
+    let mut late = json!({"apiVersion": gateway["apiVersion"], "kind": "Gateway", "spec": {}});
+    late["metadata"] = json!({"namespace": INGRESS, "name": "company", "resourceVersion": "1"});
+    let apply = ["apply", "--server-side", "--force-conflicts", "-f", "-"];
+    cluster.kubectl_with(&apply, &late.to_string())?.refused(&["has been modified"])?;
+    cluster.kubectl(&["delete", "gateway/company", "-n", INGRESS]).map(drop)
 }
 
 fn follows_the_cluster_type(cluster: &Cluster) -> Result<()> {
