@@ -1,11 +1,12 @@
 use std::io::{Read, Write as _};
-use std::net::{Shutdown, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::sync::{Arc, Mutex};
 
 use selvedge_testkit::Backend;
 use selvedge_testkit::postgres::{PASSWORD, sql};
 
 use super::*;
+use crate::connection::Line;
 
 #[test]
 fn a_url_is_described_and_refused_without_its_password() {
@@ -57,10 +58,12 @@ fn a_server_on_another_machine_is_verified_unless_a_mode_is_chosen() {
     }
 }
 
-/// The same loopback address as one number, which passes for the name of another machine.
-fn as_remote(address: std::net::SocketAddr) -> String {
-    let std::net::IpAddr::V4(ip) = address.ip() else { panic!("{address} is not IPv4") };
-    format!("postgres://me:hush@{:#x}:{}/fleet", ip.to_bits(), address.port())
+/// Why a server on loopback is refused when it is taken for one on another machine.
+async fn refusal_as_remote(address: SocketAddr) -> String {
+    let elsewhere = |name: &str| (name == "PGHOSTADDR").then(|| "db.example".into());
+    let url = crate::PostgresUrl::read(&format!("postgres://me:hush@{address}/f"), elsewhere);
+    let line = Line::new(&Location::Postgres(url.unwrap()));
+    line.begin("SELECT 1").await.err().unwrap().to_string()
 }
 
 #[tokio::test]
@@ -71,7 +74,7 @@ async fn a_server_without_tls_is_refused_with_advice() {
         Ok(client.write_all(b"N")?)
     })
     .unwrap();
-    let error = Site::at(&as_remote(server.address())).try_open().await.err().unwrap().to_string();
+    let error = refusal_as_remote(server.address()).await;
     assert!(error.contains("not support TLS") && error.contains("sslrootcert=FILE"), "{error}");
 }
 
@@ -84,8 +87,11 @@ async fn connections_are_checked_encrypted_and_made_again() {
     assert!(wrong.contains("password authentication failed") && !wrong.contains("hush"), "{wrong}");
     let unknown_ca = server.url().split("&sslrootcert").next().unwrap().to_owned();
     assert!(refusal(unknown_ca).await.contains("certificate"));
-    let unverified = refusal(as_remote(server.address())).await;
-    assert!(unverified.contains("certificate") && unverified.contains("sslrootcert=FILE"));
+    let unverified = refusal_as_remote(server.address()).await;
+    assert!(
+        unverified.contains("certificate") && unverified.contains("sslrootcert=FILE"),
+        "{unverified}"
+    );
 
     let site = Site::at(&server.url());
     let (store, _, _) = tokio::join!(site.open(), site.open(), site.open());
