@@ -21,7 +21,8 @@ pub struct TenantSpec {
     pub limits: Limits,
 }
 
-/// What one tenant may use of each gateway node, and of each hub.
+/// What one tenant may use of each gateway node, and of each hub. Without `connections`, it gets a
+/// fair share.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Limits {
@@ -36,8 +37,8 @@ pub struct Limits {
     /// The tenant's traffic through each hub, in both directions together. No limit if absent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub megabits_per_second: Option<u32>,
-    /// The tenant's streams through each hub; 65,536 if absent. It may open as many each second,
-    /// and at least 100.
+    /// The tenant's streams through each hub. If absent, 65,536 or half of the hub's open files.
+    /// It may open as many each second, and at least 100.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub streams: Option<u32>,
 }

@@ -1,11 +1,12 @@
 use std::io::{Read, Write as _};
-use std::net::{Shutdown, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::sync::{Arc, Mutex};
 
 use selvedge_testkit::Backend;
 use selvedge_testkit::postgres::{PASSWORD, sql};
 
 use super::*;
+use crate::connection::Line;
 
 #[test]
 fn a_url_is_described_and_refused_without_its_password() {
@@ -34,6 +35,49 @@ fn a_url_is_described_and_refused_without_its_password() {
     }
 }
 
+#[test]
+fn a_server_on_another_machine_is_verified_unless_a_mode_is_chosen() {
+    let is_verified = |text: &str, (set, value): (&str, &str)| {
+        let url = crate::PostgresUrl::read(text, |name| (name == set).then(|| value.into()));
+        url.map(|url| url.url.as_str().ends_with("sslmode=verify-full")).ok()
+    };
+    for (text, variable, expected) in [
+        ("postgres://db.example/f", ("", ""), Some(true)),
+        ("postgres://192.0.2.1/f?sslrootcert=ca.crt", ("", ""), Some(true)),
+        ("postgres://localhost/f?host=db.example", ("", ""), Some(true)),
+        ("postgres://localhost/f", ("PGHOSTADDR", "192.0.2.1"), Some(true)),
+        ("postgres://db.example/f?sslmode=disable", ("", ""), Some(false)),
+        ("postgres://db.example/f", ("PGSSLMODE", "require"), Some(false)),
+        ("postgres://db.example/f", ("PGSSLMODE", "verify_full"), None),
+        ("postgres://localhost/f", ("", ""), Some(false)),
+        ("postgres://127.0.0.9/f", ("", ""), Some(false)),
+        ("postgres://[::1]/f", ("", ""), Some(false)),
+        ("postgres:///f?host=/run/postgresql", ("", ""), Some(false)),
+    ] {
+        assert_eq!(is_verified(text, variable), expected, "{text} with {variable:?}");
+    }
+}
+
+/// Why a server on loopback is refused when it is taken for one on another machine.
+async fn refusal_as_remote(address: SocketAddr) -> String {
+    let elsewhere = |name: &str| (name == "PGHOSTADDR").then(|| "db.example".into());
+    let url = crate::PostgresUrl::read(&format!("postgres://me:hush@{address}/f"), elsewhere);
+    let line = Line::new(&Location::Postgres(url.unwrap()));
+    line.begin("SELECT 1").await.err().unwrap().to_string()
+}
+
+#[tokio::test]
+async fn a_server_without_tls_is_refused_with_advice() {
+    let address = selvedge_testkit::free_address(selvedge_testkit::Loopback::random().ip(1));
+    let server = Backend::serve(address.unwrap(), |mut client| {
+        client.read_exact(&mut [0; 8])?;
+        Ok(client.write_all(b"N")?)
+    })
+    .unwrap();
+    let error = refusal_as_remote(server.address()).await;
+    assert!(error.contains("not support TLS") && error.contains("sslrootcert=FILE"), "{error}");
+}
+
 #[tokio::test]
 #[ignore = "needs root and postgresql"]
 async fn connections_are_checked_encrypted_and_made_again() {
@@ -43,6 +87,11 @@ async fn connections_are_checked_encrypted_and_made_again() {
     assert!(wrong.contains("password authentication failed") && !wrong.contains("hush"), "{wrong}");
     let unknown_ca = server.url().split("&sslrootcert").next().unwrap().to_owned();
     assert!(refusal(unknown_ca).await.contains("certificate"));
+    let unverified = refusal_as_remote(server.address()).await;
+    assert!(
+        unverified.contains("certificate") && unverified.contains("sslrootcert=FILE"),
+        "{unverified}"
+    );
 
     let site = Site::at(&server.url());
     let (store, _, _) = tokio::join!(site.open(), site.open(), site.open());
