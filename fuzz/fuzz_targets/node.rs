@@ -44,6 +44,7 @@ impl Rig {
             listens: BTreeSet::from([ADDRESSES[1].into()]),
             max_age: Duration::from_secs(3),
             grace: GRACE,
+            tenant_streams: 4,
         };
         let now = Instant::now();
         let node = Node::new(NAMES[0].into(), 0, settings.clone(), now);

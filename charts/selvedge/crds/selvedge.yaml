@@ -117,7 +117,21 @@ spec:
                         format: int32
                         minimum: 0
                         type: integer
+                      megabitsPerSecond:
+                        description: >-
+                          The tenant's traffic through each hub, in both directions together. No limit if
+                          absent.
+                        format: int32
+                        minimum: 0
+                        type: integer
                       requestsPerSecond:
+                        format: int32
+                        minimum: 0
+                        type: integer
+                      streams:
+                        description: |-
+                          The tenant's streams through each hub. If absent, 65,536 or half of the hub's open files.
+                          It may open as many each second, and at least 100.
                         format: int32
                         minimum: 0
                         type: integer
@@ -328,7 +342,21 @@ spec:
                     format: int32
                     minimum: 0
                     type: integer
+                  megabitsPerSecond:
+                    description: >-
+                      The tenant's traffic through each hub, in both directions together. No limit if
+                      absent.
+                    format: int32
+                    minimum: 0
+                    type: integer
                   requestsPerSecond:
+                    format: int32
+                    minimum: 0
+                    type: integer
+                  streams:
+                    description: |-
+                      The tenant's streams through each hub. If absent, 65,536 or half of the hub's open files.
+                      It may open as many each second, and at least 100.
                     format: int32
                     minimum: 0
                     type: integer

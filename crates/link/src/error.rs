@@ -46,6 +46,8 @@ pub enum Reason {
         "the tenant is at its limit of streams, or of new ones a second, on a hub; raise its `limits.streams`"
     )]
     TenantLimit,
+    #[error("a router at one end has no open files to spare; raise its limit on open files")]
+    OutOfFiles,
     #[error("denied by {0}")]
     Denied(Denial),
 }
@@ -55,7 +57,11 @@ impl Reason {
     pub(crate) fn is_backend_refusal(self) -> bool {
         matches!(
             self,
-            Self::NoConnector | Self::BackendRefused | Self::NameNotResolved | Self::TimedOut
+            Self::NoConnector
+                | Self::BackendRefused
+                | Self::NameNotResolved
+                | Self::TimedOut
+                | Self::OutOfFiles
         )
     }
 
@@ -88,7 +94,7 @@ pub enum LinkError {
     #[error("a newer link from the same node replaced it")]
     Replaced,
     #[error(
-        "another machine is linked under this node's identity, as happens when an agent's directory is copied; declare a node for this machine, and join it with its own invite"
+        "another machine is linked as this node, as happens when an agent directory is copied; declare a node for each machine, and join each with its own invite"
     )]
     Duplicate(NodeId),
     /// Peers know this text, and dial again at once.

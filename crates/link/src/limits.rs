@@ -36,11 +36,13 @@ pub const MAX_OPENERS: usize = 65_536;
 /// Streams, reset before their openers acknowledged anything, that a router remembers singly.
 pub const MAX_FORGOTTEN: usize = 4096;
 
-/// A tenant's streams at one interior, unless its `limits.streams` says otherwise: a quarter of
+/// The most that a tenant without `limits.streams` gets of one interior: a quarter of
 /// what a link between interiors takes.
 pub const DEFAULT_TENANT_STREAMS: usize = 65_536;
 /// A tenant may open as many streams a second as it may hold, and at least this many.
 pub const MIN_TENANT_OPENS: usize = 100;
+/// How long a refusal at a limit shows in the status.
+pub const LIMIT_REPORTED_FOR: Duration = Duration::from_secs(60);
 /// How much unused bandwidth a tenant can save up. It covers a tick that comes late.
 pub const BANDWIDTH_BURST: Duration = Duration::from_millis(150);
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::api::TraceOutcome;
-use crate::ids::{Address, NodeId};
+use crate::ids::{Address, NodeId, TenantName};
 use crate::node_plan::PlanVersion;
 use crate::policy::Role;
 use crate::tenancy::GatewayStatus;
@@ -13,7 +13,8 @@ use crate::workload::{EngineStatus, WorkloadStatus};
 
 /// How many of its edges' links a hub lists, so that its report does not grow with the fleet.
 pub const MAX_LISTED_EDGE_LINKS: usize = 256;
-pub const MAX_LISTED_DUPLICATES: usize = 64;
+/// The same for duplicate nodes, and for tenants at their limits.
+pub const MAX_LISTED_FAULTS: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -67,9 +68,15 @@ pub struct RouterStatus {
     pub backends: Vec<BackendStatus>,
     /// Streams that start at, end at or cross this router.
     pub streams: u64,
-    /// Nodes for which a second machine has lately tried to link, up to [`MAX_LISTED_DUPLICATES`].
+    /// Nodes for which a second machine has lately tried to link, up to [`MAX_LISTED_FAULTS`].
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub duplicates: Vec<DuplicateNode>,
+    /// Tenants whose `limits.streams` has refused a stream here in the last minute.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub limited_tenants: Vec<TenantName>,
+    /// In the last minute, a connection was refused for want of open files.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub out_of_files: bool,
     /// On a router that runs alone: why the last handover left the earlier program running.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub handover_error: Option<String>,

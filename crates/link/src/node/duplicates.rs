@@ -3,7 +3,7 @@
 //! The newcomer's hello is left unanswered while the linked run is pinged. If that run answers,
 //! two machines have one identity, and the first keeps its place.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{LinkKey, Node};
 use crate::LinkError;
@@ -15,7 +15,8 @@ use crate::wire::{Hello, Instance};
 pub(super) struct Challenge {
     hello: Hello,
     since: Instant,
-    until: Instant,
+    reviewed_at: Instant,
+    time_left: Duration,
 }
 
 impl Node {
@@ -35,21 +36,24 @@ impl Node {
             self.links[rival].ping_due = true;
             self.list_writable(rival);
         }
-        let until = now + WAIT_FOR_RIVAL + slowest.unwrap_or_default();
-        self.challenges.insert(key, Challenge { hello, since: now, until });
+        let time_left = WAIT_FOR_RIVAL + slowest.unwrap_or_default();
+        self.challenges.insert(key, Challenge { hello, since: now, reviewed_at: now, time_left });
         self.timers.wake_by(now + TICK);
         None
     }
 
     pub(super) fn decide_challenges(&mut self, now: Instant) {
         for key in self.challenges.keys().copied().collect::<Vec<_>>() {
-            let Some(challenge) = self.challenges.remove(&key) else { continue };
+            let Some(mut challenge) = self.challenges.remove(&key) else { continue };
+            // Time in which this router did not run is not held against the linked run.
+            let waited = now - std::mem::replace(&mut challenge.reviewed_at, now);
+            challenge.time_left = challenge.time_left.saturating_sub(waited.min(2 * TICK));
             let rivals = self.links_of_other_runs(&challenge.hello.sender);
             let has_answered =
                 |it: &usize| self.links[*it].liveness.answered_since(challenge.since);
             let outcome = if rivals.iter().any(has_answered) {
                 Err(LinkError::Duplicate(challenge.hello.sender.node))
-            } else if rivals.is_empty() || now >= challenge.until {
+            } else if rivals.is_empty() || challenge.time_left.is_zero() {
                 self.bring_up(key, challenge.hello, now)
             } else {
                 self.challenges.insert(key, challenge);

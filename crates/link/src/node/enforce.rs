@@ -20,7 +20,7 @@ impl Node {
             }
         }
         let before = std::mem::replace(&mut self.settings, settings);
-        self.shares.configure(&self.settings.access, now);
+        self.shares.configure(&self.settings, now);
         for key in self.live_links() {
             self.judge_link(key, now);
         }

@@ -24,7 +24,7 @@ mod transmit;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use selvedge_model::ids::{Address, NodeId};
+use selvedge_model::ids::{Address, NodeId, TenantName};
 use selvedge_model::policy::Role;
 use slab::Slab;
 
@@ -56,6 +56,8 @@ pub struct Settings {
     pub max_age: Duration,
     /// How long a stream waits for a new path.
     pub grace: Duration,
+    /// On an interior, the streams of a tenant for which the policy sets no limit.
+    pub tenant_streams: usize,
 }
 
 /// Valid from [`Node::add_link`] until [`Node::remove_link`].
@@ -209,12 +211,17 @@ impl Node {
 
     /// Whether a link's state or a route has changed since this was last asked.
     pub fn take_status_changed(&mut self) -> bool {
-        std::mem::take(&mut self.status_changed)
+        std::mem::take(&mut self.status_changed) | std::mem::take(&mut self.shares.has_news)
     }
 
     /// Streams that start or end here, including those that only wait for their last acknowledgement.
     pub fn own_streams(&self) -> usize {
         self.ends.len()
+    }
+
+    /// The tenants whose limits have lately refused a stream.
+    pub fn limited_tenants(&self, now: Instant) -> impl Iterator<Item = &TenantName> {
+        self.shares.limited(now)
     }
 
     pub fn census(&self) -> Census {

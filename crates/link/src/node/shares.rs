@@ -7,8 +7,8 @@ use selvedge_model::ids::TenantName;
 use slab::Slab;
 
 use super::link::Leg;
-use crate::limits::{BANDWIDTH_BURST, DEFAULT_TENANT_STREAMS, MIN_TENANT_OPENS, TICK, TURN};
-use crate::{Access, Reason};
+use crate::limits::{BANDWIDTH_BURST, LIMIT_REPORTED_FOR, MIN_TENANT_OPENS, TICK, TURN};
+use crate::{Reason, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct ShareKey(u32);
@@ -33,6 +33,8 @@ pub(super) struct Shares {
     /// The legs that wait for each tenant's bandwidth, each named once.
     parked: BTreeMap<u32, Vec<Leg>>,
     turns: u64,
+    /// A tenant has joined those that are [`Shares::limited`].
+    pub has_news: bool,
 }
 
 #[derive(Debug)]
@@ -42,6 +44,7 @@ struct Share {
     max_streams: usize,
     opens: Bucket,
     bytes: Option<Bucket>,
+    refused_at: Option<Instant>,
 }
 
 /// A token bucket that may go into debt, so that a turn is never cut short.
@@ -61,9 +64,9 @@ impl Charge {
 
 impl Shares {
     /// Streams that are open stay open, even past a lower limit.
-    pub fn configure(&mut self, access: &Access, now: Instant) {
+    pub fn configure(&mut self, settings: &Settings, now: Instant) {
         for (tenant, key) in &self.by_tenant {
-            self.all[key.0 as usize].set_limits(tenant, access, now);
+            self.all[key.0 as usize].set_limits(tenant, settings, now);
         }
     }
 
@@ -71,12 +74,12 @@ impl Shares {
     pub fn admit(
         &mut self,
         tenant: &TenantName,
-        access: &Access,
+        settings: &Settings,
         is_dial: bool,
         now: Instant,
     ) -> Result<ShareKey, Reason> {
         let key = self.by_tenant.get(tenant).copied().unwrap_or_else(|| {
-            let key = ShareKey(self.all.insert(Share::new(tenant, access, now)) as u32);
+            let key = ShareKey(self.all.insert(Share::new(tenant, settings, now)) as u32);
             self.by_tenant.insert(tenant.clone(), key);
             key
         });
@@ -85,10 +88,18 @@ impl Shares {
         if !is_dial {
             return if is_full { Err(Reason::Busy) } else { Ok(key) };
         } else if is_full || share.opens.fill(now) < 1.0 {
+            self.has_news |= !share.is_limited(now);
+            share.refused_at = Some(now);
             return Err(Reason::TenantLimit);
         }
         share.opens.level -= 1.0;
         Ok(key)
+    }
+
+    pub fn limited(&self, now: Instant) -> impl Iterator<Item = &TenantName> {
+        let limited =
+            self.by_tenant.iter().filter(move |(_, key)| self.all[key.0 as usize].is_limited(now));
+        limited.map(|(tenant, _)| tenant)
     }
 
     pub fn add_leg(&mut self, charge: &Charge) {
@@ -139,7 +150,8 @@ impl Shares {
         self.by_tenant.retain(|_, key| {
             let share = &mut self.all[key.0 as usize];
             let owes = share.bytes.as_mut().is_some_and(|bucket| bucket.fill(now) < 0.0);
-            let is_needed = share.legs > 0 || owes || self.parked.contains_key(&key.0);
+            let is_needed =
+                share.legs > 0 || share.is_limited(now) || owes || self.parked.contains_key(&key.0);
             if !is_needed {
                 self.all.remove(key.0 as usize);
             }
@@ -149,17 +161,22 @@ impl Shares {
 }
 
 impl Share {
-    fn new(tenant: &TenantName, access: &Access, now: Instant) -> Self {
+    fn new(tenant: &TenantName, settings: &Settings, now: Instant) -> Self {
         let opens = Bucket::new(0.0, f64::INFINITY, None, now);
-        let mut share = Self { streams: 0, legs: 0, max_streams: 0, opens, bytes: None };
-        share.set_limits(tenant, access, now);
+        let mut share =
+            Self { streams: 0, legs: 0, max_streams: 0, opens, bytes: None, refused_at: None };
+        share.set_limits(tenant, settings, now);
         share
     }
 
-    fn set_limits(&mut self, tenant: &TenantName, access: &Access, now: Instant) {
-        let entry = access.tenant(tenant);
+    fn is_limited(&self, now: Instant) -> bool {
+        self.refused_at.is_some_and(|at| now < at + LIMIT_REPORTED_FOR)
+    }
+
+    fn set_limits(&mut self, tenant: &TenantName, settings: &Settings, now: Instant) {
+        let entry = settings.access.tenant(tenant);
         self.max_streams =
-            entry.and_then(|it| it.streams).map_or(DEFAULT_TENANT_STREAMS, |it| it as usize);
+            entry.and_then(|it| it.streams).map_or(settings.tenant_streams, |it| it as usize);
         let opens = self.max_streams.max(MIN_TENANT_OPENS) as f64;
         self.opens = Bucket::new(opens, opens, Some(&self.opens), now);
         self.bytes = entry.and_then(|it| it.megabits_per_second).map(|megabits| {

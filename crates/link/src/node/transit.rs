@@ -110,7 +110,9 @@ impl Node {
         let access = &self.settings.access;
         let is_charged = self.is_interior() && intent != Intent::Abandon;
         let tenant = access.payer(address, stamp).filter(|_| is_charged);
-        tenant.map(|it| self.shares.admit(it, access, intent == Intent::Dial, now)).transpose()
+        tenant
+            .map(|it| self.shares.admit(it, &self.settings, intent == Intent::Dial, now))
+            .transpose()
     }
 
     fn admit(&mut self, leg: Leg, mut open: Open, now: Instant) -> Result<(), Reason> {

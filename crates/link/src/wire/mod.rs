@@ -148,7 +148,7 @@ const TCP_SPACE: u8 = 0;
 const AMQP_SPACE: u8 = 1;
 
 /// Codes are positions in these tables, so entries are only ever added at the end.
-const REASONS: [Reason; 17] = [
+const REASONS: [Reason; 18] = [
     Reason::Done,
     Reason::Reset,
     Reason::Broken,
@@ -166,6 +166,7 @@ const REASONS: [Reason; 17] = [
     Reason::Restarted,
     Reason::Withdrawn,
     Reason::TenantLimit,
+    Reason::OutOfFiles,
 ];
 const DENIALS: [Denial; 10] = [
     Denial::UnknownNode,

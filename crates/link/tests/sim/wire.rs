@@ -154,7 +154,7 @@ fn every_reason_has_its_released_code() {
     let reasons = [
         Done, Reset, Broken, Stale, NeverOpened, Forgotten, NoRoute, Busy, NoConnector,
         BackendRefused, NameNotResolved, TimedOut, NoLink, GraceExpired, Restarted, Withdrawn,
-        TenantLimit,
+        TenantLimit, OutOfFiles,
     ];
     #[rustfmt::skip]
     let denials = [
@@ -166,7 +166,7 @@ fn every_reason_has_its_released_code() {
         assert_eq!(encoded(&frame), bytes);
         assert_eq!(one(&bytes), Ok(frame));
     }
-    for unknown in [17, 127, 138, 255] {
+    for unknown in [18, 127, 138, 255] {
         let reset = Frame::Close { channel: 7, reason: Reset };
         assert_eq!(one(&raw_frame(23, 7, &[unknown])), Ok(reset));
     }

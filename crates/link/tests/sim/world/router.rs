@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use selvedge_link::limits::{
-    BASE_RETAINED, DEFAULT_GRACE, LINK_BUDGET, MAX_CONTROL_BACKLOG, MAX_RETAINED, MAX_STREAMS,
-    MAX_TOPOLOGY_ENTRIES, OPENING_WINDOW, ROUTER_RETAINED,
+    BASE_RETAINED, DEFAULT_GRACE, DEFAULT_TENANT_STREAMS, LINK_BUDGET, MAX_CONTROL_BACKLOG,
+    MAX_RETAINED, MAX_STREAMS, MAX_TOPOLOGY_ENTRIES, OPENING_WINDOW, ROUTER_RETAINED,
 };
 use selvedge_link::{
     Access, Census, Certified, Event, LinkError, LinkKey, LinkReport, LinkSetup, Node, Settings,
@@ -264,6 +264,7 @@ impl World {
                 listens: BTreeSet::new(),
                 max_age: seconds(3),
                 grace: DEFAULT_GRACE,
+                tenant_streams: DEFAULT_TENANT_STREAMS,
             },
             backend: Backend::default(),
             killed_at: Vec::new(),
