@@ -14,7 +14,7 @@ use selvedge_model::status::{NodeStatus, Probe};
 use crate::Error;
 use crate::controllers::Controllers;
 use crate::identity::{Identity, Signer};
-use crate::traces::Witness;
+use crate::traces::PollObserver;
 use crate::transport::{self, Pins, SetupError, Trust, Unreachable};
 
 /// A limit on silence, not on the whole request: a large plan may crawl over a slow line.
@@ -64,7 +64,7 @@ pub struct Endpoint {
 pub struct Client {
     endpoint: Endpoint,
     signer: Signer,
-    pub(crate) witness: Option<Witness>,
+    pub(crate) observer: Option<PollObserver>,
     is_polling: AtomicBool,
     spread_seconds: AtomicU8,
 }
@@ -171,7 +171,7 @@ impl Client {
         Ok(Self {
             endpoint,
             signer,
-            witness: None,
+            observer: None,
             is_polling: false.into(),
             spread_seconds: 0.into(),
         })
@@ -190,8 +190,8 @@ impl Client {
         self.is_polling.store(true, Ordering::Relaxed);
         let response = self.endpoint.send(request).await;
         self.is_polling.store(false, Ordering::Relaxed);
-        if let Some(witness) = &self.witness {
-            witness.see(response.as_ref().ok().map(Response::headers));
+        if let Some(observer) = &self.observer {
+            observer.observe(response.as_ref().ok().map(Response::headers));
         }
         let response = response?;
         let spread = response.headers().get(SPREAD_HEADER);

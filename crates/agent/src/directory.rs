@@ -3,10 +3,14 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use selvedge_model::node_plan::NodePlan;
 use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep};
 
 use crate::envelope::{self, Unreadable};
 use crate::files;
@@ -20,6 +24,8 @@ const JOIN_FAILURE: &str = "join-failure";
 const CERTIFICATES: &str = "certs";
 /// How the names of the credentials meant for a node's own programs begin.
 const CLIENT_PROFILE: &str = "router-local-agent-";
+const LOCK_WAIT: Duration = Duration::from_secs(3);
+const LOCK_RETRY: Duration = Duration::from_millis(20);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -35,23 +41,42 @@ pub enum Error {
     Plan { path: PathBuf, cause: Unreadable },
 }
 
+/// It stays locked while any clone lives, here or in a successor.
+#[derive(Clone)]
 pub struct Directory {
     path: PathBuf,
-    _lock: Option<File>,
+    lock: Option<Arc<File>>,
 }
 
 impl Directory {
-    pub fn lock(path: &Path) -> Result<Self, Error> {
+    /// Waits a moment for an agent that is stopping.
+    pub async fn lock(path: &Path) -> Result<Self, Error> {
         files::create_private_dir(path).map_err(failed("create", path))?;
         let lock_path = path.join("lock");
         // Opened for reading if it exists, so that a node still starts on a disk gone read-only.
         let lock = File::open(&lock_path).or_else(|_| File::create(&lock_path));
         let lock = lock.map_err(failed("create", &lock_path))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.to_owned(), _lock: Some(lock) }),
-            Err(TryLockError::WouldBlock) => Err(Error::InUse(path.to_owned())),
-            Err(TryLockError::Error(cause)) => Err(failed("lock", &lock_path)(cause)),
+        let deadline = Instant::now() + LOCK_WAIT;
+        loop {
+            match lock.try_lock() {
+                Ok(()) => return Ok(Self { path: path.to_owned(), lock: Some(lock.into()) }),
+                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                    sleep(LOCK_RETRY).await
+                }
+                Err(TryLockError::WouldBlock) => return Err(Error::InUse(path.to_owned())),
+                Err(TryLockError::Error(cause)) => return Err(failed("lock", &lock_path)(cause)),
+            }
         }
+    }
+
+    /// `lock` is what a predecessor's [`Directory::duplicate_lock`] gave.
+    pub fn inherit(path: &Path, lock: Option<OwnedFd>) -> Self {
+        Self { path: path.to_owned(), lock: lock.map(|lock| Arc::new(lock.into())) }
+    }
+
+    pub fn duplicate_lock(&self) -> Result<Option<OwnedFd>, Error> {
+        let duplicate = self.lock.as_ref().map(|lock| lock.try_clone().map(OwnedFd::from));
+        duplicate.transpose().map_err(failed("pass on the lock of", &self.path))
     }
 
     /// For reading only, whether or not an agent is running from it.
@@ -61,7 +86,7 @@ impl Directory {
                 Err(Error::NotOwner(path.to_owned()))
             }
             listing => unless_absent(listing)
-                .map(|_| Self { path: path.to_owned(), _lock: None })
+                .map(|_| Self { path: path.to_owned(), lock: None })
                 .map_err(failed("read", path)),
         }
     }
@@ -118,15 +143,15 @@ impl Directory {
         self.read(PLAN, |path, cause| Error::Plan { path, cause })
     }
 
-    /// Keeps the plan as it was `sent`, with any fields that only a later release understands.
-    pub fn keep_plan(&self, plan: &NodePlan, sent: &[u8]) -> Result<(), Error> {
+    pub fn keep_plan(&self, plan: &NodePlan) -> Result<(), Error> {
         for (name, credentials) in &plan.credentials {
             if name.starts_with(CLIENT_PROFILE) && !name.contains('/') {
                 let path = self.path.join(CERTIFICATES).join(name);
                 files::write_credentials(&path, credentials).map_err(failed("write", &path))?;
             }
         }
-        self.write(PLAN, sent)
+        let text = serde_json::to_vec(plan).map_err(io::Error::from);
+        self.write(PLAN, &text.map_err(failed("write to", &self.path))?)
     }
 
     pub fn forget_plan(&self) -> Result<(), Error> {

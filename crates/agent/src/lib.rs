@@ -5,6 +5,7 @@
 mod backoff;
 pub mod client;
 mod controllers;
+mod data_path;
 mod directory;
 pub mod doctor;
 mod envelope;
@@ -17,6 +18,7 @@ mod join;
 mod node;
 mod pins;
 mod placement;
+mod plan_store;
 mod tls;
 mod traces;
 pub mod transport;
@@ -27,16 +29,20 @@ mod workloads;
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use selvedge_handover::{Handovers, Predecessor, Received};
 use selvedge_model::invite::Invite;
 use tokio_util::sync::CancellationToken;
 
 use crate::client::Client;
+use crate::data_path::DataPath;
 use crate::directory::Directory;
 pub use crate::hosts::THIS_NODE;
-use crate::node::Node;
-use crate::traces::Witness;
+use crate::node::{Node, Offer};
+use crate::traces::PollObserver;
 use crate::vitals::Vitals;
 
 pub struct Options {
@@ -60,6 +66,10 @@ pub enum Error {
     Directory(#[from] directory::Error),
     #[error(transparent)]
     Metrics(#[from] selvedge_monitor::Error),
+    #[error(transparent)]
+    Handover(#[from] selvedge_handover::Error),
+    #[error("{0}")]
+    TakeOver(String),
     #[error(
         "{0} holds no node; run `selvedge invite AGENT` where the controller is, and give its \
          token to --join"
@@ -86,61 +96,122 @@ pub enum Error {
     Dismissed(&'static str),
 }
 
-/// Runs the node until `stop` is cancelled or the controller dismisses it.
-pub async fn run(options: Options, stop: CancellationToken) -> Result<(), Error> {
-    let directory = Directory::lock(&options.data_dir)?;
+impl Error {
+    /// Whether starting the agent again cannot help until someone gives it a new invite.
+    pub fn needs_invite(&self) -> bool {
+        matches!(
+            self,
+            Self::NotJoined(_) | Self::InviteRefused(_) | Self::BadKey | Self::Dismissed(_)
+        )
+    }
+}
+
+/// Runs the node until `stop` is cancelled, the controller dismisses it, or it has been handed over
+/// and its last connections have ended.
+pub async fn run(
+    options: Options,
+    stop: CancellationToken,
+    handovers: Handovers,
+) -> Result<(), Error> {
+    if let Some(data_path) = serve(&options, &stop, handovers).await? {
+        data_path.finish(&stop, options.drain).await;
+    }
+    Ok(())
+}
+
+/// Holds the directory, and the ports for metrics and the doctor, while this process is in charge.
+/// Returns the data path if the node was handed over.
+async fn serve(
+    options: &Options,
+    stop: &CancellationToken,
+    mut handovers: Handovers,
+) -> Result<Option<DataPath>, Error> {
+    let (directory, inherited) = match handovers.predecessor.take() {
+        Some(predecessor) => {
+            let Received { state, mut descriptors, .. } = predecessor.offer()?;
+            (Directory::inherit(&options.data_dir, descriptors.pop()), Some((state, predecessor)))
+        }
+        None => (Directory::lock(&options.data_dir).await?, None),
+    };
     let vitals = Vitals::default();
     let _watched = match options.metrics {
         Some(address) => Some(selvedge_monitor::serve(address, vitals.clone()).await?),
         None => None,
     };
-    let agent = doctor::Agent { options: &options, vitals: &vitals };
+    let agent = doctor::Agent { options, vitals: &vitals };
+    let answering = async {
+        // Until then, the doctor's socket is the predecessor's.
+        selvedge_handover::in_charge().await;
+        doctor::answer(&directory, agent).await
+    };
     tokio::select! {
-        outcome = live(&options, &directory, &vitals, stop) => outcome,
-        never = doctor::answer(&directory, agent) => match never {},
+        outcome = run_node(options, &directory, &vitals, stop, handovers, inherited) => outcome,
+        never = answering => match never {},
     }
 }
 
-async fn live(
+async fn run_node(
     options: &Options,
     directory: &Directory,
     vitals: &Vitals,
-    stop: CancellationToken,
-) -> Result<(), Error> {
-    let joining = join::identity(directory, options);
-    let Some(identity) = stop.run_until_cancelled(joining).await.transpose()? else {
-        return Ok(());
+    stop: &CancellationToken,
+    mut handovers: Handovers,
+    inherited: Option<(Offer, Predecessor)>,
+) -> Result<Option<DataPath>, Error> {
+    let mut joining = pin!(join::identity(directory, options));
+    let identity = joining.as_mut().now_or_never();
+    let identity = match identity {
+        // A join waits for the network without limit, and a service manager would not.
+        None => {
+            selvedge_handover::notify_ready();
+            stop.run_until_cancelled(joining).await
+        }
+        stored => stored,
     };
+    let Some(identity) = identity.transpose()? else { return Ok(None) };
     let mut client = Client::new(&identity)?;
     client.controllers().prefer(&options.controllers).map_err(Error::ControllerUrl)?;
     client.controllers().learn(directory.controllers().iter().map(String::as_str));
     client.pins().learn(directory.authorities().iter().map(String::as_str));
     let keeping_pins = client.pins().keep(directory);
     let listed = client.controllers().listed();
-    let (witness, orders) = Witness::new(vitals.clone());
-    client.witness = Some(witness);
+    let (observer, traces) = PollObserver::new(vitals.clone());
+    client.observer = Some(observer);
     let mut node = Node::new(options, directory, vitals, identity.node.clone());
-    node.resume().await;
+    match inherited {
+        Some((offer, predecessor)) => {
+            node.take_over(offer, predecessor).await.map_err(Error::TakeOver)?
+        }
+        None => node.resume().await,
+    }
+    selvedge_handover::notify_ready();
 
-    let following = async {
+    let mut chores = pin!(async {
         tokio::select! {
-            reason = follow::follow(&client, &mut node) => reason,
-            never = keeping_pins => match never {},
-            never = controllers::keep(listed, directory) => match never {},
-            never = orders.obey(&client, vitals) => match never {},
+            never = keeping_pins => never,
+            never = controllers::keep(listed, directory) => never,
+            never = traces.run(&client, vitals) => never,
         }
-    };
-    match stop.run_until_cancelled(following).await {
-        None => {
-            tracing::info!("stopping");
-            node.stop(options.drain).await;
-            Ok(())
-        }
-        Some(reason) => {
-            node.leave().await;
-            // The identity stays, so that a controller restored from a backup can take it back.
-            directory.forget_plan()?;
-            Err(Error::Dismissed(reason))
+    });
+    loop {
+        tokio::select! {
+            never = &mut chores => match never {},
+            successor = handovers.next() => {
+                if node.hand_over(successor).await {
+                    return Ok(Some(node.retire()));
+                }
+            }
+            () = stop.cancelled() => {
+                tracing::info!("stopping");
+                node.stop(options.drain).await;
+                return Ok(None);
+            }
+            reason = follow::follow(&client, &mut node) => {
+                node.leave().await;
+                // The identity stays, so that a controller restored from a backup can take it back.
+                directory.forget_plan()?;
+                return Err(Error::Dismissed(reason));
+            }
         }
     }
 }

@@ -1,54 +1,60 @@
 //! What runs on this node, brought into line with the newest plan.
 
-use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
 use selvedge_gateway::Gateway;
+use selvedge_handover::{Failure, Predecessor, Successor};
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::{NodePlan, PlanVersion};
-use selvedge_model::router_config::RouterConfig;
 use selvedge_model::status::{HeldCertificate, NodeStatus};
-use selvedge_router::{Access, Router, Setup};
-use tokio::time::Instant;
-use tokio_util::task::TaskTracker;
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 
 use crate::Options;
+use crate::data_path::DataPath;
 use crate::directory::Directory;
 use crate::placement::{Placement, place};
+use crate::plan_store::PlanStore;
 use crate::vitals::{self, Running, Vitals};
-use crate::workloads::{Influence, Workloads, attach};
+use crate::workloads::{Influence, View, Workloads, attach};
 
 /// How long a dismissed node tries to remove its containers.
 const REMOVAL_LIMIT: Duration = Duration::from_secs(60);
+/// A write that ends this soon is in the same report as its plan, which saves a second report.
+const BRIEF_WRITE: Duration = Duration::from_millis(100);
+/// How long a handover or a stop waits for a write of the plan to end.
+const WRITE_LIMIT: Duration = Duration::from_secs(20);
 
 pub struct Node<'a> {
     options: &'a Options,
     directory: &'a Directory,
     vitals: &'a Vitals,
     id: NodeId,
-    router: Option<Router>,
-    gateway: Option<Gateway>,
+    data_path: DataPath,
     workloads: Workloads,
     /// On a node with containers, the plan is applied again whenever their influence changes.
     with_containers: Option<(Arc<NodePlan>, Influence)>,
-    /// Gateways and routers that a plan has dropped, finishing their connections.
-    leaving: TaskTracker,
-    newest: PlanVersion,
+    store: PlanStore,
+    newest: Option<Arc<NodePlan>>,
     applied: Option<PlanVersion>,
     certificates: Vec<HeldCertificate>,
-    /// The newest plan, for as long as it is not both on disk and in force.
-    unfinished: Option<Unfinished>,
     /// Why the last plan to arrive was turned away.
     refusal: Option<String>,
-    /// Why `unfinished` is.
+    /// Why the newest plan is not in force.
     failure: Option<String>,
+    handover_error: Option<String>,
 }
 
-struct Unfinished {
-    plan: Arc<NodePlan>,
-    /// What still has to reach the disk.
-    unsaved: Option<Arc<Vec<u8>>>,
+/// What a successor is told before the pause. A later release reads this: add only fields that
+/// have a default, or raise the handover's format.
+#[derive(Serialize, Deserialize)]
+pub struct Offer {
+    plan: Option<Arc<NodePlan>>,
+    is_unsaved: bool,
+    has_router: bool,
+    /// Without it, the router would drop its containers' connections until the engine had answered.
+    view: View,
 }
 
 impl<'a> Node<'a> {
@@ -65,30 +71,63 @@ impl<'a> Node<'a> {
             workloads: Workloads::new(id.clone(), directory.path(), options.bind),
             with_containers: None,
             id,
-            router: None,
-            gateway: None,
-            leaving: TaskTracker::new(),
-            newest: PlanVersion::default(),
+            data_path: DataPath::default(),
+            store: PlanStore::new(directory.clone()),
+            newest: None,
             applied: None,
             certificates: Vec::new(),
-            unfinished: None,
             refusal: None,
             failure: None,
+            handover_error: None,
         }
     }
 
     /// Runs the plan on disk, if there is a sound one.
     pub async fn resume(&mut self) {
         match self.directory.plan() {
-            Ok(Some(plan)) => self.accept(plan, None).await,
+            Ok(Some(plan)) => self.accept(plan.into(), false).await,
             Ok(None) => tracing::info!("waiting for the first plan"),
             Err(error) => self.refuse(error.to_string()),
         }
     }
 
+    /// Carries on from `predecessor`, which after an error goes on serving.
+    pub async fn take_over(
+        &mut self,
+        offer: Offer,
+        predecessor: Predecessor,
+    ) -> Result<(), String> {
+        let Offer { plan, is_unsaved, has_router, view } = offer;
+        let inside = plan.as_deref().and_then(|plan| {
+            Some((plan, place(plan, &view, self.options.bind, has_router).inside?))
+        });
+        self.data_path.take_over(self.options, inside, predecessor).await?;
+        self.workloads.inherit(view);
+        if let Some(plan) = plan {
+            self.accept(plan, is_unsaved).await;
+        }
+        Ok(())
+    }
+
+    /// Returns whether `successor` has taken over. If so, only [`Node::retire`] may follow.
+    pub async fn hand_over(&mut self, successor: Result<Successor, Failure>) -> bool {
+        let outcome = async { self.data_path.hand_over(self.offer(successor?).await?).await };
+        let Err(failure) = outcome.await else { return true };
+        tracing::error!("{failure}");
+        self.handover_error = Some(failure.to_string());
+        // The handover may have cut in while a plan was being applied.
+        self.catch_up().await;
+        false
+    }
+
+    /// What is left to do for a node that has handed over. Containers run on.
+    pub fn retire(self) -> DataPath {
+        self.data_path
+    }
+
     pub async fn receive(&mut self, sent: Arc<Vec<u8>>) {
         match serde_json::from_slice(&sent) {
-            Ok(plan) => self.accept(plan, Some(sent)).await,
+            Ok(plan) => self.accept(plan, true).await,
             // The parser's own message may quote the plan, which holds keys.
             Err(error) => self.refuse(format!(
                 "this release cannot read the plan (at byte {}); upgrade selvedge on this node",
@@ -97,36 +136,24 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// Stores and applies the newest plan. Neither waits for the other to succeed: a full disk
-    /// must not keep access open that has been withdrawn.
+    /// Applies the newest plan, and then starts to store it. Neither needs the other to succeed:
+    /// a full disk must not keep access open that has been withdrawn.
     pub async fn catch_up(&mut self) {
-        let Some(Unfinished { plan, mut unsaved }) = self.unfinished.take() else { return };
-        let mut failures = Vec::new();
-        if let Some(sent) = &unsaved {
-            match self.directory.keep_plan(&plan, sent) {
-                Ok(()) => unsaved = None,
-                Err(error) => failures.push(format!("a restart would lose the plan: {error}")),
-            }
-        }
-        if self.applied != Some(plan.version) {
-            match self.apply(&plan).await {
-                Ok(()) => {
+        if let Some(plan) = self.newest.clone().filter(|plan| self.applied != Some(plan.version)) {
+            let failure = self.apply(&plan).await.err();
+            match &failure {
+                None => {
                     self.applied = Some(plan.version);
                     self.certificates = vitals::certificates(&plan);
                     let revision = plan.version.revision;
                     tracing::info!(agent = %plan.name, revision, "plan applied");
                 }
-                Err(failure) => failures.push(failure),
+                Some(text) if failure != self.failure => tracing::error!("{text}"),
+                Some(_) => {}
             }
+            self.failure = failure;
         }
-        let failure = (!failures.is_empty()).then(|| failures.join("; "));
-        if let Some(text) = &failure {
-            if failure != self.failure {
-                tracing::error!("{text}");
-            }
-            self.unfinished = Some(Unfinished { plan, unsaved });
-        }
-        self.failure = failure;
+        self.store.write();
     }
 
     /// Brings the router into line with containers that have started, moved or stopped.
@@ -135,22 +162,23 @@ impl<'a> Node<'a> {
         if *influence == self.workloads.view().influence(&plan.workloads) {
             return;
         }
-        let plan = plan.clone();
-        if self.apply(&plan).await.is_err() {
-            self.applied = None;
-            self.unfinished.get_or_insert(Unfinished { plan, unsaved: None });
-            self.catch_up().await;
+        // It counts as not in force meanwhile, in case this is cancelled.
+        let (plan, applied) = (plan.clone(), self.applied.take());
+        match self.apply(&plan).await {
+            Ok(()) => self.applied = applied,
+            Err(_) => self.catch_up().await,
         }
     }
 
     pub fn newest_version(&self) -> PlanVersion {
-        self.newest
+        self.newest.as_ref().map(|plan| plan.version).unwrap_or_default()
     }
 
     /// It also brings the vitals up to date.
     pub async fn status(&self) -> NodeStatus {
+        let DataPath { router: inside, gateway, .. } = &self.data_path;
         let view = self.workloads.view().clone();
-        let mut router = match &self.router {
+        let mut router = match inside {
             Some(router) => Some(router.status().await),
             None => view.router,
         };
@@ -159,19 +187,22 @@ impl<'a> Node<'a> {
         {
             attach::name_backends(status, planned, &plan.workloads, &view.network);
         }
+        let failures = self.store.error().into_iter().chain(self.failure.clone());
         let status = NodeStatus {
             applied: self.applied,
-            error: self.refusal.clone().or_else(|| self.failure.clone()),
-            router: if self.router.is_some() { None } else { router.take() },
-            gateway: self.gateway.as_ref().map(Gateway::status),
+            error: self.refusal.clone().or_else(|| failures.reduce(|a, b| format!("{a}; {b}"))),
+            unsaved: self.store.is_unsaved(),
+            handover_error: self.handover_error.clone(),
+            router: if inside.is_some() { None } else { router.take() },
+            gateway: gateway.as_ref().map(Gateway::status),
             engine: view.engine,
             workloads: view.statuses,
             certificates: self.certificates.clone(),
         };
         let plan = self.with_containers.as_ref().map(|(plan, _)| &plan.workloads);
         self.vitals.show(Running {
-            router: self.router.clone(),
-            gateway: self.gateway.as_ref().map(Gateway::meters),
+            router: inside.clone(),
+            gateway: gateway.as_ref().map(Gateway::meters),
             container: plan
                 .and_then(|it| it.router.as_ref())
                 .map(|_| self.workloads.router_status_file()),
@@ -183,55 +214,64 @@ impl<'a> Node<'a> {
     /// Resolves when [`Self::status`] may have changed by itself.
     pub async fn changed(&self) {
         tokio::select! {
-            () = self.data_path_changed() => {}
+            () = self.data_path.changed() => {}
             () = self.workloads.changed() => {}
+            () = self.store.changed() => {}
         }
     }
 
-    /// Stops at once, and takes the node's containers with it.
+    /// Stops at once, and takes the node's containers with it. No plan is written afterwards.
     pub async fn leave(mut self) {
-        drain(self.gateway.take(), self.router.take(), Duration::ZERO).await;
-        if tokio::time::timeout(REMOVAL_LIMIT, self.workloads.remove_all()).await.is_err() {
+        self.data_path.stop(Duration::ZERO).await;
+        if timeout(REMOVAL_LIMIT, self.workloads.remove_all()).await.is_err() {
             tracing::warn!("containers labelled dev.selvedge.node={} may be left", self.id);
         }
+        self.store.idle().await;
     }
 
-    async fn data_path_changed(&self) {
-        match (&self.router, &self.gateway) {
-            (Some(router), Some(gateway)) => tokio::select! {
-                () = router.changed() => {}
-                () = gateway.changed() => {}
-            },
-            (Some(router), None) => router.changed().await,
-            (None, _) => pending().await,
-        }
-    }
-
-    /// Containers run on.
+    /// Containers run on. The node serves until its plan is on disk, so that a slow disk does not
+    /// lengthen the gap of a restart.
     pub async fn stop(self, limit: Duration) {
-        self.leaving.close();
-        let leaving = tokio::time::timeout(limit, self.leaving.wait());
-        // Past the limit, what is left ends with the process.
-        let _ = tokio::join!(drain(self.gateway, self.router, limit), leaving);
+        self.store.write();
+        if timeout(WRITE_LIMIT, self.store.idle()).await.is_err() {
+            tracing::warn!("the disk does not answer, so the newest plan may not be stored");
+        }
+        self.data_path.stop(limit).await;
     }
 
-    async fn accept(&mut self, plan: NodePlan, unsaved: Option<Arc<Vec<u8>>>) {
+    async fn offer(&self, successor: Successor) -> Result<Successor, Failure> {
+        // A late write of this process could replace a newer plan of its successor's.
+        let stuck = |_| Failure("the disk has not finished writing the plan; try again".into());
+        timeout(WRITE_LIMIT, self.store.idle()).await.map_err(stuck)?;
+        let lock = self.directory.duplicate_lock().map_err(|error| Failure(error.to_string()))?;
+        let offer = Offer {
+            plan: self.newest.clone(),
+            is_unsaved: self.store.is_unsaved(),
+            has_router: self.data_path.router.is_some(),
+            view: self.workloads.view().clone(),
+        };
+        successor.offer(&offer, lock.into_iter().collect()).await
+    }
+
+    async fn accept(&mut self, plan: Arc<NodePlan>, is_unsaved: bool) {
         if plan.node != self.id {
             return self.refuse(format!("refused a plan meant for the node {}", plan.node));
         }
-        if plan.version < self.newest {
+        if plan.version < self.newest_version() {
             let show = |v: PlanVersion| format!("epoch {}, revision {}", v.epoch, v.revision);
             return self.refuse(format!(
                 "refused a plan ({}) older than the one in force ({}); if the controller's \
                  database was put back from a copy, take a backup of it and restore that",
                 show(plan.version),
-                show(self.newest),
+                show(self.newest_version()),
             ));
         }
-        self.newest = plan.version;
-        self.refusal = None;
-        self.unfinished = Some(Unfinished { plan: plan.into(), unsaved });
+        if is_unsaved {
+            self.store.replace(plan.clone());
+        }
+        (self.newest, self.refusal) = (Some(plan), None);
         self.catch_up().await;
+        let _ = timeout(BRIEF_WRITE, self.store.idle()).await;
     }
 
     fn refuse(&mut self, reason: String) {
@@ -242,62 +282,11 @@ impl<'a> Node<'a> {
     async fn apply(&mut self, plan: &Arc<NodePlan>) -> Result<(), String> {
         let view = self.workloads.view().clone();
         let Placement { inside, container } =
-            place(plan, &view, self.options.bind, self.router.is_some());
+            place(plan, &view, self.options.bind, self.data_path.router.is_some());
         self.with_containers =
             (!plan.workloads.is_empty()).then(|| (plan.clone(), view.influence(&plan.workloads)));
-        let containers = self.workloads.apply(plan, container.as_ref());
-        self.run_inside(plan, inside).await.and(containers)
-    }
-
-    async fn run_inside(
-        &mut self,
-        plan: &NodePlan,
-        config: Option<RouterConfig>,
-    ) -> Result<(), String> {
-        let Some(config) = config else {
-            self.leaving.spawn(drain(self.gateway.take(), self.router.take(), Duration::ZERO));
-            return Ok(());
-        };
-        let setup = Setup {
-            config,
-            credentials: plan.credentials.clone(),
-            access: Access::Policy(plan.policy.clone()),
-        };
-        let failed = |error| format!("the router cannot run the plan: {error}");
-        let dialer = if let Some(router) = &self.router {
-            router.apply(setup).await.map_err(failed)?;
-            router.dialer()
-        } else {
-            let options =
-                selvedge_router::Options { grace: self.options.grace, always_spread: false };
-            self.router.insert(Router::start(options, setup).await.map_err(failed)?).dialer()
-        };
-
-        match (&plan.gateway, &self.gateway) {
-            (Some(plan), Some(gateway)) => gateway.apply(plan),
-            (Some(plan), None) => {
-                let (bind, threads) = (self.options.bind, self.options.gateway_threads);
-                let options = selvedge_gateway::Options { bind, threads, ..Default::default() };
-                let gateway = Gateway::start(options, dialer, plan);
-                self.gateway = Some(gateway.map_err(|e| format!("cannot start the gateway: {e}"))?);
-            }
-            (None, Some(_)) => {
-                self.leaving.spawn(drain(self.gateway.take(), None, self.options.drain));
-            }
-            (None, None) => {}
-        }
-        Ok(())
-    }
-}
-
-/// The gateway goes first, since its requests still need the router. The two share `limit`.
-async fn drain(gateway: Option<Gateway>, router: Option<Router>, limit: Duration) {
-    let start = Instant::now();
-    router.iter().for_each(Router::stop_listening);
-    if let Some(gateway) = gateway {
-        gateway.drain(limit).await;
-    }
-    if let Some(router) = router {
-        router.drain(limit.saturating_sub(start.elapsed())).await;
+        // The router goes first, as the containers' part may write files.
+        let applied = self.data_path.apply(self.options, plan, inside).await;
+        applied.and(self.workloads.apply(plan, container.as_ref()))
     }
 }

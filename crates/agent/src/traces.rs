@@ -12,43 +12,44 @@ use crate::client::Client;
 use crate::vitals::Vitals;
 
 /// How a client's polls are made known to the rest of the agent.
-pub struct Witness {
+pub struct PollObserver {
     vitals: Vitals,
-    orders: mpsc::Sender<(String, Address)>,
+    traces: mpsc::Sender<(String, Address)>,
 }
 
-pub struct Orders(mpsc::Receiver<(String, Address)>);
+/// The traces that wait to be run.
+pub struct Traces(mpsc::Receiver<(String, Address)>);
 
-impl Witness {
-    pub fn new(vitals: Vitals) -> (Self, Orders) {
-        let (orders, received) = mpsc::channel(MAX_TRACES_PER_NODE);
-        (Self { vitals, orders }, Orders(received))
+impl PollObserver {
+    pub fn new(vitals: Vitals) -> (Self, Traces) {
+        let (traces, received) = mpsc::channel(MAX_TRACES_PER_NODE);
+        (Self { vitals, traces }, Traces(received))
     }
 
     /// Takes the headers of a poll's answer, if it had one.
-    pub fn see(&self, headers: Option<&HeaderMap>) {
+    pub fn observe(&self, headers: Option<&HeaderMap>) {
         self.vitals.note_poll(headers.is_some());
         let values = headers.into_iter().flat_map(|headers| headers.get_all(TRACE_HEADER));
         for (id, address) in values.filter_map(|value| value.to_str().ok()?.split_once(' ')) {
             if id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
                 // The controller sends no more than there is room for.
-                let _ = self.orders.try_send((id.into(), address.into()));
+                let _ = self.traces.try_send((id.into(), address.into()));
             }
         }
     }
 }
 
-impl Orders {
-    pub async fn obey(mut self, client: &Client, vitals: &Vitals) -> Infallible {
-        let orders = futures_util::stream::poll_fn(|context| self.0.poll_recv(context));
-        let obey = async |(id, address): (String, Address)| {
+impl Traces {
+    pub async fn run(mut self, client: &Client, vitals: &Vitals) -> Infallible {
+        let traces = futures_util::stream::poll_fn(|context| self.0.poll_recv(context));
+        let trace = async |(id, address): (String, Address)| {
             let probe = vitals.probe(&address).await;
             tracing::info!(%address, outcome = ?probe.outcome, "traced");
             if let Err(fault) = client.answer_trace(&id, &probe).await {
                 tracing::warn!("cannot answer a trace: {fault}");
             }
         };
-        orders.for_each_concurrent(MAX_TRACES_PER_NODE, obey).await;
+        traces.for_each_concurrent(MAX_TRACES_PER_NODE, trace).await;
         std::future::pending().await
     }
 }

@@ -1,14 +1,15 @@
 //! What the metrics, traces and the doctor need to see of the node, while its plans come and go.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use selvedge_gateway::Meters;
 use selvedge_model::ids::Address;
 use selvedge_model::node_plan::NodePlan;
 use selvedge_model::status::{HeldCertificate, NodeStatus, Probe};
 use selvedge_monitor::{Page, Subject};
-use selvedge_router::{Router, held_certificate, measure_certificates, probe_through_file};
+use selvedge_router::{Router, held_certificate, measure_certificates, probe_through_socket};
 
 #[derive(Clone, Default)]
 pub struct Vitals(Arc<Shared>);
@@ -17,8 +18,6 @@ pub struct Vitals(Arc<Shared>);
 struct Shared {
     running: Mutex<Arc<Running>>,
     is_in_touch: Mutex<bool>,
-    /// A router in a container takes one probe at a time.
-    container_turn: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -34,11 +33,11 @@ pub struct Running {
 
 impl Vitals {
     pub fn show(&self, running: Running) {
-        *lock(&self.0.running) = running.into();
+        *self.0.running.lock() = running.into();
     }
 
     pub fn note_poll(&self, was_answered: bool) {
-        *lock(&self.0.is_in_touch) = was_answered;
+        *self.0.is_in_touch.lock() = was_answered;
     }
 
     pub async fn status(&self) -> NodeStatus {
@@ -54,15 +53,14 @@ impl Vitals {
         match &*self.running() {
             Running { router: Some(router), .. } => router.probe(address).await,
             Running { container: Some(file), status, .. } if status.router.is_some() => {
-                let _turn = self.0.container_turn.lock().await;
-                probe_through_file(file, address).await
+                probe_through_socket(file, address).await
             }
             _ => Probe::failed("no router is running on it"),
         }
     }
 
     fn running(&self) -> Arc<Running> {
-        lock(&self.0.running).clone()
+        self.0.running.lock().clone()
     }
 }
 
@@ -96,7 +94,7 @@ impl Subject for Vitals {
     async fn measure(&self, page: &mut Page) {
         let Running { router, gateway, status, .. } = &*self.running();
         page.gauge("agent_controller_up", "Whether the last poll of the controller was answered")
-            .is(f64::from(*lock(&self.0.is_in_touch)));
+            .is(f64::from(*self.0.is_in_touch.lock()));
         page.gauge("agent_applied_revision", "The revision of the plan in force").is(status
             .applied
             .unwrap_or_default()
@@ -104,6 +102,8 @@ impl Subject for Vitals {
             as f64);
         page.gauge("agent_plan_failed", "Whether the newest plan is not wholly in force")
             .is(f64::from(status.error.is_some()));
+        page.gauge("agent_handover_failed", "Whether the last handover left this program running")
+            .is(f64::from(status.handover_error.is_some()));
         measure_certificates(&status.certificates, page);
         if let Some(router) = router {
             router.measure(page).await;
@@ -120,8 +120,4 @@ pub fn certificates(plan: &NodePlan) -> Vec<HeldCertificate> {
     });
     let all = plan.credentials.iter().chain(gateway);
     all.filter_map(|(name, credentials)| held_certificate(name, credentials)).collect()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -70,6 +71,8 @@ pub(crate) struct Shared {
     /// Holds one token for each client connection.
     pub connections: TaskTracker,
     pub listeners_changed: Notify,
+    /// Another process has the ports now.
+    pub is_retired: AtomicBool,
     pub draining: CancellationToken,
     pub stopped: CancellationToken,
 }
@@ -85,6 +88,7 @@ impl Gateway {
             capacity,
             connections: TaskTracker::new(),
             listeners_changed: Notify::new(),
+            is_retired: AtomicBool::new(false),
             draining: CancellationToken::new(),
             stopped: CancellationToken::new(),
         });
@@ -142,6 +146,22 @@ impl Gateway {
     /// Resolves when a listener's status may have changed. For one waiter.
     pub async fn changed(&self) {
         self.shared.listeners_changed.notified().await;
+    }
+
+    /// For a process that has handed over. Stops accepting, and resolves when the last connection
+    /// has ended. None is cut, and one that is idle has the time for one more request.
+    pub async fn retire(&self) {
+        let listeners = std::mem::take(&mut *self.listeners());
+        for listener in listeners {
+            listener.close().await;
+        }
+        let Shared { options, connections, is_retired, draining, .. } = &*self.shared;
+        is_retired.store(true, Ordering::Relaxed);
+        connections.close();
+        // Closing an idle connection at once could cross a request that is on its way.
+        let _ = tokio::time::timeout(options.head_timeout, connections.wait()).await;
+        draining.cancel();
+        connections.wait().await;
     }
 
     /// Stops accepting, closes idle connections, gives requests and WebSockets `limit` to end, and

@@ -12,6 +12,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use selvedge_handover::Listener;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -55,17 +56,21 @@ pub struct Serving {
 
 pub async fn serve(address: SocketAddr, subject: impl Subject) -> Result<Serving, Error> {
     let failed = |cause| Error { address, cause };
-    let listener = TcpListener::bind(address).await.map_err(failed)?;
+    let name = format!("metrics {address}");
+    let listener = match Listener::inherited(&name) {
+        Some(listener) => listener,
+        None => Listener::new(&name, TcpListener::bind(address).await.map_err(failed)?),
+    };
     let address = listener.local_addr().map_err(failed)?;
     tracing::info!(%address, "serving metrics");
     Ok(serve_on(listener, subject))
 }
 
-pub fn serve_on(listener: TcpListener, subject: impl Subject) -> Serving {
+pub fn serve_on(listener: Listener, subject: impl Subject) -> Serving {
     Serving { _task: AbortOnDropHandle::new(tokio::spawn(accept(listener, subject.into()))) }
 }
 
-async fn accept<S: Subject>(listener: TcpListener, subject: Arc<S>) -> Infallible {
+async fn accept<S: Subject>(listener: Listener, subject: Arc<S>) -> Infallible {
     let mut connections = VecDeque::<AbortOnDropHandle<_>>::new();
     loop {
         let Ok((socket, _)) = listener.accept().await else {

@@ -9,7 +9,7 @@ use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
 use crate::plane::{Command, NewClient};
-use crate::router::Shared;
+use crate::shared::Shared;
 use crate::tls;
 
 /// Certificates are the only credentials, so a listener that asks for any asks for one.

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 
+use parking_lot::Mutex;
 use selvedge_link::Reason;
 use selvedge_model::ids::Address;
 use selvedge_model::router_config::TcpConnector;
@@ -17,7 +18,7 @@ use tracing::warn;
 
 use crate::connect::{ConnectError, connect, host_and_port, prepare_bridged, unbracketed};
 use crate::log_limit::LogLimit;
-use crate::pipe::lock;
+use crate::resolver::Asker;
 
 pub(crate) type BackendTable = BTreeMap<Address, Arc<Backends>>;
 
@@ -65,11 +66,12 @@ impl Backends {
         let (first, count) = (self.turn.fetch_add(1, Ordering::Relaxed), self.connectors.len());
         let mut refusal = Reason::NoConnector;
         for index in (0..count).map(|step| first.wrapping_add(step) % count) {
-            let TcpConnector { host, port, .. } = &self.connectors[index];
-            let outcome = connect(host, *port).await.and_then(|socket| {
-                prepare_bridged(SockRef::from(&socket)).map_err(ConnectError::Socket)?;
-                Ok(socket)
-            });
+            let TcpConnector { address, host, port, .. } = &self.connectors[index];
+            let outcome =
+                connect(&Asker::for_backend_of(address), host, *port).await.and_then(|socket| {
+                    prepare_bridged(SockRef::from(&socket)).map_err(ConnectError::Socket)?;
+                    Ok(socket)
+                });
             if matches!(&outcome, Err(ConnectError::Socket(e)) if e.kind() == ErrorKind::ConnectionRefused)
             {
                 self.closed[index].store(true, Ordering::Relaxed);
@@ -91,7 +93,7 @@ impl Backends {
             address: connector.address.clone(),
             host: connector.host.clone(),
             port: connector.port,
-            error: lock(error).clone(),
+            error: error.lock().clone(),
         })
     }
 
@@ -113,7 +115,7 @@ impl Backends {
     }
 
     fn record(&self, index: usize, error: Option<String>) {
-        if std::mem::replace(&mut *lock(&self.last_errors[index]), error.clone()) == error {
+        if std::mem::replace(&mut *self.last_errors[index].lock(), error.clone()) == error {
             return;
         }
         self.changed.notify_one();

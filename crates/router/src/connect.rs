@@ -1,24 +1,22 @@
 //! Outgoing TCP: names resolved at each dial, and every address tried.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::resolver::{Asker, resolve};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long one address has the field to itself before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
 /// Left alone, the kernel would hold megabytes for each reader that has stalled.
 const BRIDGED_UNSENT: u32 = 256 * 1024;
-
-/// A look-up cannot be cancelled, so a dead resolver would otherwise collect threads.
-static LOOKUPS: Semaphore = Semaphore::const_new(32);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ConnectError {
@@ -30,26 +28,18 @@ pub(crate) enum ConnectError {
     TimedOut,
 }
 
-pub(crate) async fn connect(host: &str, port: u16) -> Result<TcpStream, ConnectError> {
-    let attempt =
-        async { first_to_answer(resolve(host, port).await.map_err(ConnectError::Name)?).await };
-    let socket = timeout(CONNECT_TIMEOUT, attempt).await.map_err(|_| ConnectError::TimedOut)??;
+pub(crate) async fn connect(
+    asker: &Asker,
+    host: &str,
+    port: u16,
+) -> Result<TcpStream, ConnectError> {
+    let deadline = Instant::now() + CONNECT_TIMEOUT;
+    let addresses = timeout_at(deadline, resolve(asker, host, port)).await;
+    let addresses = addresses.unwrap_or_else(|_| Err(io::Error::other("no DNS server answered")));
+    let attempt = first_to_answer(addresses.map_err(ConnectError::Name)?);
+    let socket = timeout_at(deadline, attempt).await.map_err(|_| ConnectError::TimedOut)??;
     socket.set_nodelay(true).map_err(ConnectError::Socket)?;
     Ok(socket)
-}
-
-pub(crate) async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-    let host = unbracketed(host);
-    if let Ok(ip) = host.parse::<IpAddr>() {
-        return Ok(vec![SocketAddr::new(ip, port)]);
-    }
-    let (permit, name) =
-        (LOOKUPS.acquire().await.map_err(io::Error::other)?, (host.to_owned(), port));
-    let lookup = tokio::task::spawn_blocking(move || {
-        let _held = permit;
-        name.to_socket_addrs().map(Iterator::collect)
-    });
-    lookup.await?
 }
 
 pub(crate) fn unbracketed(host: &str) -> &str {

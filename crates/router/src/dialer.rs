@@ -3,10 +3,11 @@
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
 use selvedge_link::Reason;
 use selvedge_model::ids::Address;
 use slab::Slab;
@@ -14,9 +15,9 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use crate::pipe::{TaskEnd, lock, pipe, reset_error};
+use crate::pipe::{TaskEnd, pipe, reset_error};
 use crate::plane::Command;
-use crate::router::Shared;
+use crate::shared::Shared;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(transparent)]
@@ -75,9 +76,9 @@ struct Revocation {
 
 impl LocalStreams {
     pub fn revoke(&self, verdict: impl Fn(&Address) -> Option<Reason>) {
-        for (_, stream) in lock(&self.0).iter() {
+        for (_, stream) in self.0.lock().iter() {
             if let Some(reason) = verdict(&stream.address) {
-                if let Ok(socket) = std::mem::replace(&mut *lock(&stream.socket), Err(reason)) {
+                if let Ok(socket) = std::mem::replace(&mut *stream.socket.lock(), Err(reason)) {
                     let _ = socket.set_zero_linger();
                 }
                 stream.reader.wake();
@@ -99,7 +100,7 @@ impl Local {
         let (socket, reader, writer) =
             (Mutex::new(Ok(socket)), AtomicWaker::new(), AtomicWaker::new());
         let revocation = Arc::new(Revocation { address: address.clone(), socket, reader, writer });
-        let key = lock(&shared.local_streams.0).insert(revocation.clone());
+        let key = shared.local_streams.0.lock().insert(revocation.clone());
         let local = Self { revocation, shared: shared.clone(), key };
         // The policy may have changed during the dial.
         shared.local_backends(address).map(|_| local).map_err(DialError)
@@ -112,7 +113,7 @@ impl Local {
         operation: impl FnOnce(Pin<&mut TcpStream>, &mut Context<'_>) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
         waker.register(context.waker());
-        match &mut *lock(&self.revocation.socket) {
+        match &mut *self.revocation.socket.lock() {
             Ok(socket) => operation(Pin::new(socket), context),
             Err(reason) => Poll::Ready(Err(reset_error(*reason))),
         }
@@ -121,7 +122,7 @@ impl Local {
 
 impl Drop for Local {
     fn drop(&mut self) {
-        lock(&self.shared.local_streams.0).remove(self.key);
+        self.shared.local_streams.0.lock().remove(self.key);
     }
 }
 

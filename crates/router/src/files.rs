@@ -1,9 +1,8 @@
-//! A router that runs on a config file, its certificates and perhaps a policy file, and follows them.
+//! A router's config file, its certificates and perhaps a policy file, and their changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{ErrorKind, Read};
-use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,14 +12,10 @@ use selvedge_link::Access;
 use selvedge_model::node_plan::Credentials;
 use selvedge_model::router_config::{RouterConfig, SslProfile};
 use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
-use crate::health_ports::{self, HealthPorts, Place};
-use crate::metrics::Alone;
-use crate::setup::{self, Error, Options, Setup};
-use crate::{Router, status_file};
+use crate::health_ports::{self, Place};
+use crate::setup::{self, Error, Setup};
 
 /// Polling sees an overwrite, a rename and a swapped symlink alike, on any file system.
 const POLL: Duration = Duration::from_millis(500);
@@ -30,74 +25,37 @@ const SETTLE: Duration = Duration::from_millis(100);
 const POLICY_FILE: &str = "policy.json";
 pub(crate) const MAX_FILE: u64 = 64 * 1024 * 1024;
 
-/// Runs until `stop`, then drains for at most `drain`. With `policy`, or once a `policy.json` has
-/// been seen beside `config`, no link is accepted while that file is missing or damaged.
-/// With `status`, that file follows the router's status.
-pub async fn run_files(
-    config: PathBuf,
-    policy: Option<PathBuf>,
-    status: Option<PathBuf>,
-    metrics: Option<SocketAddr>,
-    options: Options,
-    stop: CancellationToken,
-    drain: Duration,
-) -> Result<(), Error> {
-    let mut files = Files { config, policy, health: BTreeSet::new(), seen: BTreeMap::new() };
-    let mut setup = Setup {
-        config: files.read_config()?,
-        credentials: BTreeMap::new(),
-        access: files.read_access(),
-    };
-    setup.credentials = files.read_credentials(&setup.config)?;
-    let _claim = match &status {
-        Some(path) => Some(status_file::claim(path).await.map_err(|error| problem(path, error))?),
-        None => None,
-    };
-    let router = Router::start(options, setup.clone()).await?;
-    let _watched = match metrics {
-        Some(address) => Some(selvedge_monitor::serve(address, Alone(router.clone())).await?),
-        None => None,
-    };
-    let mut health = HealthPorts::default();
-    health.apply(&files.health, &router);
-    let _reporting = status.map(|path| {
-        let router = router.clone();
-        AbortOnDropHandle::new(tokio::spawn(async move {
-            status_file::keep_current(&path, &router).await
-        }))
-    });
-    while stop.run_until_cancelled(files.changed()).await.is_some() {
-        // Each part that cannot be read stays as it was, so none can hold up a new policy.
-        files.seen.clear();
-        let keep = |error: Error| warn!("keeping the last good settings: {error}");
-        setup.access = files.read_access();
-        files.read_config().map_or_else(keep, |config| setup.config = config);
-        files
-            .read_credentials(&setup.config)
-            .map_or_else(keep, |credentials| setup.credentials = credentials);
-        router
-            .apply(setup.clone())
-            .await
-            .map_or_else(keep, |()| info!("changed files are in force"));
-        health.apply(&files.health, &router);
-    }
-    router.drain(drain).await;
-    Ok(())
-}
-
 /// Device, inode, size and change time; `None` for a file that is not there.
 pub(crate) type Stamp = Option<(u64, u64, u64, i64, i64)>;
 
-struct Files {
+pub(crate) struct Files {
     config: PathBuf,
-    policy: Option<PathBuf>,
+    /// Once there is one, no link is accepted while it is missing or damaged.
+    pub policy: Option<PathBuf>,
     /// Of the last good config.
-    health: BTreeSet<Place>,
+    pub health: BTreeSet<Place>,
     seen: BTreeMap<PathBuf, Stamp>,
 }
 
 impl Files {
-    async fn changed(&self) {
+    pub fn new(config: PathBuf, policy: Option<PathBuf>) -> Self {
+        Self { config, policy, health: BTreeSet::new(), seen: BTreeMap::new() }
+    }
+
+    pub fn read_all(&mut self) -> Result<Setup, Error> {
+        let (config, access) = (self.read_config()?, self.read_access());
+        Ok(Setup { credentials: self.read_credentials(&config)?, config, access })
+    }
+
+    /// Each part that cannot be read stays as it was, so none can hold up a new policy.
+    pub fn update(&mut self, setup: &mut Setup) {
+        self.seen.clear();
+        setup.access = self.read_access();
+        self.read_config().map_or_else(keep_last, |config| setup.config = config);
+        self.read_credentials(&setup.config).map_or_else(keep_last, |it| setup.credentials = it);
+    }
+
+    pub async fn changed(&self) {
         let stamps = || self.seen.keys().map(|path| stamp(path)).collect::<Vec<_>>();
         let mut last = stamps();
         while last.iter().eq(self.seen.values()) {
@@ -197,6 +155,10 @@ pub(crate) fn stamp(path: &Path) -> Stamp {
     Some((file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec()))
 }
 
-fn problem(path: &Path, problem: impl ToString) -> Error {
+pub(crate) fn keep_last(error: Error) {
+    warn!("keeping the last good settings: {error}");
+}
+
+pub(crate) fn problem(path: &Path, problem: impl ToString) -> Error {
     Error::File { path: path.to_owned(), problem: problem.to_string() }
 }

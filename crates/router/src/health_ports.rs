@@ -5,6 +5,7 @@ use std::io;
 use std::net::Ipv6Addr;
 use std::time::Duration;
 
+use selvedge_handover::Listener;
 use selvedge_model::router_config::RouterConfig;
 use selvedge_monitor::{Page, Subject};
 use socket2::{Domain, Socket, Type};
@@ -38,13 +39,31 @@ impl HealthPorts {
         self.0.retain(|place, _| wanted.contains(place));
         for place in wanted {
             self.0.entry(place.clone()).or_insert_with(|| {
-                AbortOnDropHandle::new(tokio::spawn(serve(place.clone(), router.clone())))
+                let inherited = Listener::inherited(&name(place));
+                AbortOnDropHandle::new(tokio::spawn(serve(
+                    place.clone(),
+                    inherited,
+                    router.clone(),
+                )))
             });
         }
     }
 }
 
-async fn serve((host, port): Place, router: Router) {
+fn name((host, port): &Place) -> String {
+    format!("health {host} {port}")
+}
+
+async fn serve(place: Place, inherited: Option<Listener>, router: Router) {
+    let listener = match inherited {
+        Some(listener) => listener,
+        None => Listener::new(&name(&place), keep_binding(place).await),
+    };
+    let _serving = selvedge_monitor::serve_on(listener, Health(router));
+    std::future::pending().await
+}
+
+async fn keep_binding((host, port): Place) -> TcpListener {
     let mut has_warned = false;
     let listener = loop {
         match bind(&host, port).await {
@@ -61,8 +80,7 @@ async fn serve((host, port): Place, router: Router) {
         sleep(RETRY).await;
     };
     info!(host, port, "listening for health probes");
-    let _serving = selvedge_monitor::serve_on(listener, Health(router));
-    std::future::pending().await
+    listener
 }
 
 async fn bind(host: &str, port: u16) -> io::Result<TcpListener> {

@@ -10,7 +10,7 @@ use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
 use crate::plane::{Command, NewLink};
-use crate::router::Shared;
+use crate::shared::Shared;
 use crate::tls;
 
 pub(crate) async fn shake_hands(

@@ -2,10 +2,11 @@
 //!
 //! One thread, the *plane*, moves the bytes and waits only on its sockets; while it is overloaded,
 //! helper threads share its links' reads and writes. Whatever is slow (names, proxies, TLS
-//! handshakes, backend dials) runs on the caller's tokio runtime, and hands the plane a ready socket.
+//! handshakes, backend dials) runs on a second thread, and hands the plane a ready socket.
 //!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
+mod alone;
 mod amqps;
 mod backend;
 mod connect;
@@ -16,22 +17,31 @@ mod inbound;
 mod listening;
 mod log_limit;
 mod metrics;
+mod open_files;
 mod pipe;
 mod plane;
 mod proxy;
 pub mod redial;
+mod relay;
+mod resolver;
 mod router;
+mod runtime;
 mod setup;
+mod shared;
+mod standby;
 mod status_file;
+mod status_socket;
 pub mod tls;
 mod upstream;
 
+pub use alone::{Alone, run_alone};
 pub use dialer::{DialError, Dialer, FabricStream};
-pub use files::run_files;
 pub use metrics::{held_certificate, measure_certificates};
 pub use proxy::proxy_for;
 pub use router::Router;
 pub use selvedge_link::Access;
 pub use setup::{Error, Options, Setup};
-pub use status_file::{StatusReader, probe_through_file};
+pub use standby::Standby;
+pub use status_file::StatusReader;
+pub use status_socket::probe_through_socket;
 pub use upstream::try_upstream;

@@ -10,7 +10,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::router::Shared;
+use crate::shared::Shared;
 
 const PERIOD: Duration = Duration::from_secs(3);
 const LISTEN_STATE: &str = "0A";

@@ -12,10 +12,10 @@ use selvedge_pki::CertificateInfo;
 use crate::Router;
 use crate::plane::{Command, OUTCOMES, Reading};
 
-/// A router that no agent speaks for.
-pub(crate) struct Alone(pub Router);
+/// A router that no agent speaks for, so that it reports its certificates itself.
+pub(crate) struct WithCertificates(pub Router);
 
-impl Subject for Alone {
+impl Subject for WithCertificates {
     async fn ready(&self) -> Result<(), String> {
         self.0.ready().await
     }

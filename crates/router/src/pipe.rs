@@ -2,32 +2,38 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice, Read};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
+use parking_lot::{Mutex, MutexGuard};
 use selvedge_link::{Reason, StreamKey};
 use tokio::io::ReadBuf;
+use tokio::sync::watch;
 
 use crate::plane::{Command, Mailbox};
 
 /// What each direction may hold. An empty direction holds no memory.
 const CAPACITY: usize = 128 * 1024;
 
-/// No critical section in this crate leaves its data half changed, so poison means nothing.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 #[derive(Debug, Default)]
 struct State {
     outward: Direction,
     inward: Direction,
-    key: Option<StreamKey>,
+    watcher: Watcher,
     accepted: bool,
     failure: Option<Reason>,
     abandoned: bool,
     /// The plane has been asked to look, and has not yet.
     announced: bool,
+}
+
+/// Who is told when the task has done something.
+#[derive(Debug, Default)]
+enum Watcher {
+    #[default]
+    Nobody,
+    Plane(StreamKey),
+    Relay(watch::Sender<()>),
 }
 
 #[derive(Debug, Default)]
@@ -65,7 +71,7 @@ impl Direction {
 
 pub(crate) fn pipe(mailbox: Arc<Mailbox>) -> (TaskEnd, PlaneEnd) {
     let state = Arc::<Mutex<State>>::default();
-    (TaskEnd { state: state.clone(), mailbox }, PlaneEnd(state))
+    (TaskEnd { state: state.clone(), mailbox }, PlaneEnd(Arc::new(Holder(state))))
 }
 
 pub(crate) fn reset_error(reason: Reason) -> io::Error {
@@ -80,7 +86,7 @@ pub(crate) struct TaskEnd {
 
 impl TaskEnd {
     pub fn poll_accepted(&self, context: &Context<'_>) -> Poll<Result<(), Reason>> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         match state.failure {
             _ if state.accepted => Poll::Ready(Ok(())),
             Some(reason) => Poll::Ready(Err(reason)),
@@ -93,7 +99,7 @@ impl TaskEnd {
         context: &Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let (front, _) = state.inward.bytes.as_slices();
         if front.is_empty() {
             return match state.failure {
@@ -117,7 +123,7 @@ impl TaskEnd {
         context: &Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if let Some(reason) = state.failure {
             return Poll::Ready(Err(reset_error(reason)));
         } else if state.outward.ended {
@@ -131,31 +137,38 @@ impl TaskEnd {
     }
 
     pub fn shut_down(&self) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.outward.ended = true;
         self.announce(state);
     }
 
     fn announce(&self, mut state: MutexGuard<'_, State>) {
-        if let Some(key) = state.key.filter(|_| !state.announced) {
-            state.announced = true;
-            drop(state);
-            self.mailbox.send(Command::Pump(key));
+        match state.watcher {
+            Watcher::Plane(key) if !state.announced => {
+                state.announced = true;
+                drop(state);
+                self.mailbox.send(Command::Pump(key));
+            }
+            Watcher::Relay(ref relay) => relay.send_replace(()),
+            _ => {}
         }
     }
 }
 
 impl Drop for TaskEnd {
     fn drop(&mut self) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         (state.abandoned, state.inward.bytes) = (true, VecDeque::new());
         self.announce(state);
     }
 }
 
-/// Reads and writes as a non-blocking socket does. Dropping it resets what has not ended.
+/// Reads and writes as a non-blocking socket does. Dropping its last clone resets what has not ended.
+#[derive(Clone, Debug)]
+pub(crate) struct PlaneEnd(Arc<Holder>);
+
 #[derive(Debug)]
-pub(crate) struct PlaneEnd(Arc<Mutex<State>>);
+struct Holder(Arc<Mutex<State>>);
 
 /// What the task has done with its end.
 #[derive(Debug, PartialEq, Eq)]
@@ -167,12 +180,19 @@ pub(crate) enum Presence {
 
 impl PlaneEnd {
     pub fn attach(&self, key: StreamKey) {
-        lock(&self.0).key = Some(key);
+        self.0.lock().watcher = Watcher::Plane(key);
+    }
+
+    /// From now on, what the task does is announced to the receiver, and not to the plane.
+    pub fn detach(&self) -> watch::Receiver<()> {
+        let (relay, changes) = watch::channel(());
+        self.0.lock().watcher = Watcher::Relay(relay);
+        changes
     }
 
     /// Call before moving bytes, so that whatever the task does next is announced again.
     pub fn look(&self, accepted: bool) -> Presence {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         state.announced = false;
         if accepted && !std::mem::replace(&mut state.accepted, true) {
             state.inward.wake();
@@ -185,7 +205,7 @@ impl PlaneEnd {
     }
 
     pub fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         let count = state.outward.bytes.len().min(buffer.len());
         if count == 0 && !state.outward.ended {
             return Err(ErrorKind::WouldBlock.into());
@@ -197,7 +217,7 @@ impl PlaneEnd {
     }
 
     pub fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         if state.abandoned {
             return Err(ErrorKind::BrokenPipe.into());
         }
@@ -207,21 +227,31 @@ impl PlaneEnd {
     }
 
     pub fn shut_down(&self) {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         state.inward.ended = true;
         state.inward.wake();
     }
 
     pub fn fail(&self, reason: Reason) {
-        let mut state = lock(&self.0);
+        self.0.fail(reason);
+    }
+}
+
+impl Holder {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock()
+    }
+
+    fn fail(&self, reason: Reason) {
+        let mut state = self.lock();
         state.failure.get_or_insert(reason);
-        state.key = None;
+        state.watcher = Watcher::Nobody;
         state.inward.wake();
         state.outward.wake();
     }
 }
 
-impl Drop for PlaneEnd {
+impl Drop for Holder {
     fn drop(&mut self) {
         self.fail(Reason::Reset);
     }

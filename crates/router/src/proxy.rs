@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use tower::ServiceExt;
 
 use crate::connect::{connect, host_and_port};
+use crate::resolver::Asker;
 use crate::tls::HANDSHAKE_TIMEOUT;
 
 /// Obeys `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`, as the agent's requests to its controller do.
@@ -21,7 +22,7 @@ pub(crate) async fn connect_upstream(host: &str, port: u16) -> Result<TcpStream,
         Some((proxy, target)) => tunnel(&proxy, target)
             .await
             .map_err(|problem| format!("through the proxy {}: {problem}", shown(&proxy))),
-        None => connect(host, port).await.map_err(|error| error.to_string()),
+        None => connect(&Asker::Router, host, port).await.map_err(|error| error.to_string()),
     }
 }
 
@@ -40,7 +41,7 @@ async fn tunnel(proxy: &Intercept, target: Uri) -> Result<TcpStream, String> {
         return Err("links can use only a proxy whose URL starts with http://".into());
     }
     let dial = tower::service_fn(|proxy: Uri| async move {
-        connect(proxy.host().unwrap_or_default(), proxy.port_u16().unwrap_or(80))
+        connect(&Asker::Router, proxy.host().unwrap_or_default(), proxy.port_u16().unwrap_or(80))
             .await
             .map(TokioIo::new)
     });

@@ -4,22 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-use selvedge_link::{Access, Certified, Reason};
-use selvedge_model::ids::{Address, NodeId, TenantName};
-use selvedge_model::policy::{Denial, Role};
+use selvedge_handover::{Failure, Successor};
+use selvedge_link::Reason;
+use selvedge_model::ids::Address;
 use selvedge_model::status::{LinkStatus, Probe, RouterStatus};
-use tokio::sync::{Mutex, Notify, watch};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::sync::Mutex;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::backend::{self, BackendTable, Backends};
-use crate::dialer::{Dialer, LocalStreams};
-use crate::listening;
-use crate::log_limit::LogLimit;
-use crate::plane::{self, Command, Mailbox};
+use crate::dialer::Dialer;
+use crate::plane::{Command, Configuration};
 use crate::setup::{self, Error, Options, Setup};
-use crate::tls::Profile;
+use crate::shared::Shared;
 use crate::upstream::{Target, Upstream};
+use crate::{Standby, listening};
+
+/// Each with the name of its connector.
+type Upstreams = BTreeMap<Target, (String, Upstream)>;
 
 /// A running router. It stops, resetting its streams, when the last clone is dropped.
 #[derive(Clone, Debug)]
@@ -29,65 +29,30 @@ pub struct Router(Arc<Owner>);
 struct Owner {
     shared: Arc<Shared>,
     options: Options,
-    upstreams: Mutex<BTreeMap<Target, (String, Upstream)>>,
-    _watching_backends: AbortOnDropHandle<()>,
-}
-
-/// What the plane and the router's tasks have in common.
-#[derive(Debug)]
-pub(crate) struct Shared {
-    pub mailbox: Arc<Mailbox>,
-    pub changed: Arc<Notify>,
-    pub applied: watch::Sender<()>,
-    pub refusals: LogLimit,
-    pub local_streams: LocalStreams,
-    pub current: ArcSwap<Current>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Current {
-    id: NodeId,
-    pub role: Role,
-    pub access: Access,
-    pub profiles: BTreeMap<String, Arc<Profile>>,
-    pub backends: BackendTable,
+    upstreams: Mutex<Upstreams>,
+    handed_over: CancellationToken,
+    _runtime: DropGuard,
 }
 
 impl Router {
-    /// Call inside a tokio runtime, which then runs the router's dials and handshakes.
     pub async fn start(options: Options, setup: Setup) -> Result<Self, Error> {
-        setup::check(&setup.config)?;
-        let poll = mio::Poll::new().map_err(Error::Start)?;
-        let id = setup.config.metadata.id.clone();
-        let nothing_yet = Current {
-            id: id.clone(),
-            role: setup.config.metadata.mode,
-            access: Access::Missing,
-            profiles: BTreeMap::new(),
-            backends: BTreeMap::new(),
-        };
-        let shared = Arc::new(Shared {
-            mailbox: Arc::new(Mailbox::new(&poll).map_err(Error::Start)?),
-            changed: Arc::default(),
-            applied: watch::Sender::new(()),
-            refusals: LogLimit::default(),
-            local_streams: LocalStreams::default(),
-            current: ArcSwap::from_pointee(nothing_yet),
-        });
-        plane::spawn(
-            poll,
-            shared.clone(),
-            id,
-            setup.link_settings(&options),
-            options.always_spread,
-        )
-        .map_err(Error::Start)?;
-        let _watching_backends =
-            AbortOnDropHandle::new(tokio::spawn(listening::watch(shared.clone())));
-        let upstreams = Mutex::default();
-        let router = Self(Arc::new(Owner { shared, options, upstreams, _watching_backends }));
-        router.apply(setup).await?;
-        Ok(router)
+        Standby::new(options, setup).await?.run(None).await
+    }
+
+    pub(crate) fn new(shared: Arc<Shared>, options: Options, runtime: DropGuard) -> Self {
+        let (upstreams, handed_over) = Default::default();
+        Self(Arc::new(Owner { shared, options, upstreams, handed_over, _runtime: runtime }))
+    }
+
+    /// Call it once, when the plane has been told to run.
+    pub(crate) async fn begin(&self, setup: &Setup) {
+        let Owner { shared, upstreams, handed_over, .. } = &*self.0;
+        let watching = listening::watch(shared.clone());
+        shared.runtime.spawn(handed_over.clone().run_until_cancelled_owned(watching));
+        self.dial_upstreams(&mut *upstreams.lock().await, setup);
+        // By the time that it answers, its ports are bound.
+        shared.mailbox.ask(Command::Ping).await;
+        shared.changed.notify_one();
     }
 
     /// Puts `setup` in force, disturbing only the streams whose access it withdraws.
@@ -99,25 +64,17 @@ impl Router {
         setup::check(&setup.config)?;
         let Owner { shared, options, upstreams, .. } = &*self.0;
         let mut upstreams = upstreams.lock().await;
-        let ports = plane::ports(&setup.config).await;
+        let configuration = Box::new(Configuration::new(&setup, options).await);
+        let published = shared.publish(&setup);
+        shared.mailbox.ask(|done| Command::Configure(configuration, done)).await;
+        self.dial_upstreams(&mut upstreams, &setup);
+        shared.applied.send_replace(());
+        shared.changed.notify_one();
+        published
+    }
 
-        let old = shared.current.load_full();
-        let (profiles, unusable) = profiles(&setup, &old.profiles);
-        let backends =
-            backend::table(&setup.config.bridges.tcp_connectors, &old.backends, &shared.changed);
-        let id = setup.config.metadata.id.clone();
-        shared.current.store(Arc::new(Current {
-            id: id.clone(),
-            role: setup.config.metadata.mode,
-            access: setup.access.clone(),
-            profiles,
-            backends,
-        }));
-        shared.local_streams.revoke(|address| shared.local_backends(address).err());
-        let rules = setup.config.addresses.values().cloned().collect();
-        let settings = Box::new(setup.link_settings(options));
-        shared.mailbox.ask(|done| Command::Configure { id, settings, ports, rules, done }).await;
-
+    fn dial_upstreams(&self, upstreams: &mut Upstreams, setup: &Setup) {
+        let shared = &self.0.shared;
         let wanted: BTreeMap<Target, &String> = setup
             .config
             .connectors
@@ -138,24 +95,21 @@ impl Router {
             let upstream = upstreams.remove(&target).map_or_else(start, |(_, upstream)| upstream);
             upstreams.insert(target, (name.clone(), upstream));
         }
-        shared.applied.send_replace(());
-        shared.changed.notify_one();
-        unusable.map_or(Ok(()), Err)
     }
 
     pub async fn status(&self) -> RouterStatus {
         let Owner { shared, upstreams, .. } = &*self.0;
         let upstreams = upstreams.lock().await;
-        let mut snapshot = shared.mailbox.ask(Command::Status).await.unwrap_or_default();
+        let mut status = shared.mailbox.ask(Command::Status).await.unwrap_or_default();
         let dialled = upstreams.values().map(|(name, upstream)| {
             let down = || LinkStatus { error: upstream.last_error(), ..LinkStatus::default() };
             LinkStatus {
                 connector: Some(name.clone()),
-                ..snapshot.dialled.remove(&upstream.id).unwrap_or_else(down)
+                ..status.dialled.remove(&upstream.id).unwrap_or_else(down)
             }
         });
         let mut links: Vec<LinkStatus> = dialled.collect();
-        links.append(&mut snapshot.accepted);
+        links.append(&mut status.accepted);
         let backends = shared
             .current
             .load()
@@ -165,10 +119,14 @@ impl Router {
             .collect();
         RouterStatus {
             links,
-            unlisted_links: snapshot.unlisted_links,
-            listeners: snapshot.listeners,
+            unlisted_links: status.unlisted_links,
+            listeners: status.listeners,
             backends,
-            streams: snapshot.streams,
+            streams: status.streams,
+            duplicates: status.duplicates,
+            limited_tenants: status.limited_tenants,
+            out_of_files: status.out_of_files,
+            handover_error: None,
         }
     }
 
@@ -202,6 +160,16 @@ impl Router {
         Dialer(self.0.shared.clone())
     }
 
+    /// Passes the listeners and connections to `successor`, or changes nothing. After success a
+    /// [`Dialer`] and its streams still work, by way of the successor, and nothing else does.
+    pub async fn hand_over(&self, successor: Successor) -> Result<(), Failure> {
+        let outcome = self.0.shared.mailbox.ask(|done| Command::HandOver(successor, done)).await;
+        outcome.unwrap_or_else(|| Err(Failure("the router is stopping".into())))?;
+        self.0.handed_over.cancel();
+        self.0.upstreams.lock().await.clear();
+        Ok(())
+    }
+
     /// Closes the listeners and refuses streams from other nodes, for good. A [`Dialer`] still works.
     pub fn stop_listening(&self) {
         self.0.shared.mailbox.send(Command::StopListening);
@@ -212,6 +180,10 @@ impl Router {
     pub async fn drain(&self, limit: Duration) {
         self.0.shared.mailbox.ask(|done| Command::Drain { limit, done }).await;
         self.0.upstreams.lock().await.clear();
+        if self.0.handed_over.is_cancelled() {
+            self.0.shared.relays.close();
+            let _ = tokio::time::timeout(limit, self.0.shared.relays.wait()).await;
+        }
     }
 }
 
@@ -223,62 +195,4 @@ impl Drop for Owner {
         });
         self.shared.local_streams.revoke(|_| Some(Reason::Withdrawn));
     }
-}
-
-impl Shared {
-    pub fn profile(&self, name: &str) -> Result<Arc<Profile>, String> {
-        self.current
-            .load()
-            .profiles
-            .get(name)
-            .cloned()
-            .ok_or_else(|| format!("SSL profile {name:?} has no usable credentials"))
-    }
-
-    pub fn tenant_of_client(
-        &self,
-        certified: Option<&Certified>,
-    ) -> Result<Option<TenantName>, Denial> {
-        let current = self.current.load();
-        current.access.tenant_of_client(&current.id, certified)
-    }
-
-    pub fn backends(&self, address: &Address) -> Option<Arc<Backends>> {
-        self.current.load().backends.get(address).cloned()
-    }
-
-    /// This node's own backends for `address`, if it may both dial and serve it.
-    pub fn local_backends(&self, address: &Address) -> Result<Arc<Backends>, Reason> {
-        let Current { id, access, backends, .. } = &**self.current.load();
-        let backends = backends.get(address).ok_or(Reason::Withdrawn)?;
-        access
-            .may_dial(id, address)
-            .and_then(|stamp| access.may_accept(id, address, &stamp))
-            .map_err(Reason::Denied)?;
-        Ok(backends.clone())
-    }
-}
-
-/// The profiles in use, and the first that had to stay as it was.
-fn profiles(
-    setup: &Setup,
-    old: &BTreeMap<String, Arc<Profile>>,
-) -> (BTreeMap<String, Arc<Profile>>, Option<Error>) {
-    let (mut profiles, mut unusable) = (BTreeMap::new(), None);
-    for name in setup::profiles_in_use(&setup.config).collect::<BTreeSet<_>>() {
-        let built = match (setup.credentials.get(name), old.get(name)) {
-            (Some(credentials), Some(old)) if old.credentials == *credentials => Ok(old.clone()),
-            (Some(credentials), _) => Profile::new(credentials).map(Arc::new),
-            (None, _) => {
-                Err("it needs a CA certificate, a certificate and a private key".to_owned())
-            }
-        };
-        let profile = built.map_err(|problem| {
-            unusable.get_or_insert(Error::Credentials { profile: name.clone(), problem })
-        });
-        profiles.extend(
-            profile.ok().or_else(|| old.get(name).cloned()).map(|profile| (name.clone(), profile)),
-        );
-    }
-    (profiles, unusable)
 }

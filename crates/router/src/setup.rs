@@ -11,6 +11,8 @@ use selvedge_model::node_plan::Credentials;
 use selvedge_model::policy::Role;
 use selvedge_model::router_config::{PortRole, RouterConfig};
 
+use crate::open_files;
+
 #[derive(Clone, Debug)]
 pub struct Options {
     /// How long a stream waits for a new path before both of its sockets are reset.
@@ -37,6 +39,8 @@ pub struct Setup {
 pub enum Error {
     #[error(transparent)]
     Metrics(#[from] selvedge_monitor::Error),
+    #[error(transparent)]
+    Handover(#[from] selvedge_handover::Error),
     #[error("the router config is not valid: {0}")]
     Config(String),
     #[error("SSL profile {profile:?} cannot be used: {problem}")]
@@ -68,6 +72,7 @@ impl Setup {
                 .collect(),
             max_age: Duration::from_secs(metadata.hello_max_age_seconds.into()),
             grace: options.grace.min(MAX_GRACE),
+            tenant_streams: open_files::tenant_share(),
         }
     }
 }

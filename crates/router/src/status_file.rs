@@ -1,8 +1,7 @@
 //! The status of a router in a container, as a file that its agent reads.
 //!
 //! The router holds a lock on `FILE.lock` for as long as it lives, so a reader can tell a quiet
-//! router from a dead one. For a trace, the agent writes a numbered address into `FILE.ask`, and
-//! the router writes what it saw into `FILE.answer`.
+//! router from a dead one. Traces are asked for on `FILE.sock`.
 
 use std::convert::Infallible;
 use std::fs::{self, File, TryLockError};
@@ -10,21 +9,20 @@ use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use selvedge_model::ids::Address;
-use selvedge_model::status::{Probe, RouterStatus};
+use selvedge_model::status::RouterStatus;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::time::{sleep, timeout};
+use tokio::sync::watch;
+use tokio::time::sleep;
 use tracing::warn;
 
 use crate::Router;
 use crate::files::{MAX_FILE, Stamp, stamp};
-use crate::plane::PROBE_LIMIT;
+use crate::status_socket::answer_probes;
 
 /// How often counters and round trips are written.
 const REFRESH: Duration = Duration::from_secs(15);
 const COALESCE: Duration = Duration::from_millis(100);
-const ASK_POLL: Duration = Duration::from_millis(500);
 
 pub struct StatusReader {
     path: PathBuf,
@@ -50,25 +48,6 @@ impl StatusReader {
     }
 }
 
-/// Has the router whose status is at `path` try one connection. One caller at a time.
-pub async fn probe_through_file(path: &Path, address: &Address) -> Probe {
-    let number = fastrand::u32(..);
-    if let Err(error) = replace(&path.with_added_extension("ask"), &(number, address)) {
-        return Probe::failed(format!("cannot ask the router's container: {error}"));
-    }
-    let answer = async {
-        loop {
-            sleep(COALESCE).await;
-            match read::<(u32, Probe)>(&path.with_added_extension("answer")) {
-                Some((answered, probe)) if answered == number => return probe,
-                _ => {}
-            }
-        }
-    };
-    let answer = timeout(PROBE_LIMIT + 4 * ASK_POLL, answer).await;
-    answer.unwrap_or_else(|_| Probe::failed("the router's container did not answer"))
-}
-
 /// Takes the lock, and removes what an earlier router left. A reader holds it only for an instant.
 pub(crate) async fn claim(path: &Path) -> io::Result<File> {
     let lock = File::create(path.with_added_extension("lock"))?;
@@ -76,7 +55,6 @@ pub(crate) async fn claim(path: &Path) -> io::Result<File> {
         if lock.try_lock().is_ok() {
             // There is none at the first start.
             let _ = fs::remove_file(path);
-            let _ = fs::remove_file(path.with_added_extension("ask"));
             return Ok(lock);
         }
         sleep(COALESCE).await;
@@ -84,32 +62,29 @@ pub(crate) async fn claim(path: &Path) -> io::Result<File> {
     Err(io::Error::other("another router is writing its status there"))
 }
 
-pub(crate) async fn keep_current(path: &Path, router: &Router) -> Infallible {
+/// `handover_error` is what only the owner of the router knows.
+pub(crate) async fn keep_current(
+    path: &Path,
+    router: &Router,
+    handover_error: watch::Receiver<Option<String>>,
+) -> Infallible {
     tokio::select! {
-        never = write_status(path, router) => never,
+        // So the socket is there by the time that the file is.
+        biased;
         never = answer_probes(path, router) => never,
+        never = write_status(path, router, handover_error) => never,
     }
 }
 
-async fn answer_probes(path: &Path, router: &Router) -> Infallible {
-    let (ask, mut answered) = (path.with_added_extension("ask"), None);
-    loop {
-        sleep(ASK_POLL).await;
-        if let Some((number, address)) = read::<(u32, Address)>(&ask)
-            && answered.replace(number) != Some(number)
-        {
-            let answer = (number, router.probe(&address).await);
-            if let Err(error) = replace(&path.with_added_extension("answer"), &answer) {
-                warn!("cannot answer a trace beside {}: {error}", path.display());
-            }
-        }
-    }
-}
-
-async fn write_status(path: &Path, router: &Router) -> Infallible {
+async fn write_status(
+    path: &Path,
+    router: &Router,
+    mut handover_error: watch::Receiver<Option<String>>,
+) -> Infallible {
     let (mut written, mut is_failing) = (None, false);
     loop {
-        let status = router.status().await;
+        let mut status = router.status().await;
+        status.handover_error.clone_from(&handover_error.borrow_and_update());
         if written.as_ref() != Some(&status) {
             let outcome = replace(path, &status);
             if let (Err(error), false) = (&outcome, is_failing) {
@@ -118,7 +93,11 @@ async fn write_status(path: &Path, router: &Router) -> Infallible {
             is_failing = outcome.is_err();
             written = outcome.ok().map(|()| status);
         }
-        let _ = timeout(REFRESH, router.changed()).await;
+        tokio::select! {
+            () = sleep(REFRESH) => {}
+            () = router.changed() => {}
+            Ok(()) = handover_error.changed() => {}
+        }
         sleep(COALESCE).await;
     }
 }

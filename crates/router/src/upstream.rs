@@ -1,9 +1,10 @@
 //! Keeps one connector's link up: dial, shake hands, hand over to the plane, and again.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use selvedge_link::LinkSetup;
 use selvedge_model::node_plan::Credentials;
@@ -17,10 +18,9 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
 use crate::connect::{host_and_port, unbracketed};
-use crate::pipe::lock;
-use crate::plane::{Command, Dialled, NewLink};
+use crate::plane::{Command, Dialled, Ending, NewLink};
 use crate::redial::Pauses;
-use crate::router::Shared;
+use crate::shared::Shared;
 use crate::{proxy, tls};
 
 /// What makes a connector the same one. Its name does not, as promoting a hub swaps names.
@@ -63,14 +63,15 @@ impl Upstream {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (id, last_error) =
             (NEXT_ID.fetch_add(1, Ordering::Relaxed), Arc::<Mutex<_>>::default());
-        let task = tokio::spawn(
-            Redialler { shared, target, id, lane, last_error: last_error.clone() }.run(),
-        );
+        let task = shared
+            .runtime
+            .clone()
+            .spawn(Redialler { shared, target, id, lane, last_error: last_error.clone() }.run());
         Self { id, lane, last_error, _task: AbortOnDropHandle::new(task) }
     }
 
     pub fn last_error(&self) -> Option<String> {
-        lock(&self.last_error).clone()
+        self.last_error.lock().clone()
     }
 }
 
@@ -88,8 +89,14 @@ impl Redialler {
         let mut pauses = Pauses::new(Instant::now());
         loop {
             applied.mark_unchanged();
-            let (error, lasted) = self.link_once().await.unwrap_or_else(|error| (error, None));
-            let is_news = lock(&self.last_error).replace(error.clone()).as_ref() != Some(&error);
+            let never_up = |why| Ending { why, lasted: None, is_handover: false };
+            let Ending { why: error, lasted, is_handover } =
+                self.link_once().await.unwrap_or_else(never_up);
+            if is_handover && lasted.is_some() {
+                pauses = Pauses::new(Instant::now());
+                continue;
+            }
+            let is_news = self.last_error.lock().replace(error.clone()).as_ref() != Some(&error);
             if is_news && lasted.is_none() {
                 warn!(upstream = %self.target.address(), "cannot link: {error}");
             }
@@ -104,8 +111,8 @@ impl Redialler {
         }
     }
 
-    /// Returns once the link has ended: why, and how long it was up if it ever was.
-    async fn link_once(&self) -> Result<(String, Option<Duration>), String> {
+    /// Returns once the link has ended.
+    async fn link_once(&self) -> Result<Ending, String> {
         let Target { host, port, cost, profile } = &self.target;
         let stream = shake_hands(host, *port, &*self.shared.profile(profile)?).await?;
         let (socket, connection) = stream.into_inner();

@@ -15,6 +15,7 @@ mod serve;
 mod up;
 
 use std::io::{ErrorKind, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -120,7 +121,22 @@ fn main() -> ExitCode {
         let _ = process::Log.write_all(line.as_bytes());
     }
     process::flush_log();
-    ExitCode::FAILURE
+    exit_code(&error)
+}
+
+fn exit_code(error: &anyhow::Error) -> ExitCode {
+    /// `EX_CONFIG`, after which the packaged unit does not start the agent again.
+    const NEEDS_INVITE: u8 = 78;
+    if let Some(selvedge_handover::Error::Ended(status)) = error.downcast_ref() {
+        let code = status.code().or(status.signal().map(|signal| 128 + signal));
+        return code
+            .and_then(|code| u8::try_from(code).ok())
+            .map_or(ExitCode::FAILURE, ExitCode::from);
+    }
+    match error.downcast_ref().is_some_and(selvedge_agent::Error::needs_invite) {
+        true => NEEDS_INVITE.into(),
+        false => ExitCode::FAILURE,
+    }
 }
 
 fn run(command: Command) -> anyhow::Result<()> {

@@ -25,6 +25,7 @@ pub fn check(plan: &NodePlan, status: Option<&NodeStatus>, bind: Option<IpAddr>)
         return findings;
     };
 
+    findings.extend(status.handover_error.iter().map(|error| Finding::failed("handover", error)));
     let gateway = status.gateway.iter().flat_map(|gateway| &gateway.listeners);
     let listeners = status.router.iter().flat_map(|router| &router.listeners).chain(gateway);
     let ports = listeners.map(|listener| {

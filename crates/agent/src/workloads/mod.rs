@@ -24,6 +24,7 @@ use selvedge_model::node_plan::NodePlan;
 use selvedge_model::policy::Role;
 use selvedge_model::status::RouterStatus;
 use selvedge_model::workload::{EngineStatus, WorkloadPlan, WorkloadState, WorkloadStatus};
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -53,7 +54,8 @@ struct Desired {
 }
 
 /// What was last seen.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct View {
     pub engine: Option<EngineStatus>,
     pub statuses: Vec<WorkloadStatus>,
@@ -71,14 +73,14 @@ pub struct Influence {
 }
 
 /// The node's bridge network, as far as its router needs to know.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Network {
     pub bridge: Option<Bridge>,
     /// Of the running containers, by workload.
     pub addresses: BTreeMap<String, Ipv4Addr>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bridge {
     pub gateway: Ipv4Addr,
     /// The interface's index.
@@ -138,6 +140,11 @@ impl Workloads {
 
     pub fn router_status_file(&self) -> std::path::PathBuf {
         self.disk.status_directory().join(router_container::STATUS_FILE)
+    }
+
+    /// Starts from what an earlier process last saw.
+    pub fn inherit(&self, view: View) {
+        self.view.send_replace(view);
     }
 
     pub fn view(&self) -> watch::Ref<'_, View> {

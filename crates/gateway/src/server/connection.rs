@@ -3,9 +3,11 @@
 use std::convert::Infallible;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::{FutureExt, TryFutureExt};
-use http::Request;
+use http::header::CONNECTION;
+use http::{HeaderValue, Request, StatusCode, Version};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
@@ -124,5 +126,12 @@ fn respond(
     client: &Rc<Client>,
     request: Request<Incoming>,
 ) -> impl Future<Output = Result<proxy::Response, Infallible>> + use<> {
-    proxy::handle(client.begin(), request).map(Ok)
+    let is_last =
+        request.version() < Version::HTTP_2 && client.worker.shared.is_retired.load(Relaxed);
+    proxy::handle(client.begin(), request).map(move |mut response| {
+        if is_last && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok(response)
+    })
 }

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use selvedge_handover as handover;
 use selvedge_model::status::ListenerStatus;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::net::TcpListener;
@@ -46,7 +47,7 @@ pub struct Listener {
     address: SocketAddr,
     /// The port that is bound, or why none is.
     state: watch::Receiver<Result<u16, String>>,
-    _task: AbortOnDropHandle<()>,
+    task: AbortOnDropHandle<()>,
 }
 
 impl Scheme {
@@ -65,7 +66,7 @@ impl Listener {
         let address = SocketAddr::new(host.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), port);
         let (report, state) = watch::channel(Ok(port));
         let try_bind = move || {
-            let attempt = bind(host, port);
+            let attempt = inherit_or_bind(&format!("{} {address}", name(scheme)), host, port);
             let state = attempt.as_ref().map(|(_, port)| *port).map_err(|e| explain(address, e));
             match (report.send_replace(state.clone()), state) {
                 (_, Ok(port)) => {
@@ -90,7 +91,13 @@ impl Listener {
                 bound = try_bind().inspect(|_| shared.listeners_changed.notify_one());
             }
         });
-        Self { scheme, address, state, _task: AbortOnDropHandle::new(task) }
+        Self { scheme, address, state, task: AbortOnDropHandle::new(task) }
+    }
+
+    /// Once this returns, every client that it accepted is counted.
+    pub async fn close(self) {
+        self.task.abort();
+        let _ = self.task.await;
     }
 
     pub fn key(&self) -> (Scheme, u16) {
@@ -116,7 +123,20 @@ fn name(scheme: Scheme) -> String {
     format!("gateway-{}", scheme.as_str())
 }
 
-fn bind(host: Option<IpAddr>, port: u16) -> io::Result<(TcpListener, u16)> {
+fn inherit_or_bind(
+    name: &str,
+    host: Option<IpAddr>,
+    port: u16,
+) -> io::Result<(handover::Listener, u16)> {
+    let listener = match handover::Listener::inherited(name) {
+        Some(listener) => listener,
+        None => handover::Listener::new(name, bind(host, port)?),
+    };
+    let port = listener.local_addr()?.port();
+    Ok((listener, port))
+}
+
+fn bind(host: Option<IpAddr>, port: u16) -> io::Result<TcpListener> {
     let open = |host: IpAddr| {
         let address = SocketAddr::new(host, port);
         Socket::new(Domain::for_address(address), Type::STREAM, None).map(|s| (s, address))
@@ -138,9 +158,7 @@ fn bind(host: Option<IpAddr>, port: u16) -> io::Result<(TcpListener, u16)> {
     socket.set_tcp_keepalive(&KEEPALIVE)?;
     socket.bind(&address.into())?;
     socket.listen(limits::BACKLOG)?;
-    let listener = TcpListener::from_std(socket.into())?;
-    let port = listener.local_addr()?.port();
-    Ok((listener, port))
+    TcpListener::from_std(socket.into())
 }
 
 fn explain(address: SocketAddr, error: &io::Error) -> String {
@@ -154,7 +172,7 @@ fn explain(address: SocketAddr, error: &io::Error) -> String {
     format!("cannot listen on {address}: {error}; {advice}")
 }
 
-async fn accept(listener: TcpListener, scheme: Scheme, shared: &Shared, workers: &Workers) {
+async fn accept(listener: handover::Listener, scheme: Scheme, shared: &Shared, workers: &Workers) {
     let mut warned: Option<Instant> = None;
     let mut warn = |cause: &dyn std::fmt::Display| {
         if warned.is_none_or(|when| when.elapsed() > WARNING_INTERVAL) {

@@ -8,12 +8,15 @@ use mio::Interest;
 use mio::event::Event;
 use mio::net::TcpStream;
 use selvedge_link::{Certified, LinkError, LinkKey, LinkSetup};
+use selvedge_model::ids::NodeId;
 use socket2::SockRef;
 use tokio::sync::oneshot;
 use tracing::{debug, info, warn};
 
+use super::core::{Core, Source};
+use super::duplicates::Duplicates;
+use super::spread::Spread;
 use super::wire::Wire;
-use super::{Plane, Source};
 use crate::tls;
 
 /// Bytes that wait in the kernel cannot be overtaken, so the order of frames means something only
@@ -34,8 +37,17 @@ pub(crate) struct NewLink {
 #[derive(Debug)]
 pub(crate) struct Dialled {
     pub upstream: u64,
-    /// Told why the link ended, and how long it was up if it ever was.
-    pub ended: oneshot::Sender<(String, Option<Duration>)>,
+    pub ended: oneshot::Sender<Ending>,
+}
+
+/// How a link, or an attempt at one, ended.
+#[derive(Debug)]
+pub(crate) struct Ending {
+    pub why: String,
+    /// How long it was up, if it ever was.
+    pub lasted: Option<Duration>,
+    /// The peer's successor is listening already.
+    pub is_handover: bool,
 }
 
 impl NewLink {
@@ -61,149 +73,185 @@ pub(super) struct LinkSocket {
     remote: SocketAddr,
     pub dialled: Option<Dialled>,
     pub up_since: Option<Instant>,
-    pub listed_unfinished: bool,
+    pub is_queued: bool,
 }
 
-impl Plane {
-    pub(super) fn add_link(
-        &mut self,
-        NewLink { mut socket, remote, tls, setup, certified, dialled }: NewLink,
-    ) {
-        let key = self.node.add_link(setup, certified, self.now);
-        let registered = self.poll.registry().register(
-            &mut socket,
-            Source::Link(key).into(),
-            Interest::READABLE | Interest::WRITABLE,
-        );
-        let mut wire = Wire::new(socket, tls, self.now);
-        // The peer's hello may have come in with the end of the handshake.
-        let deliver = |bytes: &[u8]| self.node.receive(key, bytes, self.now);
-        let begun = registered.and_then(|()| wire.decrypt(&[], deliver));
-        let link = LinkSocket { wire, remote, dialled, up_since: None, listed_unfinished: false };
-        self.links.insert(key, Box::new(link));
-        self.follow_read(key, begun);
-    }
+pub(super) struct Links {
+    pub all: foldhash::HashMap<LinkKey, Box<LinkSocket>>,
+    pub spread: Spread,
+    pub duplicates: Duplicates,
+    write_buffer: Vec<u8>,
+}
 
-    pub(super) fn retire(&mut self, upstream: u64) {
-        let is_its = |link: &LinkSocket| {
-            link.dialled.as_ref().is_some_and(|dialled| dialled.upstream == upstream)
-        };
-        if let Some((key, _)) = self.links.iter().find(|(_, link)| is_its(link)) {
-            self.node.close_link(*key, LinkError::Retired, self.now);
+impl Links {
+    pub fn new(always_spread: bool, now: Instant) -> Self {
+        Self {
+            all: Default::default(),
+            spread: Spread::new(always_spread, now),
+            duplicates: Duplicates::default(),
+            write_buffer: Vec::new(),
         }
     }
 
-    pub(super) fn link_ready(&mut self, key: LinkKey, event: &Event) {
-        let Some(link) = self.links.get_mut(&key) else { return };
+    /// Returns whether links are shared among cores in this pass.
+    pub fn reconsider_spread(&mut self, now: Instant) -> bool {
+        self.spread.reconsider(self.all.len(), now);
+        self.spread.is_on
+    }
+
+    pub fn close_all(&mut self, core: &mut Core, error: &LinkError) {
+        for key in self.all.keys().copied().collect::<Vec<_>>() {
+            core.node.close_link(key, error.clone(), core.now);
+            self.link_closing(core, key, error);
+        }
+    }
+
+    pub fn add(
+        &mut self,
+        core: &mut Core,
+        NewLink { mut socket, remote, tls, setup, certified, dialled }: NewLink,
+    ) {
+        let key = core.node.add_link(setup, certified, core.now);
+        let registered =
+            core.register(&mut socket, Source::Link(key), Interest::READABLE | Interest::WRITABLE);
+        let mut wire = Wire::new(socket, tls, core.now);
+        // The peer's hello may have come in with the end of the handshake.
+        let deliver = |bytes: &[u8]| core.node.receive(key, bytes, core.now);
+        let begun = registered.and_then(|()| wire.decrypt(&[], deliver));
+        let link = LinkSocket { wire, remote, dialled, up_since: None, is_queued: false };
+        self.all.insert(key, Box::new(link));
+        self.follow_read(core, key, begun);
+    }
+
+    pub fn retire(&mut self, core: &mut Core, upstream: u64) {
+        let is_its = |link: &LinkSocket| {
+            link.dialled.as_ref().is_some_and(|dialled| dialled.upstream == upstream)
+        };
+        if let Some((key, _)) = self.all.iter().find(|(_, link)| is_its(link)) {
+            core.node.close_link(*key, LinkError::Retired, core.now);
+        }
+    }
+
+    pub fn handle_event(&mut self, core: &mut Core, key: LinkKey, event: &Event) {
+        let Some(link) = self.all.get_mut(&key) else { return };
         let unblocked = link.wire.note(event);
         if self.spread.is_on {
-            self.come_back_to_link(key);
-        } else if !link.listed_unfinished {
-            self.read_link(key);
+            self.queue(core, key);
+        } else if !link.is_queued {
+            self.read_link(core, key);
             if unblocked {
-                self.write_link(key);
+                self.write_link(core, key);
             }
         }
     }
 
-    pub(super) fn continue_link(&mut self, key: LinkKey) {
-        if self.links.get_mut(&key).is_some_and(|link| std::mem::take(&mut link.listed_unfinished))
-        {
-            self.read_link(key);
-            self.write_link(key);
+    pub fn resume(&mut self, core: &mut Core, key: LinkKey) {
+        if self.all.get_mut(&key).is_some_and(|link| std::mem::take(&mut link.is_queued)) {
+            self.read_link(core, key);
+            self.write_link(core, key);
         }
     }
 
     /// The node has gained something to send.
-    pub(super) fn link_wanted(&mut self, key: LinkKey) {
-        if self.spread.is_on { self.come_back_to_link(key) } else { self.write_link(key) }
+    pub fn link_wanted(&mut self, core: &mut Core, key: LinkKey) {
+        if self.spread.is_on { self.queue(core, key) } else { self.write_link(core, key) }
     }
 
-    pub(super) fn follow_read(&mut self, key: LinkKey, outcome: io::Result<()>) {
+    pub fn follow_read(&mut self, core: &mut Core, key: LinkKey, outcome: io::Result<()>) {
         match outcome {
-            Err(error) => self.drop_link(key, &tls::explain(&error)),
-            Ok(()) if self.links.get(&key).is_some_and(|link| link.wire.is_readable()) => {
-                self.come_back_to_link(key)
+            // A goodbye that came just before the end explains it better, and is an event by now.
+            Err(_) if core.node.link_report(key).closing => {}
+            Err(error) => self.drop_link(core, key, &tls::explain(&error), false),
+            Ok(()) if self.all.get(&key).is_some_and(|link| link.wire.is_readable()) => {
+                self.queue(core, key)
             }
             Ok(()) => {}
         }
     }
 
-    pub(super) fn follow_write(&mut self, key: LinkKey, has_more: io::Result<bool>) {
+    pub fn follow_write(&mut self, core: &mut Core, key: LinkKey, has_more: io::Result<bool>) {
         match has_more {
-            Ok(true) => self.come_back_to_link(key),
+            Ok(true) => self.queue(core, key),
             Ok(false) => {}
             Err(error) => {
                 debug!("a link cannot be written to: {error}");
-                if let Some(link) = self.links.get_mut(&key) {
+                if let Some(link) = self.all.get_mut(&key) {
                     link.wire.read_to_the_end();
                 }
-                self.come_back_to_link(key);
+                self.queue(core, key);
             }
         }
     }
 
-    pub(super) fn link_up(&mut self, key: LinkKey) {
-        if let (Some(link), Some(peer)) =
-            (self.links.get_mut(&key), self.node.link_report(key).peer)
+    pub fn link_up(&mut self, core: &mut Core, key: LinkKey) {
+        if let (Some(link), Some(peer)) = (self.all.get_mut(&key), core.node.link_report(key).peer)
         {
-            link.up_since = Some(self.now);
+            link.up_since = Some(core.now);
             info!(%peer, remote = %link.remote, "link up");
         }
     }
 
     /// The node has closed the link. Its last frames get one chance to leave.
-    pub(super) fn link_closing(&mut self, key: LinkKey, error: &LinkError) {
-        while self.write_batch(key).unwrap_or(false) {}
-        self.drop_link(key, &error.to_string());
+    pub fn link_closing(&mut self, core: &mut Core, key: LinkKey, error: &LinkError) {
+        while self.write_batch(core, key).unwrap_or(false) {}
+        if let LinkError::Duplicate(node) = error {
+            self.note_duplicate(core, key, node);
+        }
+        self.drop_link(core, key, &error.to_string(), error.is_handover());
     }
 
-    fn read_link(&mut self, key: LinkKey) {
-        let Some(link) = self.links.get_mut(&key) else { return };
-        let deliver = |bytes: &[u8]| self.node.receive(key, bytes, self.now);
-        let outcome = link.wire.receive(&mut self.read_buffer, deliver);
-        self.follow_read(key, outcome);
-    }
-
-    fn write_link(&mut self, key: LinkKey) {
-        let has_more = self.write_batch(key);
-        self.follow_write(key, has_more);
-    }
-
-    /// Returns whether the node may have more for this link, and the socket room for it.
-    fn write_batch(&mut self, key: LinkKey) -> io::Result<bool> {
-        let Some(link) = self.links.get_mut(&key) else { return Ok(false) };
-        let Some(room) = link.wire.room()? else { return Ok(false) };
-        self.write_buffer.clear();
-        self.node.transmit(key, self.now, room, &mut self.write_buffer);
-        link.wire.send(&self.write_buffer)
-    }
-
-    fn come_back_to_link(&mut self, key: LinkKey) {
-        if self
-            .links
-            .get_mut(&key)
-            .is_some_and(|link| !std::mem::replace(&mut link.listed_unfinished, true))
+    fn note_duplicate(&mut self, core: &Core, refused: LinkKey, node: &NodeId) {
+        let linked = core.node.link_to(node).and_then(|key| self.all.get(&key));
+        if let (Some(linked), Some(refused)) = (linked, self.all.get(&refused))
+            && self.duplicates.note(node, linked.remote.ip(), refused.remote.ip(), core.now)
         {
-            self.unfinished.push(Source::Link(key));
+            core.shared.changed.notify_one();
         }
     }
 
-    fn drop_link(&mut self, key: LinkKey, why: &str) {
-        let Some(link) = self.links.remove(&key) else { return };
-        let peer = self.node.link_report(key).peer;
-        self.node.remove_link(key, self.now);
-        self.totals.count_ended_link(&link.wire.traffic, link.up_since.is_some());
+    fn read_link(&mut self, core: &mut Core, key: LinkKey) {
+        let Some(link) = self.all.get_mut(&key) else { return };
+        let deliver = |bytes: &[u8]| core.node.receive(key, bytes, core.now);
+        let outcome = link.wire.receive(&mut core.read_buffer, deliver);
+        self.follow_read(core, key, outcome);
+    }
+
+    fn write_link(&mut self, core: &mut Core, key: LinkKey) {
+        let has_more = self.write_batch(core, key);
+        self.follow_write(core, key, has_more);
+    }
+
+    /// Returns whether the node may have more for this link, and the socket room for it.
+    fn write_batch(&mut self, core: &mut Core, key: LinkKey) -> io::Result<bool> {
+        let Some(link) = self.all.get_mut(&key) else { return Ok(false) };
+        let Some(room) = link.wire.room()? else { return Ok(false) };
+        self.write_buffer.clear();
+        core.node.transmit(key, core.now, room, &mut self.write_buffer);
+        link.wire.send(&self.write_buffer)
+    }
+
+    fn queue(&mut self, core: &mut Core, key: LinkKey) {
+        if self.all.get_mut(&key).is_some_and(|link| !std::mem::replace(&mut link.is_queued, true))
+        {
+            core.unfinished.push(Source::Link(key));
+        }
+    }
+
+    fn drop_link(&mut self, core: &mut Core, key: LinkKey, why: &str, is_handover: bool) {
+        let Some(link) = self.all.remove(&key) else { return };
+        let peer = core.node.link_report(key).peer;
+        core.node.remove_link(key, core.now);
+        core.totals.count_ended_link(&link.wire.traffic, link.up_since.is_some());
         match peer.filter(|_| link.up_since.is_some()) {
             Some(peer) => info!(%peer, remote = %link.remote, "link down: {why}"),
-            None if link.dialled.is_none() && self.shared.refusals.allows() => {
+            None if link.dialled.is_none() && core.shared.refusals.allows() => {
                 warn!(from = %link.remote, "link refused: {why}")
             }
             None => {}
         }
         if let Some(dialled) = link.dialled {
-            let _ =
-                dialled.ended.send((why.to_owned(), link.up_since.map(|since| self.now - since)));
+            let lasted = link.up_since.map(|since| core.now - since);
+            let _ = dialled.ended.send(Ending { why: why.to_owned(), lasted, is_handover });
         }
     }
 }

@@ -3,158 +3,37 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::num::NonZeroU32;
+use std::net::IpAddr;
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use mio::Interest;
 use mio::net::TcpListener;
+use selvedge_link::Reason;
 use selvedge_model::ids::Address;
-use selvedge_model::policy::Role;
-use selvedge_model::router_config::{PortRole, RouterConfig};
 use selvedge_model::status::ListenerStatus;
+use serde::{Deserialize, Serialize};
 use slab::Slab;
-use socket2::{Domain, SockRef, Socket, Type};
 use tracing::{info, warn};
 
+use super::amqp::Amqp;
+use super::bridges::Bridges;
+use super::core::{Core, Source};
+use super::handover::{Inherited, Sockets};
 use super::handshakes::Handshakes;
-use super::{Command, NewClient, Plane, Source};
-use crate::connect::{host_and_port, prepare_bridged, resolve};
+use super::port::{Port, Purpose};
+use super::{Command, NewClient};
+use crate::connect::host_and_port;
+use crate::open_files::is_from_reserve;
 use crate::{amqps, inbound};
 
 const RETRY: Duration = Duration::from_secs(1);
-const BACKLOG: i32 = 4096;
 const ACCEPTS_PER_TURN: usize = 32;
 
-#[derive(Debug)]
-pub(crate) struct Port {
-    name: String,
-    host: String,
-    port: u16,
-    socket_address: Result<SocketAddr, String>,
-    /// From a host of the form `IPV4%INDEX`: the only interface whose connections are taken.
-    interface: Option<NonZeroU32>,
-    purpose: Purpose,
-}
-
-#[derive(Clone, Debug)]
-enum Purpose {
-    Links {
-        role: Role,
-        profile: String,
-    },
-    Bridge(Address),
-    /// AMQP clients, over TLS if there is a profile.
-    Clients {
-        profile: Option<String>,
-        mutual: bool,
-    },
-}
-
-/// The ports that `config` asks for, with their hosts resolved.
-pub(crate) async fn ports(config: &RouterConfig) -> Vec<Port> {
-    let mut ports = Vec::new();
-    for (name, listener) in &config.listeners {
-        let profile = listener.ssl_profile.clone();
-        let links = |role| Purpose::Links { role, profile: profile.clone().unwrap_or_default() };
-        let purpose = match listener.role {
-            PortRole::Normal => {
-                Purpose::Clients { profile, mutual: amqps::needs_certificate(listener) }
-            }
-            PortRole::Edge => links(Role::Edge),
-            PortRole::InterRouter => links(Role::Interior),
-        };
-        ports.push(Port::new(name, &listener.host, listener.port, purpose).await);
-    }
-    for (name, listener) in &config.bridges.tcp_listeners {
-        let host = listener.host.as_deref().unwrap_or_default();
-        ports.push(
-            Port::new(name, host, listener.port, Purpose::Bridge(listener.address.clone())).await,
-        );
-    }
-    ports
-}
-
-impl Port {
-    async fn new(name: &str, host: &str, port: u16, purpose: Purpose) -> Self {
-        let host = if host.is_empty() { "0.0.0.0" } else { host };
-        let scoped = host.split_once('%').filter(|(ip, _)| ip.parse::<Ipv4Addr>().is_ok());
-        let scoped = scoped.and_then(|(ip, index)| Some((ip, Some(index.parse().ok()?))));
-        let (bare_host, interface) = scoped.unwrap_or((host, None));
-        let found = resolve(bare_host, port)
-            .await
-            .map_err(|error| format!("its host did not resolve: {error}"));
-        let preferred = |found: Vec<SocketAddr>| {
-            found
-                .into_iter()
-                .min_by_key(SocketAddr::is_ipv6)
-                .ok_or("its host has no address".into())
-        };
-        Self {
-            name: name.to_owned(),
-            host: host.to_owned(),
-            port,
-            socket_address: found.and_then(preferred),
-            interface,
-            purpose,
-        }
-    }
-
-    /// Two ports with the same key can use the same socket.
-    fn key(&self) -> (Option<SocketAddr>, Option<NonZeroU32>, Option<String>, bool) {
-        let name = (self.port == 0).then(|| self.name.clone());
-        (
-            self.socket_address.as_ref().ok().copied(),
-            self.interface,
-            name,
-            matches!(self.purpose, Purpose::Bridge(_)),
-        )
-    }
-
-    fn bind(&self) -> Result<TcpListener, String> {
-        let address = self.socket_address.clone()?;
-        let (socket, address) = new_socket(address).map_err(|error| error.to_string())?;
-        let listen = || {
-            socket.set_reuse_address(true)?;
-            socket.set_nonblocking(true)?;
-            socket.set_tcp_nodelay(true)?;
-            if matches!(self.purpose, Purpose::Bridge(_)) {
-                prepare_bridged(SockRef::from(&socket))?;
-            }
-            if self.interface.is_some() {
-                socket.bind_device_by_index_v4(self.interface)?;
-            }
-            socket.bind(&address.into())?;
-            socket.listen(BACKLOG)
-        };
-        listen().map_err(|error| match error.kind() {
-            ErrorKind::AddrInUse => {
-                format!("{error}; stop whatever holds the port, and it is bound by itself")
-            }
-            ErrorKind::AddrNotAvailable => format!("{error}; use an address that this machine has"),
-            ErrorKind::PermissionDenied => {
-                format!("{error}; grant CAP_NET_BIND_SERVICE, or choose a port above 1023")
-            }
-            _ => error.to_string(),
-        })?;
-        Ok(TcpListener::from_std(socket.into()))
-    }
-}
-
-/// An unspecified address means every address of both families, where the machine has IPv6.
-fn new_socket(address: SocketAddr) -> io::Result<(Socket, SocketAddr)> {
-    if !address.ip().is_unspecified() {
-        return Ok((Socket::new(Domain::for_address(address), Type::STREAM, None)?, address));
-    }
-    match Socket::new(Domain::IPV6, Type::STREAM, None)
-        .and_then(|socket| socket.set_only_v6(false).map(|()| socket))
-    {
-        Ok(socket) => Ok((socket, (Ipv6Addr::UNSPECIFIED, address.port()).into())),
-        Err(_) => Ok((
-            Socket::new(Domain::IPV4, Type::STREAM, None)?,
-            (Ipv4Addr::UNSPECIFIED, address.port()).into(),
-        )),
-    }
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct ListenerRecord {
+    port: Port,
+    socket: usize,
 }
 
 struct Listener {
@@ -166,7 +45,7 @@ struct Listener {
 #[derive(Default)]
 pub(super) struct Listeners {
     all: Slab<Listener>,
-    pub retry_at: Option<Instant>,
+    retry_at: Option<Instant>,
     handshakes: Handshakes,
     /// Those that accept nothing until the handshakes have caught up.
     held_back: BTreeSet<usize>,
@@ -184,12 +63,10 @@ impl Listeners {
         }
         hosts
     }
-}
 
-impl Plane {
-    pub(super) fn set_listeners(&mut self, ports: Vec<Port>) {
+    pub fn set_ports(&mut self, core: &mut Core, ports: Vec<Port>, bridges: &mut Bridges) {
         let mut unclaimed = BTreeMap::<_, Vec<usize>>::new();
-        for (key, listener) in &self.listeners.all {
+        for (key, listener) in &self.all {
             unclaimed.entry(listener.port.key()).or_default().push(key);
         }
         for port in ports {
@@ -198,41 +75,38 @@ impl Plane {
                 .filter(|keys| !keys.is_empty())
                 .map(|keys| keys.remove(0))
             {
-                Some(key) => self.listeners.all[key].port = port,
+                Some(key) => self.all[key].port = port,
                 None => {
-                    self.listeners.all.insert(Listener { port, socket: None, error: None });
+                    self.all.insert(Listener { port, socket: None, error: None });
                 }
             }
         }
         let removed: Vec<usize> = unclaimed.into_values().flatten().collect();
-        removed.iter().for_each(|key| drop(self.listeners.all.remove(*key)));
+        removed.iter().for_each(|key| drop(self.all.remove(*key)));
         if !removed.is_empty() {
-            let hosts = self.listeners.bridge_hosts();
+            let hosts = self.bridge_hosts();
             let covers = |host: &IpAddr, ip| host.is_unspecified() || *host == ip;
-            self.reset_shut_out_clients(|address, ip| {
+            bridges.reset_shut_out(core, |address, ip| {
                 hosts.get(address).into_iter().flatten().any(|host| covers(host, ip))
             });
         }
-        self.listeners.retry_at = Some(self.now);
-        self.retry_listeners();
+        self.retry_at = Some(core.now);
+        self.retry(core);
     }
 
-    pub(super) fn retry_listeners(&mut self) {
-        if self.listeners.retry_at.take_if(|at| self.now >= *at).is_none() {
+    pub fn retry(&mut self, core: &mut Core) {
+        if self.retry_at.take_if(|at| core.now >= *at).is_none() {
             return;
         }
-        self.listeners.spare = self.listeners.spare.take().or_else(|| File::open("/dev/null").ok());
-        for (key, Listener { port, socket, error }) in &mut self.listeners.all {
+        self.spare = self.spare.take().or_else(|| File::open("/dev/null").ok());
+        for (key, Listener { port, socket, error }) in &mut self.all {
             if socket.is_some() {
-                self.unfinished.push(Source::Listener(key));
+                core.unfinished.push(Source::Listener(key));
                 continue;
             }
             let bound = port.bind().and_then(|mut bound| {
-                let registered = self.poll.registry().register(
-                    &mut bound,
-                    Source::Listener(key).into(),
-                    Interest::READABLE,
-                );
+                let registered =
+                    core.register(&mut bound, Source::Listener(key), Interest::READABLE);
                 registered
                     .and_then(|()| Ok((bound.local_addr()?, bound)))
                     .map_err(|error| error.to_string())
@@ -241,10 +115,10 @@ impl Plane {
                 Ok((address, bound)) => {
                     info!(name = %port.name, %address, "listening");
                     (*socket, *error) = (Some(bound), None);
-                    self.shared.changed.notify_one();
+                    core.shared.changed.notify_one();
                 }
                 Err(problem) => {
-                    self.listeners.retry_at = Some(self.now + RETRY);
+                    self.retry_at = Some(core.now + RETRY);
                     if error.replace(problem.clone()).as_ref() != Some(&problem) {
                         warn!(name = %port.name, address = %host_and_port(&port.host, port.port), "cannot bind: {problem}");
                     }
@@ -253,76 +127,80 @@ impl Plane {
         }
     }
 
-    pub(super) fn accept(&mut self, key: usize) {
+    pub fn accept(&mut self, core: &mut Core, key: usize, bridges: &mut Bridges, amqp: &mut Amqp) {
         for _ in 0..ACCEPTS_PER_TURN {
-            let Some(Listener { port, socket: Some(socket), .. }) = self.listeners.all.get(key)
-            else {
+            let Some(Listener { port, socket: Some(socket), .. }) = self.all.get(key) else {
                 return;
             };
             let is_tls = matches!(
                 port.purpose,
                 Purpose::Links { .. } | Purpose::Clients { profile: Some(_), .. }
             );
-            if is_tls && !self.listeners.handshakes.has_room() {
-                self.listeners.held_back.insert(key);
+            if is_tls && !self.handshakes.has_room() {
+                self.held_back.insert(key);
                 return;
             }
             match (socket.accept(), port.purpose.clone()) {
-                (Ok((socket, _)), Purpose::Bridge(address)) => self.open_bridge(address, socket),
+                (Ok((socket, _)), purpose @ (Purpose::Bridge(_) | Purpose::Clients { .. }))
+                    if is_from_reserve(&socket) =>
+                {
+                    core.failures.note_out_of_files(core.now);
+                    if let Purpose::Bridge(address) = purpose {
+                        core.totals.count_connection(Some(Reason::OutOfFiles));
+                        core.failures.note(address, Reason::OutOfFiles);
+                    }
+                }
+                (Ok((socket, _)), Purpose::Bridge(address)) => {
+                    bridges.open_for_client(core, address, socket)
+                }
                 (Ok((socket, from)), Purpose::Links { role, profile }) => {
-                    let shared = self.shared.clone();
-                    self.begin_handshake(inbound::shake_hands(
-                        shared,
-                        socket.into(),
-                        from,
-                        role,
-                        profile,
-                    ))
+                    let shared = core.shared.clone();
+                    self.begin_handshake(
+                        core,
+                        inbound::shake_hands(shared, socket.into(), from, role, profile),
+                    )
                 }
                 (Ok((socket, from)), Purpose::Clients { profile: Some(profile), mutual }) => {
-                    let shared = self.shared.clone();
-                    self.begin_handshake(amqps::shake_hands(
-                        shared,
-                        socket.into(),
-                        from,
-                        profile,
-                        mutual,
-                    ))
+                    let shared = core.shared.clone();
+                    self.begin_handshake(
+                        core,
+                        amqps::shake_hands(shared, socket.into(), from, profile, mutual),
+                    )
                 }
                 (Ok((socket, remote)), Purpose::Clients { profile: None, .. }) => {
-                    self.add_client(NewClient { socket, remote, tls: None, certified: None })
+                    amqp.add_client(core, NewClient { socket, remote, tls: None, certified: None })
                 }
                 (Err(error), _) if error.kind() == ErrorKind::WouldBlock => return,
                 (Err(error), _) if error.kind() == ErrorKind::ConnectionAborted => {}
                 (Err(error), _) => {
-                    if self.failure_log.allows() {
+                    if core.failures.log.allows() {
                         warn!(name = %port.name, "refusing a connection: {error}; raise the limit on open files");
                     }
-                    self.listeners.spare = None;
+                    self.spare = None;
                     let refused = socket.accept().map(drop);
-                    self.listeners.spare = File::open("/dev/null").ok();
+                    self.spare = File::open("/dev/null").ok();
                     if refused.is_err() {
-                        self.listeners.retry_at = Some(self.now + RETRY);
+                        self.retry_at = Some(core.now + RETRY);
                         return;
                     }
                 }
             }
         }
-        self.unfinished.push(Source::Listener(key));
+        core.unfinished.push(Source::Listener(key));
     }
 
-    pub(super) fn resume_accepting(&mut self) {
-        let held_back = std::mem::take(&mut self.listeners.held_back);
-        self.unfinished.extend(held_back.into_iter().map(Source::Listener));
+    pub fn resume_accepting(&mut self, core: &mut Core) {
+        let held_back = std::mem::take(&mut self.held_back);
+        core.unfinished.extend(held_back.into_iter().map(Source::Listener));
     }
 
-    pub(super) fn listener_statuses(&self) -> Vec<ListenerStatus> {
+    pub fn statuses(&self, core: &Core) -> Vec<ListenerStatus> {
         let status = |Listener { port, socket, error }: &Listener| {
             let address = match &port.purpose {
                 Purpose::Bridge(address) => Some(address),
                 Purpose::Links { .. } | Purpose::Clients { .. } => None,
             };
-            let failure = address.and_then(|address| self.failures.get(address));
+            let failure = address.and_then(|address| core.failures.get(address));
             ListenerStatus {
                 name: port.name.clone(),
                 host: port.host.clone(),
@@ -332,19 +210,54 @@ impl Plane {
                     .map_or(port.port, |bound| bound.port()),
                 bound: socket.is_some(),
                 address: address.cloned(),
-                routed: address.is_some_and(|address| self.node.is_routed(address)),
-                error: error.clone().or_else(|| failure.map(ToString::to_string)),
+                routed: address.is_some_and(|address| core.node.is_routed(address)),
+                error: error.clone().or_else(|| failure.map(|it| it.to_string())),
             }
         };
-        let mut statuses: Vec<_> =
-            self.listeners.all.iter().map(|(_, listener)| status(listener)).collect();
+        let mut statuses: Vec<_> = self.all.iter().map(|(_, listener)| status(listener)).collect();
         statuses.sort_by(|a, b| a.name.cmp(&b.name));
         statuses
     }
 
-    fn begin_handshake(&mut self, handshake: impl Future<Output = ()> + Send + 'static) {
-        let mailbox = self.shared.mailbox.clone();
+    pub fn deadline(&self) -> Option<Instant> {
+        self.retry_at
+    }
+
+    pub fn records<'a>(&'a self, sockets: &mut Sockets<'a>) -> Vec<ListenerRecord> {
+        let bound = self.all.iter().filter_map(|(_, it)| Some((&it.port, it.socket.as_ref()?)));
+        let record = |(port, socket): (&Port, &'a TcpListener)| ListenerRecord {
+            port: port.clone(),
+            socket: sockets.add(socket.as_fd()),
+        };
+        bound.map(record).collect()
+    }
+
+    /// [`Listeners::set_ports`] then keeps those that are still wanted.
+    pub fn restore(
+        &mut self,
+        core: &Core,
+        records: Vec<ListenerRecord>,
+        sockets: &mut Inherited,
+    ) -> io::Result<()> {
+        for ListenerRecord { port, socket } in records {
+            let mut socket = TcpListener::from_std(sockets.take(socket)?.into());
+            core.register(
+                &mut socket,
+                Source::Listener(self.all.vacant_key()),
+                Interest::READABLE,
+            )?;
+            self.all.insert(Listener { port, socket: Some(socket), error: None });
+        }
+        Ok(())
+    }
+
+    fn begin_handshake(
+        &mut self,
+        core: &mut Core,
+        handshake: impl Future<Output = ()> + Send + 'static,
+    ) {
+        let mailbox = core.shared.mailbox.clone();
         let caught_up = move || mailbox.send(Command::ResumeAccepting);
-        self.listeners.handshakes.add(&self.runtime, handshake, caught_up);
+        self.handshakes.add(&core.shared.runtime, handshake, caught_up);
     }
 }

@@ -1,31 +1,28 @@
 //! How other threads speak to the plane.
 
 use std::io;
-use std::sync::Mutex;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use selvedge_handover::{Failure, Successor};
 use selvedge_link::{Reason, Settings, StreamKey};
 use selvedge_model::ids::{Address, NodeId};
 use selvedge_model::router_config::AddressRule;
 use selvedge_model::status::Probe;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
-use super::listeners::Port;
-use super::status::Snapshot;
-use super::{NewClient, NewLink, Reading, Source};
-use crate::pipe::{PlaneEnd, lock};
+use super::core::Source;
+use super::port::{Port, ports};
+use super::status::Status;
+use super::{NewClient, NewLink, Reading};
+use crate::pipe::PlaneEnd;
+use crate::setup::{Options, Setup};
 
 /// Every stream, handshake and caller has at most one command waiting, and their limits are the
 /// mailbox's.
 #[derive(Debug)]
 pub(crate) enum Command {
-    Configure {
-        id: NodeId,
-        settings: Box<Settings>,
-        ports: Vec<Port>,
-        rules: Vec<AddressRule>,
-        done: oneshot::Sender<()>,
-    },
+    Configure(Box<Configuration>, oneshot::Sender<()>),
     Link(Box<NewLink>),
     Client(NewClient),
     /// Every accepted connection has begun its handshake.
@@ -44,11 +41,12 @@ pub(crate) enum Command {
         refused_here: Option<Reason>,
     },
     Pump(StreamKey),
-    Status(oneshot::Sender<Snapshot>),
+    Status(oneshot::Sender<Status>),
     Measure(oneshot::Sender<Reading>),
     Probe(Address, oneshot::Sender<Probe>),
     /// Answered at once, as a sign of life.
     Ping(oneshot::Sender<()>),
+    HandOver(Successor, oneshot::Sender<Result<(), Failure>>),
     StopListening,
     Drain {
         limit: Duration,
@@ -56,28 +54,59 @@ pub(crate) enum Command {
     },
 }
 
+/// The plane's part of a [`Setup`].
+#[derive(Debug)]
+pub(crate) struct Configuration {
+    pub(super) id: NodeId,
+    pub settings: Settings,
+    pub(super) ports: Vec<Port>,
+    pub(super) rules: Vec<AddressRule>,
+}
+
 #[derive(Debug)]
 pub(crate) struct Mailbox {
-    /// `None` once the plane has stopped. A command is then dropped, which answers its sender.
-    commands: Mutex<Option<Vec<Command>>>,
+    queue: Mutex<Queue>,
     waker: mio::Waker,
+}
+
+#[derive(Debug)]
+enum Queue {
+    Open(Vec<Command>),
+    /// The plane has handed over, and a task takes the commands.
+    Diverted(mpsc::UnboundedSender<Command>),
+    /// A command is dropped, which answers its sender.
+    Closed,
+}
+
+impl Configuration {
+    pub async fn new(setup: &Setup, options: &Options) -> Self {
+        Self {
+            id: setup.config.metadata.id.clone(),
+            settings: setup.link_settings(options),
+            ports: ports(&setup.config).await,
+            rules: setup.config.addresses.values().cloned().collect(),
+        }
+    }
 }
 
 impl Mailbox {
     pub fn new(poll: &mio::Poll) -> io::Result<Self> {
         Ok(Self {
-            commands: Mutex::new(Some(Vec::new())),
+            queue: Mutex::new(Queue::Open(Vec::new())),
             waker: mio::Waker::new(poll.registry(), Source::Mailbox.into())?,
         })
     }
 
     pub fn send(&self, command: Command) {
-        let mut guard = lock(&self.commands);
-        let Some(commands) = guard.as_mut() else { return };
-        commands.push(command);
-        let first = commands.len() == 1;
-        drop(guard);
-        if first && let Err(error) = self.waker.wake() {
+        let is_first = match &mut *self.queue.lock() {
+            Queue::Open(commands) => {
+                commands.push(command);
+                commands.len() == 1
+            }
+            Queue::Diverted(task) => return drop(task.send(command)),
+            Queue::Closed => return,
+        };
+        if is_first && let Err(error) = self.waker.wake() {
             tracing::error!("cannot wake the router's thread: {error}");
         }
     }
@@ -89,12 +118,25 @@ impl Mailbox {
         answer.await.ok()
     }
 
+    /// The commands that wait, and all later ones, go to the receiver.
+    pub fn divert(&self) -> mpsc::UnboundedReceiver<Command> {
+        let ((task, commands), mut queue) = (mpsc::unbounded_channel(), self.queue.lock());
+        if let Queue::Open(waiting) = &mut *queue {
+            waiting.drain(..).for_each(|command| drop(task.send(command)));
+        }
+        *queue = Queue::Diverted(task);
+        commands
+    }
+
     pub(super) fn take(&self) -> Vec<Command> {
-        lock(&self.commands).as_mut().map(std::mem::take).unwrap_or_default()
+        match &mut *self.queue.lock() {
+            Queue::Open(commands) => std::mem::take(commands),
+            _ => Vec::new(),
+        }
     }
 
     pub(super) fn close(&self) {
-        let unanswered = lock(&self.commands).take();
+        let unanswered = std::mem::replace(&mut *self.queue.lock(), Queue::Closed);
         drop(unanswered);
     }
 }

@@ -7,7 +7,9 @@ use selvedge_link::{Census, Reason};
 use selvedge_model::api::TraceOutcome;
 use selvedge_model::policy::Role;
 
-use super::Plane;
+use super::amqp::Amqp;
+use super::core::{Core, Phase};
+use super::links::Links;
 use super::probes::outcome_of;
 
 /// How a bridged connection's opening can end, each with its label.
@@ -98,18 +100,18 @@ impl Totals {
     }
 }
 
-impl Plane {
-    pub(super) fn reading(&self) -> Reading {
-        let mut totals = self.totals.clone();
-        self.links.values().for_each(|link| totals.add(&link.wire.traffic));
-        let up = self.links.iter().filter(|(_, link)| link.up_since.is_some());
-        let reports = up.map(|(key, _)| self.node.link_report(*key));
-        Reading {
+impl Reading {
+    pub(super) fn new(core: &Core, links: &Links, amqp: &Amqp) -> Self {
+        let mut totals = core.totals.clone();
+        links.all.values().for_each(|link| totals.add(&link.wire.traffic));
+        let up = links.all.iter().filter(|(_, link)| link.up_since.is_some());
+        let reports = up.map(|(key, _)| core.node.link_report(*key));
+        Self {
             totals,
-            census: self.node.census(),
+            census: core.node.census(),
             links: reports.map(|report| (report.peer_role, report.suspect)).collect(),
-            amqp_clients: self.amqp.client_count(),
-            leaving: self.leaving,
+            amqp_clients: amqp.client_count(),
+            leaving: core.phase != Phase::Serving,
         }
     }
 }

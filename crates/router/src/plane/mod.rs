@@ -3,154 +3,74 @@
 //! Each pass takes what all ready sockets have, then writes once to each socket that gained
 //! something, so small messages share TLS records and system calls. No source gets more than one
 //! turn in a pass, and the buffers belong to the thread, not to connections.
+//!
+//! Each part owns its sockets, and is lent the [`Core`] for its turn. This file only routes events
+//! and commands to the parts.
 
 mod amqp;
 mod bridges;
+mod core;
+mod duplicates;
+mod failures;
 mod gauge;
+mod handover;
 mod handshakes;
 mod links;
 mod listeners;
 mod mailbox;
 mod meters;
+mod port;
+mod predecessors;
 mod probes;
 mod spread;
 mod status;
 mod wire;
 
-use std::collections::{BTreeMap, VecDeque};
 use std::io;
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use mio::{Events, Poll, Token};
-use selvedge_amqp::ClientId;
-use selvedge_link::{Event, LinkError, LinkKey, Node, Reason, Settings, StreamKey};
-use selvedge_model::ids::{Address, NodeId};
-use tokio::runtime::Handle;
+use mio::{Events, Poll};
+use selvedge_handover::{Failure, Successor};
+use selvedge_link::{Event, LinkError, Node, StreamKey};
+use selvedge_model::ids::Address;
 use tokio::sync::oneshot;
 use tracing::error;
 
 pub(crate) use amqp::NewClient;
-pub(crate) use links::{Dialled, NewLink};
-pub(crate) use listeners::ports;
-pub(crate) use mailbox::{Command, Mailbox};
+pub(crate) use handover::State;
+pub(crate) use links::{Dialled, Ending, NewLink};
+pub(crate) use mailbox::{Command, Configuration, Mailbox};
 pub(crate) use meters::{OUTCOMES, Reading};
 pub(crate) use probes::PROBE_LIMIT;
 
 use self::amqp::Amqp;
-use self::bridges::Bridge;
-use self::links::LinkSocket;
+use self::bridges::Bridges;
+use self::core::{Core, Phase, Source};
+use self::links::Links;
 use self::listeners::Listeners;
-use self::meters::Totals;
-use self::probes::Probing;
-use self::spread::Spread;
-use crate::log_limit::LogLimit;
-use crate::router::Shared;
+use self::predecessors::Predecessors;
+use self::probes::Probes;
+use self::status::Status;
+use crate::shared::Shared;
 
-const READ_BUFFER: usize = 256 * 1024;
 const MAX_DRAIN: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// What a poll token stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Source {
-    Mailbox,
-    Client(ClientId),
-    Listener(usize),
-    Link(LinkKey),
-    Bridge(StreamKey),
-}
-
-impl From<Source> for Token {
-    fn from(source: Source) -> Self {
-        Token(match source {
-            Source::Mailbox => 0,
-            Source::Client(id) => (id.0 as usize) << 2,
-            Source::Listener(key) => key << 2 | 1,
-            Source::Link(key) => key.0 << 2 | 2,
-            Source::Bridge(key) => key.0 << 2 | 3,
-        })
-    }
-}
-
-impl From<Token> for Source {
-    fn from(Token(token): Token) -> Self {
-        match token & 3 {
-            0 if token == 0 => Source::Mailbox,
-            0 => Source::Client(ClientId(token as u64 >> 2)),
-            1 => Source::Listener(token >> 2),
-            2 => Source::Link(LinkKey(token >> 2)),
-            _ => Source::Bridge(StreamKey(token >> 2)),
-        }
-    }
-}
-
-struct Plane {
-    poll: Poll,
-    shared: Arc<Shared>,
-    runtime: Handle,
-    node: Node,
-    now: Instant,
-    links: foldhash::HashMap<LinkKey, Box<LinkSocket>>,
-    bridges: foldhash::HashMap<StreamKey, Bridge>,
+pub(crate) struct Plane {
+    core: Core,
+    links: Links,
+    bridges: Bridges,
     amqp: Amqp,
     listeners: Listeners,
-    /// Sources that had more to do than one turn allows.
-    unfinished: Vec<Source>,
-    /// Pipes whose task has left, oldest first, and when the far end's time to follow is up.
-    orphans: VecDeque<(Instant, StreamKey, u64)>,
-    last_serial: u64,
-    /// Why the last connection to each address failed, until one works.
-    failures: BTreeMap<Address, Reason>,
-    failure_log: LogLimit,
-    totals: Totals,
-    probes: Vec<Probing>,
-    read_buffer: Vec<u8>,
-    write_buffer: Vec<u8>,
-    spread: Spread,
-    /// Takes no new connections or incoming streams.
-    leaving: bool,
-    draining: Option<(Instant, Vec<oneshot::Sender<()>>)>,
-}
-
-pub(crate) fn spawn(
-    poll: Poll,
-    shared: Arc<Shared>,
-    id: NodeId,
-    settings: Settings,
-    always_spread: bool,
-) -> io::Result<()> {
-    let now = Instant::now();
-    let plane = Plane {
-        poll,
-        shared,
-        runtime: Handle::current(),
-        amqp: Amqp::new(id.clone(), now),
-        node: Node::new(id, boot_id(), settings, now),
-        now,
-        links: Default::default(),
-        bridges: Default::default(),
-        listeners: Listeners::default(),
-        unfinished: Vec::new(),
-        orphans: VecDeque::new(),
-        last_serial: 0,
-        failures: BTreeMap::new(),
-        failure_log: LogLimit::default(),
-        totals: Totals::default(),
-        probes: Vec::new(),
-        read_buffer: vec![0; READ_BUFFER],
-        write_buffer: Vec::new(),
-        spread: Spread::new(always_spread, now),
-        leaving: false,
-        draining: None,
-    };
-    let run = move || {
-        // A process that looks alive and moves nothing is worse than one that gets restarted.
-        if !std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| plane.run())).unwrap_or(false)
-        {
-            std::process::abort();
-        }
-    };
-    std::thread::Builder::new().name("router".into()).spawn(run).map(drop)
+    probes: Probes,
+    predecessors: Predecessors,
+    /// Backends that the predecessor was dialling.
+    inherited_dials: Vec<(StreamKey, Address)>,
+    /// A handover that begins at the end of this pass.
+    handover: Option<(Successor, oneshot::Sender<Result<(), Failure>>)>,
+    /// They are answered by being dropped, when the plane has gone.
+    awaiting_stop: Vec<oneshot::Sender<()>>,
 }
 
 /// The standard hasher's keys come from the operating system's random source.
@@ -159,170 +79,244 @@ fn boot_id() -> u64 {
 }
 
 impl Plane {
-    /// Returns whether it stopped because it was asked to.
-    fn run(mut self) -> bool {
+    pub fn new(
+        poll: Poll,
+        shared: Arc<Shared>,
+        first: &Configuration,
+        always_spread: bool,
+    ) -> Self {
+        let now = Instant::now();
+        let node = Node::new(first.id.clone(), boot_id(), first.settings.clone(), now);
+        Self {
+            core: Core::new(poll, shared, node, now),
+            links: Links::new(always_spread, now),
+            bridges: Bridges::default(),
+            amqp: Amqp::new(first.id.clone(), now),
+            listeners: Listeners::default(),
+            probes: Probes::default(),
+            predecessors: Predecessors::default(),
+            inherited_dials: Vec::new(),
+            handover: None,
+            awaiting_stop: Vec::new(),
+        }
+    }
+
+    /// The thread does nothing until it is sent the word, and ends if that never comes.
+    pub fn spawn(mut self, first: Configuration) -> io::Result<mpsc::Sender<()>> {
+        let (go, started) = mpsc::channel();
+        let run = move || {
+            started.recv().map_or(Ok(()), |()| {
+                self.configure(first);
+                self.run()
+            })
+        };
+        // A process that looks alive and moves nothing is worse than one that gets restarted.
+        let run_or_abort = || match catch_unwind(AssertUnwindSafe(run)) {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => {
+                error!("the router cannot wait on its sockets: {error}");
+                std::process::abort();
+            }
+            Err(_) => std::process::abort(),
+        };
+        std::thread::Builder::new().name("router".into()).spawn(run_or_abort).map(|_| go)
+    }
+
+    fn run(mut self) -> io::Result<()> {
+        for (key, address) in std::mem::take(&mut self.inherited_dials) {
+            self.bridges.dial_backend(&mut self.core, key, address);
+        }
         let mut events = Events::with_capacity(1024);
         while !self.is_drained() {
-            match self.poll.poll(&mut events, Some(self.patience())) {
-                Ok(()) => self.pass(&events),
+            let timeout = self.poll_timeout();
+            let polled = self.core.poll.poll(&mut events, Some(timeout));
+            self.core.now = Instant::now();
+            match polled {
                 // This is how a stopped process resumes; its sockets must be read before its timers.
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {
-                    self.now = Instant::now()
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                polled => polled?,
+            }
+            self.pass(&events);
+            if let Some((successor, done)) = self.handover.take() {
+                let outcome =
+                    self.hand_over(successor).map(|relays| relays.start(&self.core.shared));
+                if outcome.is_ok() {
+                    self.say_goodbye();
+                    drop(self);
+                    let _ = done.send(outcome);
+                    return Ok(());
                 }
-                Err(error) => {
-                    error!("the router cannot wait on its sockets: {error}");
-                    return false;
-                }
+                let _ = done.send(outcome);
             }
         }
-        self.shared.mailbox.close();
+        self.core.shared.mailbox.close();
         self.listeners = Listeners::default();
         self.end_everything();
-        true
+        Ok(())
     }
 
     fn pass(&mut self, events: &Events) {
-        self.now = Instant::now();
-        self.spread.reconsider(self.links.len(), self.now);
+        let is_spread = self.links.reconsider_spread(self.core.now);
         // Links that are shared among cores wait for each other, and so are all taken at the end.
         let mut unfinished =
-            if self.spread.is_on { Vec::new() } else { std::mem::take(&mut self.unfinished) };
+            if is_spread { Vec::new() } else { std::mem::take(&mut self.core.unfinished) };
         for event in events {
+            let core = &mut self.core;
             match Source::from(event.token()) {
                 Source::Mailbox => {
-                    self.shared.mailbox.take().into_iter().for_each(|command| self.obey(command))
+                    core.shared.mailbox.take().into_iter().for_each(|it| self.handle_command(it))
                 }
-                Source::Listener(key) => self.accept(key),
-                Source::Client(id) => self.client_ready(id, event),
-                Source::Link(key) => self.link_ready(key, event),
-                Source::Bridge(key) => self.bridge_ready(key, event),
+                Source::Listener(key) => {
+                    self.listeners.accept(core, key, &mut self.bridges, &mut self.amqp)
+                }
+                Source::Client(id) => self.amqp.client_ready(core, id, event),
+                Source::Link(key) => self.links.handle_event(core, key, event),
+                Source::Bridge(key) => self.bridges.handle_event(core, key, event),
+                Source::Predecessor(key) => self.predecessors.receive(core, key, &mut self.bridges),
             }
         }
-        if self.spread.is_on {
-            unfinished = std::mem::take(&mut self.unfinished);
+        let (core, mut together) = (&mut self.core, Vec::new());
+        if is_spread {
+            unfinished = std::mem::take(&mut core.unfinished);
         }
-        let mut together = Vec::new();
         for source in unfinished {
             match source {
                 Source::Mailbox => {}
-                Source::Listener(key) => self.accept(key),
-                Source::Client(id) => self.continue_client(id),
-                Source::Link(key) if self.spread.is_on => together.push(key),
-                Source::Link(key) => self.continue_link(key),
-                Source::Bridge(key) => self.continue_bridge(key),
+                Source::Listener(key) => {
+                    self.listeners.accept(core, key, &mut self.bridges, &mut self.amqp)
+                }
+                Source::Client(id) => self.amqp.continue_client(core, id),
+                Source::Link(key) if is_spread => together.push(key),
+                Source::Link(key) => self.links.resume(core, key),
+                Source::Bridge(key) => self.bridges.resume(core, key),
+                Source::Predecessor(key) => self.predecessors.receive(core, key, &mut self.bridges),
             }
         }
-        self.continue_links_together(&together);
-        self.node.handle_timeout(self.now);
-        self.retry_listeners();
-        self.expire_orphans();
+        self.links.resume_together(core, &together);
+        core.node.handle_timeout(core.now);
+        self.listeners.retry(core);
+        self.bridges.expire_orphans(core);
         self.follow_node();
     }
 
     fn follow_node(&mut self) {
-        self.node.settle(self.now);
-        while let Some(event) = self.node.next_event() {
+        let core = &mut self.core;
+        core.node.settle(core.now);
+        while let Some(event) = core.node.next_event() {
             match event {
-                Event::LinkUp(key) => self.link_up(key),
-                Event::LinkClosing(key, error) => self.link_closing(key, &error),
+                Event::LinkUp(key) => self.links.link_up(core, key),
+                Event::LinkClosing(key, error) => self.links.link_closing(core, key, &error),
                 Event::Incoming(key, address) if address.is_amqp() => {
-                    self.accept_trunk(key, &address)
+                    self.amqp.accept_trunk(core, key, &address)
                 }
-                Event::Incoming(key, address) => self.dial_backend(key, &address),
-                Event::Stream(key) if self.amqp.carries(key) => self.pump_trunk(key),
-                Event::Stream(key) => self.pump(key),
+                Event::Incoming(key, address) => self.bridges.dial_backend(core, key, address),
+                Event::Stream(key) if self.amqp.carries(key) => self.amqp.pump_trunk(core, key),
+                Event::Stream(key) => self.bridges.pump(core, key),
             }
         }
-        self.follow_exchange();
-        self.follow_probes();
-        while let Some(key) = self.node.next_writable() {
-            self.link_wanted(key);
+        self.amqp.follow_exchange(core);
+        self.probes.follow(core);
+        while let Some(key) = core.node.next_writable() {
+            self.links.link_wanted(core, key);
         }
-        if self.node.take_status_changed() {
-            self.shared.changed.notify_one();
+        if core.node.take_status_changed() {
+            core.shared.changed.notify_one();
         }
     }
 
-    fn obey(&mut self, command: Command) {
+    fn handle_command(&mut self, command: Command) {
+        let core = &mut self.core;
         match command {
-            Command::Configure { id, settings, ports, rules, done } => {
-                self.failures.retain(|address, _| settings.listens.contains(address));
-                if id == *self.node.id() {
-                    self.node.configure(*settings, self.now);
-                } else {
-                    self.end_everything();
-                    self.amqp = Amqp::new(id.clone(), self.now);
-                    self.node = Node::new(id, boot_id(), *settings, self.now);
-                }
-                self.amqp.exchange.set_rules(rules);
-                self.judge_clients();
-                if !self.leaving {
-                    self.set_listeners(ports);
-                }
+            Command::Configure(configuration, done) => {
+                self.configure(*configuration);
                 let _ = done.send(());
             }
-            Command::Link(link) => self.add_link(*link),
-            Command::Client(client) => self.add_client(client),
-            Command::ResumeAccepting => self.resume_accepting(),
-            Command::Retire(upstream) => self.retire(upstream),
-            Command::Backend { key, serial, outcome } => self.backend_dialled(key, serial, outcome),
-            Command::Open { address, pipe, refused_here } => {
-                self.open_pipe(&address, pipe, refused_here)
+            Command::Link(link) => self.links.add(core, *link),
+            Command::Client(client) => self.amqp.add_client(core, client),
+            Command::ResumeAccepting => self.listeners.resume_accepting(core),
+            Command::Retire(upstream) => self.links.retire(core, upstream),
+            Command::Backend { key, serial, outcome } => {
+                self.bridges.backend_dialled(core, key, serial, outcome)
             }
-            Command::Pump(key) => self.pump(key),
-            Command::Status(reply) => drop(reply.send(self.snapshot())),
-            Command::Measure(reply) => drop(reply.send(self.reading())),
-            Command::Probe(address, reply) => self.begin_probe(address, reply),
+            Command::Open { address, pipe, refused_here } => {
+                self.bridges.open_pipe(core, &address, pipe, refused_here)
+            }
+            Command::Pump(key) => self.bridges.pump(core, key),
+            Command::Status(reply) => {
+                drop(reply.send(Status::new(core, &mut self.links, &self.listeners)))
+            }
+            Command::Measure(reply) => {
+                drop(reply.send(Reading::new(core, &self.links, &self.amqp)))
+            }
+            Command::Probe(address, reply) => self.probes.begin(core, address, reply),
             Command::Ping(reply) => drop(reply.send(())),
-            Command::StopListening => (self.leaving, self.listeners) = (true, Listeners::default()),
+            Command::HandOver(successor, done) => self.handover = Some((successor, done)),
+            Command::StopListening => self.leave(Phase::Leaving),
             Command::Drain { limit, done } => {
-                self.obey(Command::StopListening);
+                let until = core.now + limit.min(MAX_DRAIN);
+                self.leave(Phase::Draining(until));
                 self.amqp.exchange.retire();
-                let deadline = self.now + limit.min(MAX_DRAIN);
-                let (until, waiters) = self.draining.get_or_insert((deadline, Vec::new()));
-                *until = deadline.min(*until);
-                // Waiters are answered by being dropped, when the plane has gone.
-                waiters.push(done);
+                self.awaiting_stop.push(done);
             }
         }
     }
 
-    fn patience(&self) -> Duration {
-        if !self.unfinished.is_empty()
-            || !self.node.is_settled()
-            || !self.amqp.exchange.is_settled()
-        {
+    fn configure(&mut self, Configuration { id, settings, ports, rules }: Configuration) {
+        self.core.failures.keep_only(&settings.listens);
+        if id == *self.core.node.id() {
+            self.core.node.configure(settings, self.core.now);
+        } else {
+            self.end_everything();
+            self.amqp = Amqp::new(id.clone(), self.core.now);
+            self.core.node = Node::new(id, boot_id(), settings, self.core.now);
+        }
+        self.amqp.exchange.set_rules(rules);
+        self.amqp.judge_clients(&mut self.core);
+        self.predecessors.withdraw_access(&self.core);
+        if self.core.phase == Phase::Serving {
+            self.listeners.set_ports(&mut self.core, ports, &mut self.bridges);
+        }
+    }
+
+    /// The router only ever moves towards its end, and a deadline only comes nearer.
+    fn leave(&mut self, phase: Phase) {
+        self.listeners = Listeners::default();
+        self.core.phase = match (self.core.phase, phase) {
+            (Phase::Draining(old), Phase::Draining(new)) => Phase::Draining(old.min(new)),
+            (Phase::Draining(until), _) => Phase::Draining(until),
+            _ => phase,
+        };
+    }
+
+    fn poll_timeout(&self) -> Duration {
+        let Core { node, now, phase, unfinished, .. } = &self.core;
+        if !unfinished.is_empty() || !node.is_settled() || !self.amqp.exchange.is_settled() {
             return Duration::ZERO;
         }
         let others = [
-            self.listeners.retry_at,
+            self.listeners.deadline(),
             self.amqp.exchange.deadline(),
-            self.orphans.front().map(|(at, ..)| *at),
-            self.draining.as_ref().map(|(at, _)| *at),
-            self.probes.iter().map(|probing| probing.until).min(),
+            self.bridges.deadline(),
+            self.probes.deadline(),
+            if let Phase::Draining(until) = phase { Some(*until) } else { None },
         ];
         others
             .into_iter()
             .flatten()
-            .fold(self.node.deadline(), Instant::min)
-            .saturating_duration_since(self.now)
+            .fold(node.deadline(), Instant::min)
+            .saturating_duration_since(*now)
     }
 
     fn is_drained(&self) -> bool {
-        let is_idle = || self.node.own_streams() == 0 && self.amqp.has_said_everything();
-        self.draining.as_ref().is_some_and(|(until, _)| is_idle() || self.now >= *until)
+        let is_idle = || self.core.node.own_streams() == 0 && self.amqp.has_said_everything();
+        matches!(self.core.phase, Phase::Draining(until) if is_idle() || self.core.now >= until)
     }
 
     /// Resets this router's own streams and says goodbye on each link.
     fn end_everything(&mut self) {
-        self.end_amqp();
-        self.end_probes();
-        for key in self.bridges.keys().copied().collect::<Vec<_>>() {
-            self.reset(key, Reason::Withdrawn);
-        }
-        for key in self.links.keys().copied().collect::<Vec<_>>() {
-            self.node.close_link(key, LinkError::Retired, self.now);
-            self.link_closing(key, &LinkError::Retired);
-        }
+        self.amqp.end(&mut self.core);
+        self.probes.end(&mut self.core);
+        self.bridges.reset_all(&mut self.core);
+        self.links.close_all(&mut self.core, &LinkError::Retired);
     }
 }

@@ -8,15 +8,18 @@ use selvedge_model::ids::Address;
 use selvedge_model::status::Probe;
 use tokio::sync::oneshot;
 
-use super::Plane;
+use super::core::Core;
 
 /// Longer than the backend's router waits for its dial, so that its verdict arrives first.
 pub(crate) const PROBE_LIMIT: Duration = Duration::from_secs(13);
 /// How long the backend has to close its side, before it is reset.
-const PARTING: Duration = Duration::from_secs(1);
+const CLOSE_LIMIT: Duration = Duration::from_secs(1);
 
-pub(super) struct Probing {
-    pub until: Instant,
+#[derive(Default)]
+pub(super) struct Probes(Vec<Probing>);
+
+struct Probing {
+    until: Instant,
     key: StreamKey,
     address: Address,
     began: Instant,
@@ -25,14 +28,14 @@ pub(super) struct Probing {
     reply: Option<oneshot::Sender<Probe>>,
 }
 
-impl Plane {
-    pub(super) fn begin_probe(&mut self, address: Address, reply: oneshot::Sender<Probe>) {
-        match self.node.open_unbridged(&address, None, self.now) {
-            Ok(key) => self.probes.push(Probing {
-                until: self.now + PROBE_LIMIT,
+impl Probes {
+    pub fn begin(&mut self, core: &mut Core, address: Address, reply: oneshot::Sender<Probe>) {
+        match core.node.open_unbridged(&address, None, core.now) {
+            Ok(key) => self.0.push(Probing {
+                until: core.now + PROBE_LIMIT,
                 key,
                 address,
-                began: self.now,
+                began: core.now,
                 seen: Probe::default(),
                 reply: Some(reply),
             }),
@@ -40,49 +43,53 @@ impl Plane {
         }
     }
 
-    pub(super) fn follow_probes(&mut self) {
-        for mut probing in std::mem::take(&mut self.probes) {
-            if self.is_over(&mut probing) {
-                self.node.release(probing.key, self.now);
+    pub fn follow(&mut self, core: &mut Core) {
+        for mut probing in std::mem::take(&mut self.0) {
+            if probing.is_over(core) {
+                core.node.release(probing.key, core.now);
             } else {
-                self.probes.push(probing);
+                self.0.push(probing);
             }
         }
     }
 
-    pub(super) fn end_probes(&mut self) {
-        self.probes.drain(..).for_each(|probing| self.node.release(probing.key, self.now));
+    pub fn end(&mut self, core: &mut Core) {
+        self.0.drain(..).for_each(|probing| core.node.release(probing.key, core.now));
     }
 
-    fn is_over(&mut self, probing: &mut Probing) -> bool {
-        let (key, is_late) = (probing.key, self.now >= probing.until);
-        let state = self.node.state(key);
-        if let Some((via, server)) = self.node.way_of(key) {
-            (probing.seen.via, probing.seen.server) = (Some(via.clone()), Some(server.clone()));
+    pub fn deadline(&self) -> Option<Instant> {
+        self.0.iter().map(|probing| probing.until).min()
+    }
+}
+
+impl Probing {
+    fn is_over(&mut self, core: &mut Core) -> bool {
+        let (key, is_late) = (self.key, core.now >= self.until);
+        let state = core.node.state(key);
+        if let Some((via, server)) = core.node.way_of(key) {
+            (self.seen.via, self.seen.server) = (Some(via.clone()), Some(server.clone()));
         }
-        if let Some(reply) = probing.reply.take_if(|_| is_late || state != StreamState::Opening) {
-            let micros = (self.now - probing.began).as_micros() as u64;
-            let seen = Probe { micros, ..std::mem::take(&mut probing.seen) };
+        if let Some(reply) = self.reply.take_if(|_| is_late || state != StreamState::Opening) {
+            let micros = (core.now - self.began).as_micros() as u64;
+            let seen = Probe { micros, ..std::mem::take(&mut self.seen) };
             let _ = reply.send(match state {
                 StreamState::Failed(reason) => refused(seen, reason),
                 StreamState::Opening => {
                     Probe { outcome: TraceOutcome::TimedOut, unanswered: true, ..seen }
                 }
                 StreamState::Open => {
-                    self.node.finish(key);
-                    probing.until = self.now + PARTING;
-                    if self.failures.remove(&probing.address).is_some() {
-                        self.shared.changed.notify_one();
-                    }
+                    core.node.finish(key);
+                    self.until = core.now + CLOSE_LIMIT;
+                    core.failures.clear(&self.address);
                     Probe { outcome: TraceOutcome::Ok, ..seen }
                 }
             });
         }
-        let greeting = self.node.readable(key).map(<[u8]>::len).sum();
+        let greeting = core.node.readable(key).map(<[u8]>::len).sum();
         if greeting > 0 {
-            self.node.consume(key, greeting, self.now);
+            core.node.consume(key, greeting, core.now);
         }
-        is_late || matches!(state, StreamState::Failed(_)) || self.node.is_exhausted(key)
+        is_late || matches!(state, StreamState::Failed(_)) || core.node.is_exhausted(key)
     }
 }
 

@@ -6,18 +6,17 @@
 
 use std::io;
 use std::num::NonZeroUsize;
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use rustix::time::{ClockId, clock_gettime};
 use selvedge_link::LinkKey;
 use tracing::{info, warn};
 
+use super::core::{Core, READ_BUFFER};
 use super::gauge::Gauge;
-use super::links::LinkSocket;
-use super::{Plane, READ_BUFFER};
-use crate::pipe::lock;
+use super::links::{LinkSocket, Links};
 
 /// Past this, the switching that stays on one thread is the limit.
 const MAX_THREADS: usize = 8;
@@ -101,7 +100,7 @@ impl Spread {
         let wanted = turns.len().saturating_sub(1);
         let waiting = Mutex::new(turns.iter_mut());
         let work = |scratch: &mut [u8]| {
-            std::iter::from_fn(|| lock(&waiting).next()).for_each(|turn| turn.take(scratch))
+            std::iter::from_fn(|| waiting.lock().next()).for_each(|turn| turn.take(scratch))
         };
         let Some(pool) = &self.pool else { return work(own_scratch) };
         pool.in_place_scope(|scope| {
@@ -131,39 +130,40 @@ impl Turn {
     }
 }
 
-impl Plane {
-    /// Does what [`Plane::continue_link`] does, for several links at once.
-    pub(super) fn continue_links_together(&mut self, keys: &[LinkKey]) {
+impl Links {
+    /// Does what [`Links::resume`] does, for several links at once.
+    pub(super) fn resume_together(&mut self, core: &mut Core, keys: &[LinkKey]) {
         if let [only] = keys {
-            return self.continue_link(*only);
+            return self.resume(core, *only);
         }
         for keys in keys.chunks(LINKS_PER_ROUND) {
-            let mut turns: Vec<_> = keys.iter().filter_map(|key| self.begin_turn(*key)).collect();
-            self.spread.run(&mut turns, &mut self.read_buffer);
-            turns.into_iter().for_each(|turn| self.end_turn(turn));
+            let mut turns: Vec<_> =
+                keys.iter().filter_map(|key| self.begin_turn(core, *key)).collect();
+            self.spread.run(&mut turns, &mut core.read_buffer);
+            turns.into_iter().for_each(|turn| self.end_turn(core, turn));
         }
     }
 
-    fn begin_turn(&mut self, key: LinkKey) -> Option<Turn> {
-        let mut link = self.links.remove(&key)?;
-        link.listed_unfinished = false;
+    fn begin_turn(&mut self, core: &mut Core, key: LinkKey) -> Option<Turn> {
+        let mut link = self.all.remove(&key)?;
+        link.is_queued = false;
         let [mut outgoing, incoming] = self.spread.spare_buffers.pop().unwrap_or_default();
         let room = link.wire.room();
         if let Ok(Some(room)) = room {
-            self.node.transmit(key, self.now, room, &mut outgoing);
+            core.node.transmit(key, core.now, room, &mut outgoing);
         }
         let sending = room.map(|room| room.is_some());
         Some(Turn { key, link, outgoing, incoming, sending, heard: false, receiving: Ok(()) })
     }
 
-    fn end_turn(&mut self, turn: Turn) {
+    fn end_turn(&mut self, core: &mut Core, turn: Turn) {
         let Turn { key, link, outgoing, incoming, sending, heard, receiving } = turn;
-        self.links.insert(key, link);
+        self.all.insert(key, link);
         if heard {
-            self.node.receive(key, &incoming, self.now);
+            core.node.receive(key, &incoming, core.now);
         }
-        self.follow_read(key, receiving);
-        self.follow_write(key, sending);
+        self.follow_read(core, key, receiving);
+        self.follow_write(core, key, sending);
         let mut buffers = [outgoing, incoming];
         buffers.iter_mut().for_each(Vec::clear);
         self.spread.spare_buffers.push(buffers);

@@ -2,30 +2,49 @@
 
 use std::collections::BTreeMap;
 
+use selvedge_model::ids::TenantName;
 use selvedge_model::policy::Role;
-use selvedge_model::status::{LinkState, LinkStatus, ListenerStatus, MAX_LISTED_EDGE_LINKS};
+use selvedge_model::status::{
+    DuplicateNode, LinkState, LinkStatus, ListenerStatus, MAX_LISTED_EDGE_LINKS, MAX_LISTED_FAULTS,
+};
 
-use super::Plane;
+use super::core::Core;
+use super::links::Links;
+use super::listeners::Listeners;
 
 #[derive(Debug, Default)]
-pub(crate) struct Snapshot {
+pub(crate) struct Status {
     /// By upstream id.
     pub dialled: BTreeMap<u64, LinkStatus>,
     pub accepted: Vec<LinkStatus>,
     pub unlisted_links: u64,
     pub listeners: Vec<ListenerStatus>,
     pub streams: u64,
+    pub duplicates: Vec<DuplicateNode>,
+    pub limited_tenants: Vec<TenantName>,
+    pub out_of_files: bool,
 }
 
-impl Plane {
-    pub(super) fn snapshot(&mut self) -> Snapshot {
-        let census = self.node.census();
+impl Status {
+    pub(super) fn new(core: &Core, links: &mut Links, listeners: &Listeners) -> Self {
+        let census = core.node.census();
         let streams = (census.ends + census.transits) as u64;
-        let mut snapshot =
-            Snapshot { listeners: self.listener_statuses(), streams, ..Snapshot::default() };
-        for (key, link) in self.links.iter_mut().filter(|(_, link)| link.up_since.is_some()) {
-            let report = self.node.link_report(*key);
-            let rate = link.wire.traffic.rate(self.now);
+        let mut all = Self {
+            listeners: listeners.statuses(core),
+            streams,
+            duplicates: links.duplicates.current(core.now),
+            limited_tenants: core
+                .node
+                .limited_tenants(core.now)
+                .take(MAX_LISTED_FAULTS)
+                .cloned()
+                .collect(),
+            out_of_files: core.failures.is_out_of_files(core.now),
+            ..Self::default()
+        };
+        for (key, link) in links.all.iter_mut().filter(|(_, link)| link.up_since.is_some()) {
+            let report = core.node.link_report(*key);
+            let rate = link.wire.traffic.rate(core.now);
             let status = LinkStatus {
                 connector: None,
                 peer: report.peer,
@@ -38,18 +57,18 @@ impl Plane {
                 error: None,
             };
             match &link.dialled {
-                Some(dialled) => drop(snapshot.dialled.insert(dialled.upstream, status)),
-                None => snapshot.accepted.push(status),
+                Some(dialled) => drop(all.dialled.insert(dialled.upstream, status)),
+                None => all.accepted.push(status),
             }
         }
         let is_edge = |link: &LinkStatus| link.peer_role == Role::Edge;
-        let accepted = &mut snapshot.accepted;
+        let accepted = &mut all.accepted;
         // Suspect links come before sound ones, since their edges may not be able to tell.
         accepted
             .sort_by_key(|link| (is_edge(link), link.state == LinkState::Up, link.peer.clone()));
         let listed = accepted.partition_point(|link| !is_edge(link)) + MAX_LISTED_EDGE_LINKS;
-        snapshot.unlisted_links = accepted.len().saturating_sub(listed) as u64;
+        all.unlisted_links = accepted.len().saturating_sub(listed) as u64;
         accepted.truncate(listed);
-        snapshot
+        all
     }
 }

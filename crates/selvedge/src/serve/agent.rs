@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 
-use super::{Drain, Grace, Metrics};
+use super::{Grace, Metrics, NodeDrain};
 use crate::{places, process};
 
 #[derive(clap::Args)]
@@ -39,7 +39,7 @@ pub struct Tuning {
     #[command(flatten)]
     pub grace: Grace,
     #[command(flatten)]
-    pub drain: Drain,
+    pub drain: NodeDrain,
     /// Threads for the gateway, on a node that runs it [default: one for each core]
     #[arg(long, env = "SELVEDGE_GATEWAY_THREADS", value_name = "N")]
     pub gateway_threads: Option<NonZeroUsize>,
@@ -61,10 +61,13 @@ impl Arguments {
             metrics: self.metrics.metrics_listen,
         };
         let stop = process::become_server("info")?;
-        if self.stop_when_input_ends {
+        // A successor's input is its predecessor.
+        if self.stop_when_input_ends && !selvedge_handover::is_successor() {
             process::stop_when_input_ends(stop.clone());
         }
-        Ok(selvedge_agent::run(options, stop).await?)
+        let serve =
+            async |handovers| Ok(selvedge_agent::run(options, stop.clone(), handovers).await?);
+        selvedge_handover::run(&stop, serve).await
     }
 }
 

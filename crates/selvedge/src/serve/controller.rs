@@ -129,6 +129,7 @@ impl Arguments {
             Some(address) => Some(controller.watch(address).await?),
             None => None,
         };
+        selvedge_handover::notify_ready();
         controller.serve(stop, self.drain.limit()).await;
         Ok(())
     }

@@ -24,6 +24,15 @@ pub struct Drain {
     pub drain_seconds: u64,
 }
 
+/// A node's ports are closed while it drains, so its default is short.
+#[derive(clap::Args)]
+pub struct NodeDrain {
+    /// How long open connections may run on after SIGTERM. SIGHUP upgrades without ending any
+    #[arg(long, env = "SELVEDGE_DRAIN_SECONDS", value_name = "N", default_value_t = 0.5,
+        value_parser = seconds)]
+    pub drain_seconds: f64,
+}
+
 #[derive(clap::Args)]
 pub struct Grace {
     /// How long a connection that has lost its path waits for another before it is reset
@@ -53,8 +62,19 @@ impl Drain {
     }
 }
 
+impl NodeDrain {
+    pub fn limit(&self) -> Duration {
+        Duration::from_secs_f64(self.drain_seconds)
+    }
+}
+
 impl Grace {
     pub fn period(&self) -> Duration {
         Duration::from_secs(self.grace_seconds)
     }
+}
+
+fn seconds(text: &str) -> Result<f64, String> {
+    let seconds = text.parse().ok().filter(|it| (0.0..=DAY_SECONDS as f64).contains(it));
+    seconds.ok_or_else(|| format!("give a number of seconds from 0 to {DAY_SECONDS}"))
 }

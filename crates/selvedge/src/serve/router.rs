@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::{Drain, Grace, Metrics};
+use selvedge_router::{Alone, run_alone};
+
+use super::{Grace, Metrics, NodeDrain};
 use crate::process;
 
 #[derive(clap::Args)]
@@ -28,7 +30,7 @@ pub struct Arguments {
     #[command(flatten)]
     grace: Grace,
     #[command(flatten)]
-    drain: Drain,
+    drain: NodeDrain,
     #[command(flatten)]
     metrics: Metrics,
 }
@@ -40,16 +42,10 @@ impl Arguments {
             grace: self.grace.period(),
             always_spread: self.always_spread,
         };
+        let Self { config, policy, status, .. } = self;
         let (metrics, drain) = (self.metrics.metrics_listen, self.drain.limit());
-        Ok(selvedge_router::run_files(
-            self.config,
-            self.policy,
-            self.status,
-            metrics,
-            options,
-            stop,
-            drain,
-        )
-        .await?)
+        let alone = Alone { config, policy, status, metrics, options, drain };
+        let serve = async |handovers| Ok(run_alone(alone, &stop, handovers).await?);
+        selvedge_handover::run(&stop, serve).await
     }
 }

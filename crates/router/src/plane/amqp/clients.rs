@@ -12,8 +12,9 @@ use selvedge_link::Certified;
 use selvedge_model::ids::{TenantName, namespace_of};
 use tracing::{debug, warn};
 
-use crate::plane::{Plane, Source};
-use crate::router::Shared;
+use super::Amqp;
+use crate::plane::core::{Core, Source};
+use crate::shared::Shared;
 
 /// One client's turn at being read, and the most that TLS is given at once.
 const TURN: usize = 64 * 1024;
@@ -36,7 +37,7 @@ pub(super) struct ClientSocket {
     blocked: bool,
     /// Its last byte has been sent. It is still read, or that byte could be lost to a reset.
     pub shut: bool,
-    listed_unfinished: bool,
+    is_queued: bool,
 }
 
 fn namespace(shared: &Shared, client: &NewClient) -> Result<TenantName, Fault> {
@@ -85,15 +86,14 @@ impl ClientSocket {
     }
 }
 
-impl Plane {
-    pub(in crate::plane) fn add_client(&mut self, mut client: NewClient) {
-        let namespace = namespace(&self.shared, &client);
+impl Amqp {
+    pub(in crate::plane) fn add_client(&mut self, core: &mut Core, mut client: NewClient) {
+        let namespace = namespace(&core.shared, &client);
         let mechanism =
             if client.certified.is_some() { Mechanism::External } else { Mechanism::Anonymous };
-        let id = self.amqp.exchange.connect(namespace.clone(), mechanism, self.now);
+        let id = self.exchange.connect(namespace.clone(), mechanism, core.now);
         let interest = Interest::READABLE | Interest::WRITABLE;
-        let registered =
-            self.poll.registry().register(&mut client.socket, Source::Client(id).into(), interest);
+        let registered = core.register(&mut client.socket, Source::Client(id), interest);
         let mut socket = ClientSocket {
             client,
             namespace: namespace.ok(),
@@ -101,88 +101,88 @@ impl Plane {
             hung_up: false,
             blocked: false,
             shut: false,
-            listed_unfinished: false,
+            is_queued: false,
         };
         // The client's first words may have come in with the end of the handshake.
-        let early = socket.decrypt(&[], |bytes| self.amqp.exchange.receive(id, bytes, self.now));
-        self.amqp.clients.insert(id, Box::new(socket));
+        let early = socket.decrypt(&[], |bytes| self.exchange.receive(id, bytes, core.now));
+        self.clients.insert(id, Box::new(socket));
         if registered.and(early).is_err() {
-            self.drop_client(id);
+            self.drop_client(core, id);
         }
     }
 
     /// Closes the connections that a new policy would refuse, or would give another tenant.
-    pub(in crate::plane) fn judge_clients(&mut self) {
-        for (id, socket) in &self.amqp.clients {
-            let fault = match namespace(&self.shared, &socket.client) {
+    pub(in crate::plane) fn judge_clients(&mut self, core: &mut Core) {
+        for (id, socket) in &self.clients {
+            let fault = match namespace(&core.shared, &socket.client) {
                 Ok(namespace) if socket.namespace.as_ref().is_none_or(|old| *old == namespace) => {
                     continue;
                 }
                 Ok(_) => Fault::unauthorized("the node's tenant has changed; connect again"),
                 Err(fault) => fault,
             };
-            self.amqp.exchange.close(*id, fault);
+            self.exchange.close(*id, fault);
         }
     }
 
-    pub(in crate::plane) fn client_ready(&mut self, id: ClientId, event: &Event) {
-        let Some(socket) = self.amqp.clients.get_mut(&id) else { return };
+    pub(in crate::plane) fn client_ready(&mut self, core: &mut Core, id: ClientId, event: &Event) {
+        let Some(socket) = self.clients.get_mut(&id) else { return };
         socket.hung_up |= event.is_read_closed() || event.is_error();
         socket.readable |= event.is_readable() || socket.hung_up;
         let unblocked =
             (event.is_writable() || event.is_error()) && std::mem::take(&mut socket.blocked);
-        if !socket.listed_unfinished {
-            self.read_client(id);
+        if !socket.is_queued {
+            self.read_client(core, id);
         }
         if unblocked {
-            self.write_client(id);
+            self.write_client(core, id);
         }
     }
 
-    pub(in crate::plane) fn continue_client(&mut self, id: ClientId) {
-        if let Some(socket) = self.amqp.clients.get_mut(&id) {
-            socket.listed_unfinished = false;
-            self.read_client(id);
+    pub(in crate::plane) fn continue_client(&mut self, core: &mut Core, id: ClientId) {
+        if let Some(socket) = self.clients.get_mut(&id) {
+            socket.is_queued = false;
+            self.read_client(core, id);
         }
     }
 
-    pub(super) fn write_client(&mut self, id: ClientId) {
-        let Some(socket) = self.amqp.clients.get_mut(&id).filter(|it| !it.blocked) else { return };
-        match socket.write(&mut self.amqp.exchange, id, self.now) {
+    pub(super) fn write_client(&mut self, core: &mut Core, id: ClientId) {
+        let Some(socket) = self.clients.get_mut(&id).filter(|it| !it.blocked) else { return };
+        match socket.write(&mut self.exchange, id, core.now) {
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::WouldBlock => socket.blocked = true,
             // What the client said before it went may be still to read: its last outcomes, perhaps.
-            Err(_) if self.amqp.exchange.wants_input(id) => {
+            Err(_) if self.exchange.wants_input(id) => {
                 (socket.readable, socket.hung_up) = (true, true);
             }
-            Err(_) => return self.drop_client(id),
+            Err(_) => return self.drop_client(core, id),
         }
-        self.come_back_if_readable(id);
+        self.come_back_if_readable(core, id);
     }
 
-    pub(super) fn drop_client(&mut self, id: ClientId) {
-        let fault = self.amqp.exchange.remove_client(id);
-        let (Some(socket), Some(fault)) = (self.amqp.clients.remove(&id), fault) else { return };
+    pub(super) fn drop_client(&mut self, core: &mut Core, id: ClientId) {
+        let fault = self.exchange.remove_client(id);
+        let (Some(socket), Some(fault)) = (self.clients.remove(&id), fault) else { return };
         let from = socket.client.remote;
-        if self.draining.is_none() && self.shared.refusals.allows() {
+        if !core.is_draining() && core.shared.refusals.allows() {
             warn!(%from, "AMQP connection closed: {fault}");
         } else {
             debug!(%from, "AMQP connection closed: {fault}");
         }
     }
 
-    fn read_client(&mut self, id: ClientId) {
-        let Some(socket) = self.amqp.clients.get_mut(&id) else { return };
-        if !socket.readable || !self.amqp.exchange.wants_input(id) {
+    fn read_client(&mut self, core: &mut Core, id: ClientId) {
+        let Some(socket) = self.clients.get_mut(&id) else { return };
+        if !socket.readable || !self.exchange.wants_input(id) {
             return;
         }
-        let buffer = &mut self.read_buffer[..TURN];
+        let buffer = &mut core.read_buffer[..TURN];
         let outcome = match socket.client.socket.read(buffer) {
             Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
             Ok(count) => {
                 // A short read has emptied the socket, and saves the call that would say so.
                 socket.readable = count == TURN || socket.hung_up;
-                let take = |bytes: &[u8]| self.amqp.exchange.receive(id, bytes, self.now);
+                let take = |bytes: &[u8]| self.exchange.receive(id, bytes, core.now);
                 socket.decrypt(&buffer[..count], take)
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock && !socket.hung_up => {
@@ -191,16 +191,20 @@ impl Plane {
             }
             Err(error) => Err(error),
         };
-        if outcome.is_ok() { self.come_back_if_readable(id) } else { self.drop_client(id) }
+        if outcome.is_ok() {
+            self.come_back_if_readable(core, id)
+        } else {
+            self.drop_client(core, id)
+        }
     }
 
-    fn come_back_if_readable(&mut self, id: ClientId) {
-        if let Some(socket) = self.amqp.clients.get_mut(&id)
+    fn come_back_if_readable(&mut self, core: &mut Core, id: ClientId) {
+        if let Some(socket) = self.clients.get_mut(&id)
             && socket.readable
-            && self.amqp.exchange.wants_input(id)
-            && !std::mem::replace(&mut socket.listed_unfinished, true)
+            && self.exchange.wants_input(id)
+            && !std::mem::replace(&mut socket.is_queued, true)
         {
-            self.unfinished.push(Source::Client(id));
+            core.unfinished.push(Source::Client(id));
         }
     }
 }

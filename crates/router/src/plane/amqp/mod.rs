@@ -13,7 +13,8 @@ pub(crate) use self::clients::NewClient;
 
 use self::clients::ClientSocket;
 use self::trunks::Trunk;
-use super::{Plane, boot_id};
+use super::boot_id;
+use super::core::Core;
 
 pub(super) struct Amqp {
     pub exchange: Exchange,
@@ -43,27 +44,25 @@ impl Amqp {
     pub fn has_said_everything(&self) -> bool {
         self.clients.values().all(|client| client.shut)
     }
-}
 
-impl Plane {
-    pub(super) fn follow_exchange(&mut self) {
-        self.node.take_moved().iter().for_each(|address| self.report_servers(address));
-        self.amqp.exchange.settle(self.now);
-        while let Some(action) = self.amqp.exchange.next_action() {
+    pub(super) fn follow_exchange(&mut self, core: &mut Core) {
+        core.node.take_moved().iter().for_each(|address| self.report_servers(core, address));
+        self.exchange.settle(core.now);
+        while let Some(action) = self.exchange.next_action() {
             match action {
-                Action::Client(id) => self.write_client(id),
-                Action::Disconnect(id) => self.drop_client(id),
-                Action::Offer(address, on) => self.node.offer(&address, on),
+                Action::Client(id) => self.write_client(core, id),
+                Action::Disconnect(id) => self.drop_client(core, id),
+                Action::Offer(address, on) => core.node.offer(&address, on),
                 Action::Watch(address, on) => {
-                    self.node.watch(&address, on);
-                    self.report_servers(&address);
+                    core.node.watch(&address, on);
+                    self.report_servers(core, &address);
                 }
-                Action::Open(id, address, server) => self.open_trunk(id, &address, server),
-                Action::Trunk(id) if let Some(&key) = self.amqp.streams.get(&id) => {
-                    self.pump_trunk(key);
+                Action::Open(id, address, server) => self.open_trunk(core, id, &address, server),
+                Action::Trunk(id) if let Some(&key) = self.streams.get(&id) => {
+                    self.pump_trunk(core, key);
                 }
-                Action::Reset(id) if let Some(&key) = self.amqp.streams.get(&id) => {
-                    self.end_trunk(key);
+                Action::Reset(id) if let Some(&key) = self.streams.get(&id) => {
+                    self.end_trunk(core, key);
                 }
                 Action::Trunk(_) | Action::Reset(_) => {}
             }
@@ -71,19 +70,19 @@ impl Plane {
     }
 
     /// Resets every trunk, and gives each client one chance to hear of it.
-    pub(super) fn end_amqp(&mut self) {
-        for key in self.amqp.trunks.keys().copied().collect::<Vec<_>>() {
-            self.end_trunk(key);
+    pub(super) fn end(&mut self, core: &mut Core) {
+        for key in self.trunks.keys().copied().collect::<Vec<_>>() {
+            self.end_trunk(core, key);
         }
-        self.amqp.exchange.settle(self.now);
-        self.amqp.exchange.close_all();
-        for id in self.amqp.clients.keys().copied().collect::<Vec<_>>() {
-            self.write_client(id);
+        self.exchange.settle(core.now);
+        self.exchange.close_all();
+        for id in self.clients.keys().copied().collect::<Vec<_>>() {
+            self.write_client(core, id);
         }
-        self.amqp.clients.clear();
+        self.clients.clear();
     }
 
-    fn report_servers(&mut self, address: &Address) {
-        self.amqp.exchange.set_servers(address, self.node.servers(address).into_iter().collect());
+    fn report_servers(&mut self, core: &mut Core, address: &Address) {
+        self.exchange.set_servers(address, core.node.servers(address).into_iter().collect());
     }
 }

@@ -83,16 +83,17 @@ fn the_links_between_hubs_are_shown_too() -> Result<()> {
 
 /// The way in which an agent asks the router in its container.
 #[test]
-fn a_router_alone_is_probed_through_its_status_file() -> Result<()> {
+fn a_router_alone_is_probed_through_the_socket_beside_its_status() -> Result<()> {
     let mut mesh = Mesh::open(BIN)?;
     let (backend, file) = (Backend::echo(mesh.spare_ip())?, mesh.dir().join("status.json"));
     let hub = mesh.interior("hub", &[])?;
     hub.args = vec!["--status".into(), file.display().to_string()];
     hub.serve("echo", backend.address());
     mesh.start()?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+    selvedge_testkit::wait_until("the status", || file.exists())?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let probe = |address: &str| -> Value {
-        json!(runtime.block_on(selvedge_router::probe_through_file(&file, &address.into())))
+        json!(runtime.block_on(selvedge_router::probe_through_socket(&file, &address.into())))
     };
     assert_eq!(probe("echo")["outcome"], "ok");
     assert_eq!(probe("other")["outcome"], "noConnector");

@@ -1,0 +1,161 @@
+//! The router and the gateway inside the agent: started, changed, handed over and stopped together.
+
+use std::future::pending;
+use std::time::Duration;
+
+use selvedge_gateway::Gateway;
+use selvedge_handover::{Failure, Predecessor, Successor};
+use selvedge_model::node_plan::NodePlan;
+use selvedge_model::router_config::RouterConfig;
+use selvedge_router::{Access, Router, Setup, Standby};
+use serde::de::IgnoredAny;
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::Options;
+
+/// The least time that requests have, when a plan takes the gateway away. Nobody waits to start.
+const GATEWAY_REMOVAL: Duration = Duration::from_secs(10);
+/// After a handover, for the last bytes of ended connections to reach the successor.
+const LAST_BYTES: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct DataPath {
+    pub router: Option<Router>,
+    pub gateway: Option<Gateway>,
+    /// Gateways and routers that a plan has dropped, finishing their connections.
+    leaving: TaskTracker,
+}
+
+impl DataPath {
+    /// Without a `config`, neither runs inside the agent.
+    pub async fn apply(
+        &mut self,
+        options: &Options,
+        plan: &NodePlan,
+        config: Option<RouterConfig>,
+    ) -> Result<(), String> {
+        let Some(config) = config else {
+            self.leaving.spawn(drain(self.gateway.take(), self.router.take(), Duration::ZERO));
+            return Ok(());
+        };
+        let setup = setup(plan, config);
+        let router = match self.router.clone() {
+            Some(router) => router.apply(setup).await.map(|()| router),
+            None => Router::start(router_options(options), setup).await,
+        };
+        let router = self.router.insert(router.map_err(cannot_run)?).clone();
+        self.apply_gateway(options, plan, &router)
+    }
+
+    /// All that can fail comes before the commit.
+    pub async fn take_over(
+        &mut self,
+        options: &Options,
+        inside: Option<(&NodePlan, RouterConfig)>,
+        predecessor: Predecessor,
+    ) -> Result<(), String> {
+        let Some((plan, config)) = inside else {
+            let snapshot = predecessor.snapshot::<Option<IgnoredAny>>();
+            if snapshot.map_err(|error| error.to_string())?.state.is_some() {
+                return Err("the router is just being stopped or moved; try again".into());
+            }
+            return predecessor.commit().map_err(|error| error.to_string());
+        };
+        let standby = Standby::new(router_options(options), setup(plan, config)).await;
+        let standby = standby.map_err(cannot_run)?;
+        self.apply_gateway(options, plan, standby.router())?;
+        self.router = Some(standby.run(Some(predecessor)).await.map_err(|it| it.to_string())?);
+        Ok(())
+    }
+
+    /// After success, only [`DataPath::finish`] may follow.
+    pub async fn hand_over(&self, successor: Successor) -> Result<(), Failure> {
+        match &self.router {
+            Some(router) => router.hand_over(successor).await,
+            None => tokio::task::spawn_blocking(|| successor.commit(&None::<()>, &[], &[]))
+                .await
+                .map_err(|error| Failure(error.to_string()))?,
+        }
+    }
+
+    /// Serves the gateway's requests and WebSockets to their ends, or until `stop`.
+    pub async fn finish(self, stop: &CancellationToken, drain: Duration) {
+        self.leaving.close();
+        let last_connections = async {
+            if let Some(gateway) = &self.gateway {
+                gateway.retire().await;
+            }
+            self.leaving.wait().await;
+        };
+        let has_ended = stop.run_until_cancelled(last_connections).await.is_some();
+        self.stop(if has_ended { LAST_BYTES } else { drain }).await;
+    }
+
+    pub async fn stop(self, limit: Duration) {
+        self.leaving.close();
+        // Past the limit, what is left ends with the process.
+        let leaving = timeout(limit, self.leaving.wait());
+        let _ = tokio::join!(drain(self.gateway, self.router, limit), leaving);
+    }
+
+    pub async fn changed(&self) {
+        match (&self.router, &self.gateway) {
+            (Some(router), Some(gateway)) => tokio::select! {
+                () = router.changed() => {}
+                () = gateway.changed() => {}
+            },
+            (Some(router), None) => router.changed().await,
+            (None, _) => pending().await,
+        }
+    }
+
+    fn apply_gateway(
+        &mut self,
+        options: &Options,
+        plan: &NodePlan,
+        router: &Router,
+    ) -> Result<(), String> {
+        match (&plan.gateway, &self.gateway) {
+            (Some(plan), Some(gateway)) => gateway.apply(plan),
+            (Some(plan), None) => {
+                let (bind, threads) = (options.bind, options.gateway_threads);
+                let options = selvedge_gateway::Options { bind, threads, ..Default::default() };
+                let gateway = Gateway::start(options, router.dialer(), plan);
+                self.gateway = Some(gateway.map_err(|e| format!("cannot start the gateway: {e}"))?);
+            }
+            (None, Some(_)) => {
+                let limit = options.drain.max(GATEWAY_REMOVAL);
+                self.leaving.spawn(drain(self.gateway.take(), None, limit));
+            }
+            (None, None) => {}
+        }
+        Ok(())
+    }
+}
+
+fn setup(plan: &NodePlan, config: RouterConfig) -> Setup {
+    let access = Access::Policy(plan.policy.clone());
+    Setup { config, credentials: plan.credentials.clone(), access }
+}
+
+fn router_options(options: &Options) -> selvedge_router::Options {
+    selvedge_router::Options { grace: options.grace, always_spread: false }
+}
+
+fn cannot_run(error: selvedge_router::Error) -> String {
+    format!("the router cannot run the plan: {error}")
+}
+
+/// The gateway goes first, since its requests still need the router. The two share `limit`.
+async fn drain(gateway: Option<Gateway>, router: Option<Router>, limit: Duration) {
+    let start = Instant::now();
+    router.iter().for_each(Router::stop_listening);
+    if let Some(gateway) = gateway {
+        gateway.drain(limit).await;
+    }
+    if let Some(router) = router {
+        router.drain(limit.saturating_sub(start.elapsed())).await;
+    }
+}
