@@ -78,6 +78,8 @@ enum Scenario {
     Memory,
     /// The pause in a stream when its hub is killed or frozen
     Failover,
+    /// The pause when a router with 5,000 connections hands over to a new process
+    Handover,
     /// wrk through the gateway, nginx and HAProxy, routing by cookie
     Gateway,
     /// The gateway with 10,000 tenants and with 2
@@ -118,6 +120,7 @@ impl Scenario {
             Self::Amqp => amqp::run(settings),
             Self::Memory => fabric::memory::run(settings),
             Self::Failover => fabric::failover::run(settings),
+            Self::Handover => fabric::handover::run(settings),
             Self::Gateway => gateway::beside_peers(settings),
             Self::Tenants => gateway::many_tenants(settings),
             Self::Websockets => gateway::websockets(settings),

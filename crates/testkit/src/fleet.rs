@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{Seek, Write};
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
@@ -23,6 +23,8 @@ pub struct Fleet {
     processes: BTreeMap<String, Process>,
     launches: BTreeMap<String, Launch>,
     binary: PathBuf,
+    /// For the nodes that run another program than `binary`.
+    programs: BTreeMap<String, PathBuf>,
     variables: BTreeMap<String, String>,
     subnet: Loopback,
     /// A name's place in this list is the last part of its address.
@@ -63,6 +65,7 @@ impl Fleet {
             processes: BTreeMap::new(),
             launches: BTreeMap::new(),
             binary: binary.into(),
+            programs: BTreeMap::new(),
             variables: BTreeMap::new(),
             subnet,
             names: Mutex::new(vec![CONTROLLER.into()]),
@@ -74,6 +77,11 @@ impl Fleet {
     /// For every process and command that is started from now on.
     pub fn set_variable(&mut self, name: &str, value: &str) {
         self.variables.insert(name.into(), value.into());
+    }
+
+    /// What the node `name` is started from, from now on.
+    pub fn set_program(&mut self, name: &str, program: impl Into<PathBuf>) {
+        self.programs.insert(name.into(), program.into());
     }
 
     /// The same address for the same name, which need not be a node's.
@@ -127,7 +135,11 @@ impl Fleet {
 
     /// The program, with this fleet's controller and home and none of the caller's settings.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(&self.binary);
+        self.command_of(&self.binary, args)
+    }
+
+    fn command_of(&self, program: &Path, args: &[&str]) -> Command {
+        let mut command = Command::new(program);
         command.args(args).env_clear().env("HOME", self.dir("home"));
         command.env("SELVEDGE_CONFIG", self.dir(CONTROLLER).join("admin.yaml"));
         for name in ["PATH", "SELVEDGE_LOG", "RUST_BACKTRACE", "LLVM_PROFILE_FILE"] {
@@ -288,7 +300,7 @@ impl Fleet {
 
     fn launch(&mut self, name: &str, args: &[&str]) -> Result<&Process> {
         let launch = self.launches.get(name).with_context(|| format!("{name} has not joined"))?;
-        let mut command = self.command(args);
+        let mut command = self.command_of(self.programs.get(name).unwrap_or(&self.binary), args);
         command.args(&launch.args).arg("--data-dir").arg(self.dir(name));
         // As variables, so that a flag in `launch.args` wins.
         command.env("SELVEDGE_BIND", self.ip(name).to_string());

@@ -13,6 +13,7 @@ pub mod network;
 pub mod postgres;
 pub mod process;
 pub mod relay;
+pub mod repeater;
 pub mod ssh;
 pub mod stream;
 pub mod wait;
@@ -26,6 +27,7 @@ pub use net::{Loopback, connect, free_address};
 pub use postgres::Postgres;
 pub use process::{Process, Signal};
 pub use relay::Relay;
+pub use repeater::Repeater;
 pub use stream::{Flow, Pattern};
 pub use wait::{PATIENCE, retry, wait_until};
 

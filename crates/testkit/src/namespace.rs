@@ -61,6 +61,13 @@ impl Namespace {
         Ok(std::fs::write(self.etc().join("hosts"), hosts)?)
     }
 
+    /// After [`Self::set_hosts`]: other names are asked of `server`, which has 30 s to answer.
+    pub fn use_dns_server(&self, server: &str) -> Result<()> {
+        std::fs::write(self.etc().join("nsswitch.conf"), "hosts: files dns\n")?;
+        let settings = format!("nameserver {server}\noptions timeout:30 attempts:1\n");
+        Ok(std::fs::write(self.etc().join("resolv.conf"), settings)?)
+    }
+
     fn etc(&self) -> PathBuf {
         PathBuf::from("/etc/netns").join(&self.name)
     }

@@ -85,6 +85,22 @@ impl Process {
         Ok(kill_process(Pid::from_child(&child), signal)?)
     }
 
+    /// SIGHUP. Returns once a new process has taken over.
+    pub fn hand_over(&self) -> Result<()> {
+        let before = self.lines_with(&["took over"]).len();
+        self.signal(Signal::HUP)?;
+        self.wait_for_nth_line(before + 1, &["took over"]).map(drop)
+    }
+
+    /// How many processes it has started that are still there.
+    pub fn children(&self) -> usize {
+        let parent = format!("PPid:\t{}\n", self.id());
+        let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        let statuses =
+            processes.flat_map(|entry| std::fs::read_to_string(entry.path().join("status")));
+        statuses.filter(|status| status.contains(&parent)).count()
+    }
+
     /// `kill -9`. Returns once the process is gone.
     pub fn kill(&self) -> Result<()> {
         let mut child = lock(&self.child);

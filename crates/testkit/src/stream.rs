@@ -103,7 +103,12 @@ impl Flow {
 
     /// Returns once bytes have made the round trip.
     pub fn start(echo: SocketAddr) -> Result<Self> {
-        let (stream, progress) = (Arc::new(connect(echo)?), Arc::<Progress>::default());
+        Self::on(connect(echo)?)
+    }
+
+    /// The same, on a connection that already leads to an echo.
+    pub fn on(stream: TcpStream) -> Result<Self> {
+        let (stream, progress) = (Arc::new(stream), Arc::<Progress>::default());
         let seed = fastrand::u64(..);
         let (socket, shared) = (stream.clone(), progress.clone());
         let sender = std::thread::spawn(move || Self::send(&socket, seed, &shared));

@@ -51,9 +51,9 @@ pub fn run(settings: &Settings) -> Result<Table> {
     })
 }
 
-/// Both ends of connections that have each carried one byte each way.
-fn open_idle(front: SocketAddr, backend: &ManualBackend) -> Result<Vec<TcpStream>> {
-    let mut sockets = Vec::new();
+/// The clients' and the servers' ends of connections that have each carried one byte each way.
+pub fn open_idle(front: SocketAddr, backend: &ManualBackend) -> Result<[Vec<TcpStream>; 2]> {
+    let (mut near, mut far) = (Vec::new(), Vec::new());
     for _ in 0..IDLE_CONNECTIONS / OPENED_TOGETHER {
         let clients = (0..OPENED_TOGETHER).map(|_| connect(front)).collect::<Result<Vec<_>>>()?;
         clients.iter().try_for_each(|mut client| client.write_all(b"?"))?;
@@ -61,14 +61,14 @@ fn open_idle(front: SocketAddr, backend: &ManualBackend) -> Result<Vec<TcpStream
             let mut server = backend.accept()?;
             server.read_exact(&mut [0])?;
             server.write_all(b"!")?;
-            sockets.push(server);
+            far.push(server);
         }
         clients.iter().try_for_each(|mut client| client.read_exact(&mut [0]))?;
-        sockets.extend(clients);
+        near.extend(clients);
     }
     // Thousands of ports in TIME_WAIT would slow the next contender.
-    sockets.iter().try_for_each(reset_on_close)?;
-    Ok(sockets)
+    near.iter().chain(&far).try_for_each(reset_on_close)?;
+    Ok([near, far])
 }
 
 fn largest(chain: &Chain, measure: fn(&Process) -> Result<u64>) -> Result<f64> {

@@ -3,6 +3,7 @@
 pub mod chain;
 pub mod cores;
 pub mod failover;
+pub mod handover;
 mod haproxy;
 pub mod memory;
 pub mod speed;

@@ -64,6 +64,8 @@ fn the_debian_package_has_sound_units_and_runs_a_fleet() -> Result<()> {
     let package = run(&mut build)?;
     run(Command::new("dpkg-deb").arg("--extract").arg(package.trim()).arg(&root))?;
 
+    // What the package depends on for a reload.
+    run(Command::new("install").args(["-D", "/bin/true"]).arg(root.join("bin/kill")))?;
     for role in ["agent", "controller"] {
         let mut verify = Command::new("systemd-analyze");
         verify.args(["verify", "--man=no", "--recursive-errors=no", "--root"]).arg(&root);

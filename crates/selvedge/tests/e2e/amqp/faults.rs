@@ -37,6 +37,31 @@ fn nothing_is_lost_when_the_only_hub_is_killed_and_comes_back() -> Result<()> {
 }
 
 #[test]
+fn nothing_is_lost_when_the_hub_hands_over() -> Result<()> {
+    survives(Star::start()?, |star| star.mesh["hub"].process().hand_over())
+}
+
+#[test]
+fn a_handover_tells_clients_to_reconnect_and_senders_what_was_not_settled() -> Result<()> {
+    let star = Star::start()?;
+    run(async {
+        let (mut near, mut far) = (Client::plain(star.near).await?, Client::plain(star.far).await?);
+        let (mut sender, mut receiver) = (near.sender("q").await?, far.receiver("q").await?);
+        let mut idle = Client::plain(star.far).await?;
+        let unsettled = sender.send_batchable(0u32).await?;
+        receiver.recv::<u32>().await?;
+        star.mesh["far"].process().hand_over()?;
+        assert!(format!("{:?}", idle.connection.on_close().await).contains("ConnectionForced"));
+        assert!(
+            matches!(unsettled.await?, Outcome::Modified(it) if it.delivery_failed == Some(true))
+        );
+
+        let mut far = Client::plain(star.far).await?;
+        pass(&mut sender, &mut far.receiver("q").await?, 1).await
+    })
+}
+
+#[test]
 fn nothing_is_lost_when_each_of_two_hubs_is_killed_in_turn() -> Result<()> {
     let mut star = Star::declare()?;
     star.mesh.interior("spare", &["hub"])?;

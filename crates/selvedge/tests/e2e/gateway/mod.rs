@@ -1,6 +1,7 @@
 //! Tenants and the gateway, with a controller, a hub and tenants' nodes as processes.
 
 mod changes;
+mod handover;
 pub mod http;
 mod isolation;
 mod process;
