@@ -73,7 +73,7 @@ impl Engine {
         let bin = scratch.join("bin");
         fs::create_dir_all(&bin)?;
         fs::copy("/usr/bin/busybox", bin.join("busybox")).context("install busybox-static")?;
-        for tool in ["sh", "cat", "httpd", "sleep", "timeout", "wget"] {
+        for tool in ["sh", "cat", "httpd", "nc", "sleep", "timeout", "wget"] {
             symlink("busybox", bin.join(tool))?;
         }
         run(Command::new("tar").current_dir(scratch).args(["-cf", "image.tar", "bin"]))?;

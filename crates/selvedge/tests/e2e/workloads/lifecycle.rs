@@ -1,12 +1,49 @@
 //! Containers are adopted, replaced and removed, and nobody else's are touched.
 
 use std::io::{Read, Write};
+use std::process::Command;
 
-use selvedge_testkit::{Result, connect, ensure, free_address, retry, wait_until};
+use selvedge_testkit::{Process, Result, connect, ensure, free_address, retry, wait_until};
 use serde_json::json;
 
 use super::engine::{CONTAINERS, NETWORKS, docker, inspect, labelled};
 use super::plant::{Plant, ROUTER, document, wait_for_page};
+
+#[test]
+#[ignore = "needs root, Docker, nftables and busybox-static"]
+fn a_connection_between_containers_outlives_handovers_of_both_agents() -> Result<()> {
+    let mut plant = Plant::start("edgelet")?;
+    plant.add_node("north", json!({}))?;
+    plant.add_node("south", json!({}))?;
+    let server = plant.microservice("echo", "north", "nc -ll -p 8080 -e cat", json!({}));
+    plant.deploy(&[server, plant.microservice("client", "south", "true", json!({}))], &["echo"])?;
+    let containers = [plant.container("echo")?, plant.container("client")?];
+    let started = || containers.iter().map(|it| inspect(it, "{{.State.StartedAt}}")).collect();
+    let before: Result<Vec<_>> = started();
+
+    let say = |session: &Process, word: &str| {
+        session.type_line(word)?;
+        session.wait_for_line(&[word]).map(drop)
+    };
+    let session = retry("a connection", || {
+        // A name that is not there yet would be asked of a resolver outside the test.
+        ensure!(docker(&["exec", &containers[1], "cat", "/etc/hosts"])?.contains(ROUTER));
+        let mut nc = Command::new("docker");
+        nc.args(["exec", "-i", &containers[1], "nc", ROUTER, "10024"]);
+        let session = Process::spawn_with_input("nc", &mut nc)?;
+        say(&session, "hello").map(|()| session)
+    })?;
+    for (round, node) in ["north", "south", "north", "south"].into_iter().enumerate() {
+        plant.fleet.process(node).hand_over()?;
+        plant
+            .fleet
+            .process(node)
+            .wait_for_nth_line(2 + round / 2, &["using the container engine"])?;
+        say(&session, &format!("round {round}"))?;
+    }
+    assert_eq!(started()?, before?);
+    Ok(())
+}
 
 #[test]
 #[ignore = "needs root, Docker, nftables and busybox-static"]
