@@ -6,7 +6,7 @@ use std::time::Duration;
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use selvedge_model::api::{
     AUTHORITIES_HEADER, CONTROLLERS_HEADER, DEFAULT_WAIT_SECONDS, ErrorBody, PREFIX, PlanQuery,
-    ProvisionRequest, Provisioned, SPREAD_HEADER, code,
+    ProvisionRequest, Provisioned, REPORT_HEADER, ReportQuery, SPREAD_HEADER, StatusChanges, code,
 };
 use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::status::{NodeStatus, Probe};
@@ -19,6 +19,8 @@ use crate::transport::{self, Pins, SetupError, Trust, Unreachable};
 
 /// A limit on silence, not on the whole request: a large plan may crawl over a slow line.
 const READ_TIMEOUT: Duration = Duration::from_secs(DEFAULT_WAIT_SECONDS + 15);
+/// A report with more listeners and backends than this is sent as its changes.
+const LONG_REPORT: usize = 64;
 pub(crate) const CLOCK_WARNING_SECONDS: i64 = 120;
 
 #[derive(Debug, thiserror::Error)]
@@ -73,6 +75,8 @@ pub enum Poll {
     /// The plan as it was sent.
     Changed(Vec<u8>),
     Unchanged,
+    /// Unchanged, in a large fleet whose controller wants no report now.
+    Quiet,
 }
 
 impl Endpoint {
@@ -185,7 +189,7 @@ impl Client {
     /// Waits a while for a plan whose version is not `known`. With `delta`, a delta from that one will do.
     pub async fn poll(&self, known: PlanVersion, delta: bool) -> Result<Poll, Fault> {
         let PlanVersion { epoch, revision } = known;
-        let query = PlanQuery { epoch, revision, wait: Some(DEFAULT_WAIT_SECONDS), delta };
+        let query = PlanQuery { epoch, revision, wait: Some(DEFAULT_WAIT_SECONDS), changes: delta };
         let request = self.signed(Method::GET, "plan")?.query(&query);
         self.is_polling.store(true, Ordering::Relaxed);
         let response = self.endpoint.send(request).await;
@@ -198,13 +202,36 @@ impl Client {
         let spread = spread.and_then(|seconds| seconds.to_str().ok()?.parse().ok());
         self.spread_seconds.store(spread.unwrap_or(0), Ordering::Relaxed);
         if response.status() == StatusCode::NO_CONTENT {
-            return Ok(Poll::Unchanged);
+            let is_quiet = spread.is_some() && !response.headers().contains_key(REPORT_HEADER);
+            return Ok(if is_quiet { Poll::Quiet } else { Poll::Unchanged });
         }
         self.endpoint.body(response).await.map(Poll::Changed)
     }
 
-    pub async fn report(&self, status: &NodeStatus) -> Result<(), Fault> {
-        self.endpoint.send(self.signed(Method::PUT, "live")?.json(status)).await.map(drop)
+    /// `last` is the report before this one, with its number, if a hub may build on it.
+    pub async fn report(
+        &self,
+        status: NodeStatus,
+        last: &mut Option<(u64, NodeStatus)>,
+    ) -> Result<(), Fault> {
+        let send = |method, number| {
+            self.signed(method, "live").map(|it| it.query(&ReportQuery { number: Some(number) }))
+        };
+        if let Some((number, old)) = last.take() {
+            let changes = StatusChanges::between(&old, status.clone());
+            match self.endpoint.send(send(Method::PATCH, number + 1)?.json(&changes)).await {
+                Err(fault) if fault.is_about_the_request() => {}
+                outcome => return outcome.map(|_| *last = Some((number + 1, status))),
+            }
+        }
+        let number = fastrand::u64(..1 << 62);
+        self.endpoint.send(send(Method::PUT, number)?.json(&status)).await?;
+        let is_long_hubs = status.router.as_ref().is_some_and(|it| {
+            it.listeners.len() + it.backends.len() > LONG_REPORT
+                && it.links.iter().any(|link| link.connector.is_none())
+        });
+        *last = is_long_hubs.then_some((number, status));
+        Ok(())
     }
 
     pub(crate) async fn answer_trace(&self, id: &str, probe: &Probe) -> Result<(), Fault> {

@@ -5,11 +5,9 @@
 
 use std::convert::Infallible;
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::status::NodeStatus;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
@@ -17,6 +15,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use crate::backoff::Backoff;
 use crate::client::{Client, Poll};
 use crate::held::HeldPlan;
+pub use crate::held::Received;
 use crate::node::Node;
 
 /// How often a plan that failed is tried again.
@@ -35,9 +34,7 @@ const ROLLOUT: Duration = Duration::from_secs(5);
 
 /// What runs the plans. The load tool has its own, which opens no ports.
 pub trait Follower {
-    fn newest_version(&self) -> PlanVersion;
-    /// Takes a plan as it was sent.
-    fn receive(&mut self, sent: Arc<Vec<u8>>) -> impl Future<Output = ()>;
+    fn receive(&mut self, plan: Received) -> impl Future<Output = ()>;
     /// Tries again whatever failed.
     fn catch_up(&mut self) -> impl Future<Output = ()>;
     /// Resolves when the status may have changed by itself.
@@ -48,12 +45,8 @@ pub trait Follower {
 }
 
 impl Follower for Node<'_> {
-    fn newest_version(&self) -> PlanVersion {
-        Node::newest_version(self)
-    }
-
-    async fn receive(&mut self, sent: Arc<Vec<u8>>) {
-        Node::receive(self, sent).await;
+    async fn receive(&mut self, plan: Received) {
+        Node::receive(self, plan).await;
     }
 
     async fn catch_up(&mut self) {
@@ -83,12 +76,11 @@ struct Turns {
 
 /// Returns only when the controller dismisses the node, with the reason.
 pub async fn follow(client: &Client, node: &mut impl Follower) -> &'static str {
-    let (plans, plan_updates) = watch::channel(Arc::default());
+    let (plans, plan_updates) = watch::channel(Err(String::new()));
     let (status, status_updates) = watch::channel(NodeStatus::default());
     let turns = Turns::default();
-    let known = node.newest_version();
     tokio::select! {
-        reason = fetch_plans(client, known, plans, &turns) => reason,
+        reason = fetch_plans(client, plans, &turns) => reason,
         never = tend(client, node, plan_updates, status, &turns) => match never {},
         never = send_reports(client, status_updates, &turns) => match never {},
     }
@@ -96,17 +88,21 @@ pub async fn follow(client: &Client, node: &mut impl Follower) -> &'static str {
 
 async fn fetch_plans(
     client: &Client,
-    known: PlanVersion,
-    plans: watch::Sender<Arc<Vec<u8>>>,
+    plans: watch::Sender<Received>,
     turns: &Turns,
 ) -> &'static str {
     let mut backoff = Backoff::default();
-    let mut held = HeldPlan::new(known);
+    let mut held = HeldPlan::default();
     loop {
-        let outcome = client.poll(held.version(), held.takes_delta()).await;
+        let outcome = client.poll(held.version, held.takes_delta()).await;
+        if let Ok(Poll::Quiet) = outcome {
+            backoff.succeeded();
+            sleep(COALESCE).await;
+            continue;
+        }
         let outcome = outcome.and_then(|poll| match poll {
-            Poll::Changed(sent) => held.update(sent).map_err(|_| client.strange_answer()),
-            Poll::Unchanged => Ok(None),
+            Poll::Changed(sent) => held.update(&sent).map_err(|_| client.strange_answer()),
+            Poll::Unchanged | Poll::Quiet => Ok(None),
         });
         match outcome {
             Ok(plan) => {
@@ -134,7 +130,7 @@ async fn fetch_plans(
 async fn tend(
     client: &Client,
     node: &mut impl Follower,
-    mut plans: watch::Receiver<Arc<Vec<u8>>>,
+    mut plans: watch::Receiver<Received>,
     status: watch::Sender<NodeStatus>,
     turns: &Turns,
 ) -> Infallible {
@@ -182,11 +178,11 @@ async fn send_reports(
 ) -> Infallible {
     let mut backoff = Backoff::default();
     let start = Instant::now();
-    let mut daemon_due = start;
+    let (mut daemon_due, mut last) = (start, None);
     while status.changed().await.is_ok() {
         let latest = status.borrow_and_update().clone();
         turns.is_reporting.store(true, Ordering::Relaxed);
-        let mut outcome = client.report(&latest).await;
+        let mut outcome = client.report(latest, &mut last).await;
         if outcome.is_ok() && Instant::now() >= daemon_due {
             outcome = client.report_daemon(start.elapsed()).await;
             daemon_due = Instant::now() + DAEMON_REPORT;

@@ -1,48 +1,48 @@
-//! The text of the last plan to arrive, from which the controller may send a delta.
+//! The last plan to arrive, from which the controller may send a delta.
 
 use std::sync::Arc;
 
-use selvedge_model::node_plan::{PlanDelta, PlanVersion};
+use selvedge_model::node_plan::{NodePlan, PlanVersion};
+use serde::Deserialize;
 
-use crate::envelope::sha256;
-use crate::transport::MAX_BODY_BYTES;
+/// A plan, or why this release cannot read it.
+pub type Received = Result<Arc<NodePlan>, String>;
 
+/// It starts empty: the plan on disk may lack what only this release understands.
+#[derive(Default)]
 pub struct HeldPlan {
+    pub version: PlanVersion,
+    plan: Option<Arc<NodePlan>>,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
     version: PlanVersion,
-    text: Option<Arc<Vec<u8>>>,
 }
 
 impl HeldPlan {
-    pub fn new(version: PlanVersion) -> Self {
-        Self { version, text: None }
-    }
-
-    pub fn version(&self) -> PlanVersion {
-        self.version
-    }
-
     pub fn takes_delta(&self) -> bool {
-        self.text.is_some()
+        self.plan.is_some()
     }
 
-    /// The whole plan that `sent` stands for. Absent if it is a delta that does not give the plan
-    /// that it promises; the next poll then asks for the whole.
-    ///
-    /// Only the version is read here, so that a plan which this release cannot understand is
-    /// reported, not fetched again and again.
-    pub fn update(&mut self, sent: Vec<u8>) -> serde_json::Result<Option<Arc<Vec<u8>>>> {
-        let PlanDelta { version, delta } = serde_json::from_slice(&sent)?;
-        let whole = match (delta, self.text.take()) {
-            (None, _) => Some(sent),
-            (Some(delta), held) => held
-                .and_then(|held| delta.apply(&held, MAX_BODY_BYTES))
-                .filter(|made| sha256(made) == delta.sha256),
-        };
-        match whole {
-            Some(whole) => (self.version, self.text) = (version, Some(whole.into())),
-            None => tracing::warn!("a delta does not fit the plan in force; asking for the whole"),
+    /// Absent if `sent` is a delta from another plan; the next poll then asks for the whole.
+    pub fn update(&mut self, sent: &[u8]) -> serde_json::Result<Option<Received>> {
+        let held = self.plan.take();
+        match serde_json::from_slice::<NodePlan>(sent) {
+            Ok(plan) => {
+                self.plan = plan.completed(held.as_deref()).map(Arc::new);
+                self.version = self.plan.as_ref().map_or(self.version, |plan| plan.version);
+                Ok(self.plan.clone().map(Ok))
+            }
+            // It is reported, not fetched again and again. The parser's message may quote a key.
+            Err(error) => {
+                self.version = serde_json::from_slice::<Versioned>(sent)?.version;
+                Ok(Some(Err(format!(
+                    "this release cannot read the plan (at byte {}); upgrade selvedge on this node",
+                    error.column()
+                ))))
+            }
         }
-        Ok(self.text.clone())
     }
 }
 
@@ -52,26 +52,24 @@ mod tests {
 
     use super::*;
 
-    const FIRST: &str = r#"{"name":"a","version":{"epoch":0,"revision":1}}"#;
-    const SECOND: &str = r#"{"name":"a","version":{"epoch":0,"revision":2}}"#;
-
-    fn delta_to(promised: &str) -> Vec<u8> {
-        let delta = json!({"steps": [[[0, FIRST.len() - 3], "2}}"]], "sha256": sha256(promised.as_bytes())});
-        json!({"version": {"epoch": 0, "revision": 2}, "delta": delta}).to_string().into()
+    fn plan(revision: u64, tenants: &[&str]) -> NodePlan {
+        let tenants: serde_json::Map<_, _> =
+            tenants.iter().map(|it| (it.to_string(), json!({}))).collect();
+        serde_json::from_value(json!({
+            "version": {"epoch": 0, "revision": revision}, "node": "n", "name": "n", "credentials": {},
+            "policy": {"nodes": {}, "services": {}, "tenants": tenants},
+        }))
+        .unwrap()
     }
 
     #[test]
-    fn a_delta_counts_only_if_it_gives_what_it_promises() {
-        let mut held = HeldPlan::new(PlanVersion::default());
-        assert!(!held.takes_delta());
-        held.update(FIRST.into()).unwrap();
-        assert!(held.takes_delta());
-
-        assert_eq!(held.update(delta_to("another plan")).unwrap(), None);
-        assert_eq!((held.version().revision, held.takes_delta()), (1, false));
-
-        held.update(FIRST.into()).unwrap();
-        assert_eq!(**held.update(delta_to(SECOND)).unwrap().unwrap(), *SECOND.as_bytes());
-        assert_eq!((held.version().revision, held.takes_delta()), (2, true));
+    fn a_delta_counts_only_on_the_plan_that_it_was_made_from() {
+        let mut held = HeldPlan::default();
+        let mut receive = |plan: NodePlan| held.update(json!(plan).to_string().as_bytes()).unwrap();
+        let (first, second) = (plan(1, &["kept", "gone"]), plan(2, &["kept", "new"]));
+        receive(first.clone());
+        assert_eq!(receive(second.clone().since(&first)), Some(Ok(second.into())));
+        assert_eq!(receive(plan(3, &[]).since(&first)), None);
+        assert_eq!((held.version.revision, held.takes_delta()), (2, false));
     }
 }

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use selvedge_model::policy::Role;
-use selvedge_model::router_config::{PortRole, RouterConfig, TcpListener};
+use selvedge_model::router_config::{PortRole, RouterConfig};
 
 /// The name by which a container reaches the node that it runs on.
 pub const THIS_NODE: &str = "edgelet.default.svc.bridge.local";
@@ -23,7 +23,7 @@ pub fn localise(config: &mut RouterConfig, bind: Option<IpAddr>) {
 
     let default = bind.or((config.metadata.mode == Role::Edge).then_some(LOOPBACK));
     for listener in config.bridges.tcp_listeners.values_mut() {
-        let is_bridge_port = !is_exposed(listener);
+        let is_bridge_port = !listener.is_exposed();
         let host = match listener.host.as_deref() {
             None => default,
             Some(host) if is_wildcard(host) => bind,
@@ -42,11 +42,6 @@ pub fn localise(config: &mut RouterConfig, bind: Option<IpAddr>) {
     }
 }
 
-/// Whether it comes from a Service's `expose`, and is not its bridge port.
-pub fn is_exposed(listener: &TcpListener) -> bool {
-    listener.name != format!("{}-listener", listener.address)
-}
-
 fn is_wildcard(host: &str) -> bool {
     host.is_empty() || host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
 }
@@ -57,7 +52,7 @@ mod tests {
 
     use super::*;
 
-    /// The hosts of: AMQP, the edge port; a bridge port, a private one, and two exposed ones.
+    /// The hosts of: AMQP, the edge port; a listener with no host, a hub's bridge port, and two exposed ones.
     fn hosts(mode: &str, bind: Option<&str>) -> Vec<String> {
         let mut config: RouterConfig = serde_json::from_value(json!({
             "metadata": {"id": "n", "mode": mode},
@@ -68,7 +63,7 @@ mod tests {
             "bridges": {
                 "tcpListeners": {
                     "1": {"name": "a-listener", "port": 1, "address": "a"},
-                    "2": {"name": "b-listener", "port": 2, "address": "b", "host": "127.0.0.1"},
+                    "2": {"name": "b-listener", "port": 2, "address": "b", "host": "127.0.0.1", "reach": "node"},
                     "3": {"name": "a-expose-3", "port": 3, "address": "a", "host": "127.0.0.1"},
                     "4": {"name": "a-expose-4", "port": 4, "address": "a", "host": "0.0.0.0"},
                 },
@@ -84,7 +79,7 @@ mod tests {
     }
 
     #[test]
-    fn an_edge_keeps_bridge_ports_on_loopback_and_a_hub_does_not() {
+    fn bridge_ports_stay_on_loopback() {
         let (lo, any) = ("127.0.0.1", "0.0.0.0");
         assert_eq!(hosts("edge", None), [lo, any, lo, lo, lo, any]);
         assert_eq!(hosts("interior", None), [lo, any, "*", lo, lo, any]);

@@ -34,7 +34,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::client::Client;
 use crate::directory::Directory;
-pub use crate::hosts::THIS_NODE;
+pub use crate::hosts::{THIS_NODE, localise};
 use crate::node::Node;
 use crate::traces::Witness;
 use crate::vitals::Vitals;

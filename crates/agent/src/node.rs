@@ -62,7 +62,7 @@ impl<'a> Node<'a> {
             options,
             directory,
             vitals,
-            workloads: Workloads::new(id.clone(), directory.path(), options.bind),
+            workloads: Workloads::new(id.clone(), directory, options),
             with_containers: None,
             id,
             router: None,
@@ -86,14 +86,13 @@ impl<'a> Node<'a> {
         }
     }
 
-    pub async fn receive(&mut self, sent: Arc<Vec<u8>>) {
-        match serde_json::from_slice(&sent) {
-            Ok(plan) => self.accept(plan, Some(sent)).await,
-            // The parser's own message may quote the plan, which holds keys.
-            Err(error) => self.refuse(format!(
-                "this release cannot read the plan (at byte {}); upgrade selvedge on this node",
-                error.column()
-            )),
+    pub async fn receive(&mut self, plan: crate::follow::Received) {
+        match plan {
+            Ok(plan) => {
+                let text = serde_json::to_vec(&plan).ok().map(Arc::new);
+                self.accept(Arc::unwrap_or_clone(plan), text).await;
+            }
+            Err(reason) => self.refuse(reason),
         }
     }
 
@@ -143,10 +142,6 @@ impl<'a> Node<'a> {
         }
     }
 
-    pub fn newest_version(&self) -> PlanVersion {
-        self.newest
-    }
-
     /// It also brings the vitals up to date.
     pub async fn status(&self) -> NodeStatus {
         let view = self.workloads.view().clone();
@@ -167,6 +162,8 @@ impl<'a> Node<'a> {
             engine: view.engine,
             workloads: view.statuses,
             certificates: self.certificates.clone(),
+            unsaved: false,
+            features: selvedge_model::status::Feature::ALL.into(),
         };
         let plan = self.with_containers.as_ref().map(|(plan, _)| &plan.workloads);
         self.vitals.show(Running {

@@ -58,11 +58,8 @@ pub fn place(plan: &NodePlan, view: &View, bind: Option<IpAddr>, is_inside: bool
 /// listener's, and the stand-in leaves it free. Inside, all listeners share one address, and so
 /// one whose port is taken gets another.
 fn publish_exposed(inside: &mut RouterConfig, on_node: &mut RouterConfig) -> Vec<PublishedPort> {
-    let (exposed, others): (Vec<_>, Vec<_>) = inside
-        .bridges
-        .tcp_listeners
-        .iter_mut()
-        .partition(|(_, listener)| hosts::is_exposed(listener));
+    let (exposed, others): (Vec<_>, Vec<_>) =
+        inside.bridges.tcp_listeners.iter_mut().partition(|(_, listener)| listener.is_exposed());
     let mut taken: BTreeSet<_> = others.iter().map(|(_, listener)| listener.port).collect();
     taken.extend(inside.listeners.values().map(|listener| listener.port));
     let publish = exposed.into_iter().filter_map(|(name, listener)| {

@@ -10,9 +10,9 @@ use jiff::Timestamp;
 use selvedge_model::api::{CLIENT_CONFIG_VERSION, ClientConfig};
 
 use crate::Error;
-use crate::app::App;
-use crate::auth::bootstrap;
-use crate::renewal::look_interval;
+use crate::api::app::App;
+use crate::core::accounts::bootstrap;
+use crate::core::pki::renewal::look_interval;
 
 const ADMIN_FILE: &str = "admin.yaml";
 const CA_FILE: &str = "ca.crt";
@@ -32,8 +32,7 @@ impl ClientFiles {
             // For curl, and for `selvedge login` on other machines.
             files.keep(CA_FILE, root, |path, bytes| std::fs::write(path, bytes))?;
         }
-        let yaml = serde_saphyr::to_string(&files.config)
-            .map_err(|error| Error::Prepare(error.to_string()))?;
+        let yaml = serde_saphyr::to_string(&files.config).map_err(crate::core::Error::internal)?;
         files.keep(ADMIN_FILE, &yaml, selvedge_store::write_private)?;
         Ok(files)
     }

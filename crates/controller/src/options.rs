@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use selvedge_kube::Cluster;
+use selvedge_kube::hub::Labels;
 use selvedge_model::api::DEFAULT_PORT;
 use selvedge_store::{Location, PostgresUrl};
 
@@ -30,12 +32,22 @@ pub struct Options {
     pub admin_password: Option<String>,
     pub namespace: String,
     /// Present if the hub is a pod in `namespace`.
-    pub kubernetes: Option<crate::Kubernetes>,
+    pub kubernetes: Option<Kubernetes>,
     pub bridge_ports: RangeInclusive<u16>,
     /// Of leaves, which are renewed shortly before half of it has passed.
     pub certificate_lifetime: Duration,
     pub access_token_lifetime: Duration,
     pub refresh_token_lifetime: Duration,
+}
+
+#[derive(Clone)]
+pub struct Kubernetes {
+    pub cluster: Cluster,
+    /// Where nodes reach the hub, if not at the address of the Service `router`.
+    pub router_host: Option<String>,
+    pub labels: Labels,
+    /// A LoadBalancer Service that has no address after this long has failed.
+    pub balancer_timeout: Duration,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -1,12 +1,17 @@
 //! Putting a backup into a database, with no controller running on it.
 
 use selvedge_model::fleet::Environment;
-use selvedge_store::{Backup, Changes, Extent, Position, Store, Write};
+use selvedge_model::table::ONLY;
+use selvedge_store::{Backup, Changes, Extent, Position, Store};
 
-use crate::replica::urls::ControllerUrl;
+use crate::core::accounts::bootstrap::is_same_fleet;
+use crate::core::state::records::Release;
+use crate::core::state::{Records, State};
 use crate::start::lock_directory;
-use crate::state::{State, Stored};
 use crate::{Error, Options};
+
+/// With no database to read, this many bridge ports may have been given out since the backup.
+const SKIPPED_PORTS: u16 = 1000;
 
 pub struct Restored {
     /// The database, for people.
@@ -15,6 +20,15 @@ pub struct Restored {
     pub services: usize,
     /// Nodes accept the restored plans because this is above any epoch that they have seen.
     pub epoch: u64,
+    pub access: Access,
+}
+
+/// What became of the access that was given and withdrawn after the backup.
+pub enum Access {
+    /// It is as the replaced database had it. These nodes had been deleted or had changed tenant.
+    CarriedOver { revoked: Vec<String> },
+    /// It is as in the backup.
+    Unknown { first_bridge_port: u64 },
 }
 
 /// Of `options`, only the data directory, the database and the key file count. A database that
@@ -24,20 +38,79 @@ pub async fn restore(
     mut backup: Backup,
     replace: bool,
 ) -> Result<Restored, Error> {
-    // The replicas that start on this database will say where they are.
-    backup.records.retain(|write| !matches!(write, Write::Put(r) if r.kind == ControllerUrl::KIND));
     // Read first, so that nothing is given up for records that this release cannot use.
-    let writes = backup.records.clone();
-    let whole = Changes { position: Position::default(), extent: Extent::Whole, writes };
-    let fleet = State::load(whole, Environment::default())?.fleet;
+    let writes = std::mem::take(&mut backup.records);
+    let mut state = load(Changes { position: Position::default(), extent: Extent::Whole, writes })?;
 
     let _lock = lock_directory(&options.data_dir)?;
-    let location = options.database_location();
-    let version = Store::restore(&location, &options.key_path(), &backup, replace).await?;
-    Ok(Restored {
-        place: location.to_string(),
-        agents: fleet.agents().count(),
-        services: fleet.services().count(),
-        epoch: version.epoch,
-    })
+    let (location, key_file) = (options.database_location(), options.key_path());
+    let replaced = if replace { Store::inspect(&location, &key_file).await.ok() } else { None };
+    let replaced =
+        replaced.and_then(|whole| load(whole).ok()).filter(|it| is_same_fleet(it, &state));
+    let access = match replaced {
+        Some(later) => {
+            backup.version.revision = backup.version.revision.max(later.version.revision);
+            Access::CarriedOver { revoked: carry_over(&mut state, &later) }
+        }
+        None => Access::Unknown { first_bridge_port: state.fleet.skip_ports(SKIPPED_PORTS) },
+    };
+    // The replicas that start on this database will say where they are, and stamp every plan.
+    state.controller_urls.retain(|_, _| false);
+    if let Some(release) = state.releases.get(ONLY).cloned() {
+        state.releases.put(ONLY, Release { plans: String::new(), ..release });
+    }
+    backup.records = state.writes_since(&State::default()).map_err(crate::core::Error::internal)?;
+    let version = Store::restore(&location, &key_file, &backup, replace).await?;
+    let (agents, services) = (state.fleet.agents.count(), state.fleet.services.count());
+    Ok(Restored { place: location.to_string(), agents, services, epoch: version.epoch, access })
+}
+
+fn load(whole: Changes) -> Result<State, Error> {
+    let mut state = State::load(whole, Environment::default())?;
+    state.migrate();
+    Ok(state)
+}
+
+/// What is declared goes back to the backup. Who may get in does not. Returns the nodes to invite again.
+fn carry_over(state: &mut State, later: &State) -> Vec<String> {
+    let Records {
+        users, tokens, logouts, own_secrets, admins_audit, others_audit, deletions, ..
+    } = later.records.clone();
+    state.records = Records {
+        users,
+        tokens,
+        logouts,
+        own_secrets,
+        admins_audit,
+        others_audit,
+        deletions,
+        ..state.records.clone()
+    };
+    later
+        .authorities
+        .iter()
+        .for_each(|(name, _)| state.authorities.take_from(&later.authorities, name));
+    state.fleet.keep_clear_of(&later.fleet);
+    let mut revoked = Vec::new();
+    for agent in state.fleet.clone().agents() {
+        let id = &agent.uuid;
+        state.deletions.remove(id.as_str());
+        if later.fleet.agent(id).is_none_or(|now| now.tenant != agent.tenant) {
+            state.revoke(id);
+            revoked.push(agent.name.clone());
+        } else {
+            state.enrolments.take_from(&later.enrolments, id.as_str());
+        }
+    }
+    // Every key is the later one, or is made afresh at the next start.
+    let is_kept = |node: &_| {
+        later
+            .fleet
+            .agent(node)
+            .is_none_or(|now| state.fleet.agent(node).is_some_and(|it| it.tenant == now.tenant))
+    };
+    let mut leaves = later.leaves.clone();
+    leaves.retain(|_, leaf| is_kept(&leaf.node));
+    state.leaves = leaves;
+    revoked
 }

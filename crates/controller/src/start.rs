@@ -14,26 +14,32 @@ use selvedge_store::Store;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::app::{App, Mode};
-use crate::audit::Author;
-use crate::auth::bootstrap;
-use crate::auth::sessions::Sessions;
+use crate::api::app::App;
+use crate::api::http::server;
+use crate::api::http::urls::Urls;
+use crate::api::{self, metrics};
 use crate::client_files::ClientFiles;
-use crate::http::server;
-use crate::http::tls::ApiTls;
-use crate::http::urls::Urls;
-use crate::ledger::Ledger;
-use crate::presence::Presence;
-use crate::reconcile::certificates::{API_AUTHORITY, authority};
-use crate::replica::{self, Freshness, Peers};
-use crate::state::State;
-use crate::{Error, Kubernetes, Options, Tls, kubernetes, metrics, renewal, routes};
+use crate::core::accounts::bootstrap;
+use crate::core::accounts::sessions::Sessions;
+use crate::core::audit::Author;
+use crate::core::controller_urls::OwnUrls;
+use crate::core::ledger::{Ledger, Mode};
+use crate::core::peers::Peers;
+use crate::core::pki::api_tls::ApiTls;
+use crate::core::pki::renewal;
+use crate::core::reconcile::certificates::{API_AUTHORITY, authority};
+use crate::core::state::State;
+use crate::health::presence::Presence;
+use crate::health::survey::Surveyor;
+use crate::health::trace::Traces;
+use crate::{Error, Kubernetes, Options, Tls, iofog, kubernetes, replica};
 
 const LOCK_FILE: &str = "controller.lock";
 
 /// A controller whose port is bound and whose `admin.yaml` is written.
 pub struct Controller {
     app: Arc<App>,
+    routes: axum::Router,
     listener: TcpListener,
     address: SocketAddr,
     files: ClientFiles,
@@ -52,12 +58,13 @@ impl Controller {
         let address = listener.local_addr().map_err(cannot_listen)?;
         let urls = Urls::new(&options, address)?;
 
-        let peers = Arc::new(Peers::new(&options));
+        let peers = Arc::new(Peers::new(&options.namespace));
         let presence = Arc::new(Presence::new(peers.clone()));
-        let ledger = open_ledger(&options, presence.clone()).await?;
+        let ledger = Arc::new(open_ledger(&options, presence.clone()).await?);
         let given = options.clone();
         let ready_hub = kubernetes::prepare(options.kubernetes.as_ref(), &ledger.state()).await?;
-        let prepared = ledger.write(Mode::Refresh, move |state| {
+        let prepared = ledger.write(Mode::Refresh, move |state: &mut State| {
+            state.migrate();
             ready_hub(state)?;
             if matches!(given.tls, Tls::Generated) {
                 authority(state, API_AUTHORITY, Timestamp::now())?;
@@ -65,29 +72,41 @@ impl Controller {
             bootstrap::ensure(state, &given)
         });
         let session_key = Author::controller("start").behind(prepared).await?.value;
-        let api_tls = ApiTls::new(&options, urls.hosts, &ledger.state())?;
+        let api_tls = Arc::new(ApiTls::new(&options, urls.hosts, &ledger.state())?);
         let app = Arc::new(App {
             spent_tokens: ledger.store.spent_tokens(),
+            surveyor: Surveyor {
+                ledger: ledger.clone(),
+                presence: presence.clone(),
+                api_tls: api_tls.clone(),
+                last: Default::default(),
+            },
+            traces: Traces::new(presence.clone(), peers.clone()),
             ledger,
             presence,
             peers,
-            freshness: options.database.is_some().then(Freshness::default),
             sessions: Sessions::new(&session_key, &options)?,
             passwords: Default::default(),
-            public_urls: urls.public,
-            knows_its_url: urls.is_known,
+            urls: OwnUrls { public: urls.public, is_known: urls.is_known },
             api_tls,
             renewal_wanted: Default::default(),
             started: Instant::now(),
-            last_survey: Default::default(),
-            traces: Default::default(),
             requests: Default::default(),
             stopping: CancellationToken::new(),
         });
-        app.announce_urls().await?;
+        app.urls.announce(&app.ledger).await?;
         let files = ClientFiles::write(&app, &options.data_dir, urls.local)?;
-        tracing::info!(%address, public_url = %app.public_urls.join(","), "controller listening");
-        Ok(Self { app, listener, address, files, kubernetes: options.kubernetes, _lock: lock })
+        tracing::info!(%address, public_url = %app.urls.public.join(","), "controller listening");
+        let routes = api::router(&app, iofog::routes());
+        Ok(Self {
+            app,
+            routes,
+            listener,
+            address,
+            files,
+            kubernetes: options.kubernetes,
+            _lock: lock,
+        })
     }
 
     /// Serves metrics and health there, for as long as the result is held.
@@ -106,30 +125,44 @@ impl Controller {
 
     /// Binds a second, loopback port for the console, without TLS.
     pub fn local_console(&self, address: SocketAddr) -> Result<crate::LocalConsole, Error> {
-        crate::LocalConsole::bind(self.app.clone(), address, &self.client_config().token)
+        crate::LocalConsole::bind(
+            self.routes.clone(),
+            self.app.stopping.clone(),
+            address,
+            &self.client_config().token,
+        )
     }
 
     /// Serves until `stop`, then gives requests in progress `drain` to finish.
     pub async fn serve(self, stop: CancellationToken, drain: Duration) {
         let app = self.app;
-        let routes = replica::guard(routes::router(app.clone()), &app);
+        let routes = replica::guard(self.routes, &app);
         let routes = metrics::count_requests(routes, &app);
         let serving =
             server::serve(self.listener, Some(&app.api_tls), routes, app.stopping.clone(), drain);
         let background = async {
-            let upkeep =
-                async { tokio::join!(renewal::keep_renewing(&app), self.files.keep_current(&app)) };
+            let upkeep = async {
+                tokio::join!(
+                    renewal::keep_renewing(&app.ledger, &app.renewal_wanted),
+                    self.files.keep_current(&app)
+                )
+            };
             stop.run_until_cancelled(upkeep).await;
             app.stopping.cancel();
         };
         let hub = async {
             if let Some(kubernetes) = &self.kubernetes {
-                kubernetes.run(&app, &stop).await;
+                kubernetes.run(&app.ledger, &stop).await;
             }
         };
         replica::accompany(&app, async { tokio::join!(serving, background, hub) }).await;
         app.ledger.store.close().await;
     }
+}
+
+/// What `/openapi.json` answers.
+pub fn openapi() -> serde_json::Value {
+    api::document(iofog::routes())
 }
 
 pub(crate) fn lock_directory(directory: &Path) -> Result<File, Error> {
@@ -149,7 +182,6 @@ async fn open_ledger(options: &Options, presence: Arc<Presence>) -> Result<Ledge
         namespace: options.namespace.clone(),
         bridge_ports: options.bridge_ports.clone(),
         kubernetes: options.kubernetes.is_some(),
-        ..Environment::default()
     };
     let state = State::load(store.load().await?, environment)?;
     Ok(Ledger::new(store, state, presence, options.certificate_lifetime))

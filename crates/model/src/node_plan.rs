@@ -39,7 +39,6 @@ pub struct NodePlan {
     /// By the name of the SSL profile, which is also the secret's.
     pub credentials: BTreeMap<String, Credentials>,
     pub policy: Arc<Policy>,
-    // The controller writes the fields above by themselves, and takes its text from here on.
     pub node: NodeId,
     pub name: String,
     /// Absent for `routerMode: none`.
@@ -47,15 +46,10 @@ pub struct NodePlan {
     /// Present on the nodes that a `TFRCluster` names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gateway: Option<GatewayPlan>,
-    #[serde(default, skip_serializing_if = "WorkloadPlan::is_empty")]
+    #[serde(default, skip_serializing_if = "WorkloadPlan::is_default")]
     pub workloads: WorkloadPlan,
-}
-
-/// A plan, sent as what differs from the text of the one that the node holds. A whole plan reads
-/// as one without a `delta`.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct PlanDelta {
-    pub version: PlanVersion,
+    /// Present if the tables above hold only what has changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delta: Option<Delta>,
 }
 

@@ -207,7 +207,7 @@ impl Policy {
         let stamp = Stamp { tenant: node.tenant.clone(), gateway };
         self.admits(service, &stamp)?;
         let listens = service.bridge.includes(id, node)
-            || service.is_selected_by(node)
+            || service.is_selected_by(address, node)
             || service.exposed_on.contains(id);
         if gateway || listens { Ok(stamp) } else { Err(Denial::NoListener) }
     }
@@ -224,10 +224,10 @@ impl Policy {
 
     /// Whether nodes of `tenant` may have listeners for `service`.
     pub fn allows_namespace(&self, service: &ServiceEntry, tenant: Option<&TenantName>) -> bool {
-        let Some(owner) = &service.tenant else { return true };
-        let is_extra =
-            |entry: &TenantEntry| entry.extra_allowed_namespaces.contains(namespace_of(tenant));
-        tenant == Some(owner) || self.tenants.get(owner).is_some_and(is_extra)
+        let owner = service.tenant.as_ref().and_then(|name| self.tenants.get(name));
+        admits(service.tenant.as_ref(), tenant, |namespace| {
+            owner.is_some_and(|entry| entry.extra_allowed_namespaces.contains(namespace))
+        })
     }
 
     /// An edge may use the AMQP addresses of its own namespace and of its declared clients'.
@@ -261,13 +261,34 @@ impl Policy {
 }
 
 impl ServiceEntry {
-    /// Whether the node's distribution tags choose this Service. `all` never hands a tenant's
-    /// node a Service that has no tenant.
-    pub fn is_selected_by(&self, node: &NodeEntry) -> bool {
-        let all_applies = node.tenant.is_none() || self.tenant.is_some();
-        (all_applies && node.tags.contains(TAG_ALL))
-            || self.tags.iter().any(|tag| tag != TAG_ALL && node.tags.contains(tag))
+    pub fn is_selected_by(&self, address: &Address, node: &NodeEntry) -> bool {
+        let (has_tag, tags) =
+            (|tag: &str| node.tags.contains(tag), self.tags.iter().map(String::as_str));
+        selects(node.tenant.as_ref(), has_tag, self.tenant.as_ref(), address.as_str(), tags)
     }
+}
+
+/// Whether nodes of `tenant` may reach a Service of `owner`, which `allows` some other namespaces.
+pub fn admits(
+    owner: Option<&TenantName>,
+    tenant: Option<&TenantName>,
+    allows: impl Fn(&str) -> bool,
+) -> bool {
+    owner.is_none() || owner == tenant || allows(namespace_of(tenant))
+}
+
+/// Whether a node's tags choose a Service. Tenants pick their tags freely, so a tenant's node gets a
+/// Service without a tenant only by a tag that is also that Service's name.
+pub fn selects<'a>(
+    node_tenant: Option<&TenantName>,
+    node_has_tag: impl Fn(&str) -> bool,
+    owner: Option<&TenantName>,
+    name: &str,
+    mut tags: impl Iterator<Item = &'a str>,
+) -> bool {
+    let by_name_only = node_tenant.is_some() && owner.is_none();
+    (!by_name_only && node_has_tag(TAG_ALL))
+        || tags.any(|tag| tag != TAG_ALL && node_has_tag(tag) && (!by_name_only || tag == name))
 }
 
 impl Place {

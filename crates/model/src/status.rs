@@ -21,6 +21,8 @@ pub struct NodeStatus {
     pub applied: Option<PlanVersion>,
     /// Why the newest plan is not wholly in force.
     pub error: Option<String>,
+    /// The plan in force is not on disk yet, so a restart would go back to the one before.
+    pub unsaved: bool,
     pub router: Option<RouterStatus>,
     pub gateway: Option<GatewayStatus>,
     /// Absent on a node that has no use for a container engine.
@@ -28,6 +30,27 @@ pub struct NodeStatus {
     /// The router's container too, if it has one.
     pub workloads: Vec<WorkloadStatus>,
     pub certificates: Vec<HeldCertificate>,
+    /// Those of [`Feature::ALL`] that the node's release has.
+    pub features: Vec<Feature>,
+}
+
+/// An optional part of a plan, which older releases pass over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Feature {
+    ContainerRestrictions,
+    BridgeSubnet,
+    /// A hub's containers reach its bridge ports.
+    HubWorkloads,
+    PlainHttp,
+    /// One of a later release.
+    #[serde(other)]
+    Other,
+}
+
+impl Feature {
+    pub const ALL: &[Self] =
+        &[Self::ContainerRestrictions, Self::BridgeSubnet, Self::HubWorkloads, Self::PlainHttp];
 }
 
 /// A certificate in the plan that is in force, which may be older than the controller's.

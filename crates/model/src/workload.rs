@@ -21,6 +21,12 @@ pub struct WorkloadPlan {
     /// Present if the router runs in a container. The agent adds its config and its policy.
     pub router: Option<Workload>,
     pub services: Vec<NamedService>,
+    /// Absent leaves the choice to the node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bridge_subnet: Option<ipnet::Ipv4Net>,
+    /// The ids of those that now run elsewhere. Their volumes stay.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub moved: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +48,8 @@ pub struct Workload {
     pub id: String,
     pub application: String,
     pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<TenantName>,
     /// The whole reference, with the registry's host. Empty if there is none for this node.
     pub image: String,
     pub registry: Registry,
@@ -62,9 +70,31 @@ pub struct Workload {
     /// Paths of the node's devices, which keep their paths in the container.
     pub devices: Vec<String>,
     pub memory_limit_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Restrictions::is_none")]
+    pub restrictions: Restrictions,
     pub extra_hosts: Vec<ExtraHost>,
     /// Its names on the node's bridge: see [`Workload::standard_names`].
     pub dns_names: Vec<String>,
+}
+
+/// Bounds on a container, beyond its user and its memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Restrictions {
+    pub read_only_root: bool,
+    /// The mount options of each directory in memory.
+    pub tmpfs: BTreeMap<String, String>,
+    pub nano_cpus: Option<i64>,
+    pub cpu_set: Option<String>,
+    pub memory_swap_bytes: Option<i64>,
+    /// Each soft and hard limit, by name.
+    pub ulimits: BTreeMap<String, (i64, i64)>,
+}
+
+impl Restrictions {
+    pub fn is_none(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -186,6 +216,10 @@ pub enum WorkloadState {
 }
 
 impl WorkloadPlan {
+    pub(crate) fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+
     /// Whether the node has no use for an engine.
     pub fn is_empty(&self) -> bool {
         self.workloads.is_empty() && self.router.is_none()

@@ -1,146 +1,121 @@
-//! Which Services a node listens for and which it serves.
-//!
-//! The index only narrows the search. The policy's own functions decide, so a plan never holds a
-//! bridge that the routers would refuse.
+//! Which Services a node listens for, and which it serves.
 
-use std::collections::{BTreeMap, HashMap};
+use std::borrow::Cow;
+use std::net::SocketAddr;
 
-use selvedge_model::fleet::{Agent, Backend, Fleet, Service};
-use selvedge_model::ids::{Address, NodeId, TenantName, namespace_of};
-use selvedge_model::policy::{Place, Policy, Role, TAG_ALL};
-use selvedge_model::router_config::{Bridges, TcpConnector, TcpListener};
+use selvedge_model::ids::NodeId;
+use selvedge_model::kinds::{Agent, Backend, Protocol, Service};
+use selvedge_model::policy::Role;
+use selvedge_model::router_config::{Bridges, Reach, TcpConnector, TcpListener};
 
-use crate::Planner;
 use crate::router::{LOOPBACK, NODE_HOST, by_name};
+use crate::{Part, Planner};
 
-/// The namespace that a Service admits; absent if it admits them all.
-pub(crate) type Reach<'a> = Option<&'a str>;
-
-#[derive(Default)]
-pub(crate) struct ServiceIndex<'a> {
-    /// By backend, bridge and `expose`.
-    by_node: HashMap<NodeId, Vec<&'a Service>>,
-    on_default_hub: Vec<&'a Service>,
-    by_tag: HashMap<Reach<'a>, HashMap<&'a str, Vec<&'a Service>>>,
-}
-
-impl<'a> ServiceIndex<'a> {
-    pub fn new(fleet: &'a Fleet, policy: &Policy) -> Self {
-        let mut index = Self::default();
-        for (service, entry) in fleet.services().zip(policy.services.values()) {
-            let exposed = entry.exposed_on.iter().cloned().map(Place::Node);
-            for place in [entry.backend.clone(), entry.bridge.clone()].into_iter().chain(exposed) {
-                match place {
-                    Place::DefaultHub => index.on_default_hub.push(service),
-                    Place::Node(id) => index.by_node.entry(id).or_default().push(service),
-                }
-            }
-            for reach in reaches(fleet, service) {
-                let by_tag = index.by_tag.entry(reach).or_default();
-                for tag in service.distribution_tags().chain([TAG_ALL]) {
-                    by_tag.entry(tag).or_default().push(service);
-                }
-            }
-        }
-        index
-    }
-}
-
-pub(crate) fn reaches<'a>(
-    fleet: &'a Fleet,
-    service: &'a Service,
-) -> impl Iterator<Item = Reach<'a>> {
-    let own = service.tenant.as_ref().map(TenantName::as_str);
-    let tenant = own.and_then(|name| fleet.tenant(name));
-    let extra = tenant.into_iter().flat_map(|tenant| &tenant.spec.extra_allowed_namespaces);
-    extra.map(|namespace| Some(namespace.as_str())).chain([own])
-}
-
-impl Planner<'_> {
+impl<'a> Planner<'a> {
     /// Empty for `routerMode: none`.
-    pub fn bridges(&self, agent: &Agent) -> Bridges {
-        let (mut listeners, mut connectors) = (Vec::new(), Vec::new());
-        for (address, service) in self.candidates(agent) {
-            listeners.extend(self.bridge_listener(agent, service, &address));
-            listeners.extend(self.exposed_listeners(agent, service, &address));
-            if self.policy.may_serve(&agent.uuid, &address).is_ok() {
-                connectors.push(connector(self.fleet, agent, service, address));
-            }
-        }
+    pub fn bridges(&self, agent: &Agent, part: &Part) -> Bridges {
+        let services = match part.is_whole {
+            true => self.fleet.services_near(agent).into_values().collect(),
+            false => Vec::from_iter(part.pick(&part.services, &self.fleet.services)),
+        };
+        let listeners = services.iter().flat_map(|service| self.listeners(agent, service));
+        let connectors = services.iter().filter_map(|service| self.connector(agent, service));
         Bridges {
             tcp_listeners: by_name(listeners, |listener| &listener.name),
             tcp_connectors: by_name(connectors, |connector| &connector.name),
         }
     }
 
-    fn candidates(&self, agent: &Agent) -> BTreeMap<Address, &Service> {
-        let Some(node) = self.policy.nodes.get(&agent.uuid) else { return BTreeMap::new() };
-        let index = &self.services;
-        let mut lists: Vec<_> = index.by_node.get(&agent.uuid).into_iter().collect();
-        lists.extend(node.default_hub.then_some(&index.on_default_hub));
-        let reaches = [None, Some(namespace_of(node.tenant.as_ref()))];
-        for by_tag in reaches.iter().filter_map(|reach| index.by_tag.get(reach)) {
-            lists.extend(node.tags.iter().filter_map(|tag| by_tag.get(tag.as_str())));
-        }
-        lists.into_iter().flatten().map(|service| (service.address(), *service)).collect()
+    /// In order of the node's name, as are the backends.
+    pub fn listeners_of(&self, service: &Service) -> Vec<(NodeId, TcpListener)> {
+        let agents = self.by_name(self.fleet.nodes_near(service)).into_iter();
+        let on = |agent: Cow<'_, Agent>| {
+            self.listeners(&agent, service)
+                .into_iter()
+                .map(move |it| (agent.uuid.clone(), it))
+                .collect::<Vec<_>>()
+        };
+        agents.flat_map(on).collect()
     }
 
-    /// It names no host unless it is private, and the agent chooses the addresses to bind.
-    fn bridge_listener(
-        &self,
-        agent: &Agent,
-        service: &Service,
-        address: &Address,
-    ) -> Option<TcpListener> {
-        let id = &agent.uuid;
-        if !self.policy.has_bridge_listener(id, address) || service.replaces_bridge_listener(id) {
-            return None;
-        }
-        let is_hub =
-            self.policy.services.get(address)?.bridge.includes(id, self.policy.nodes.get(id)?);
-        Some(TcpListener {
-            name: format!("{address}-listener"),
-            host: (service.private && is_hub).then(|| LOOPBACK.into()),
-            port: service.bridge_port,
-            address: address.clone(),
-        })
+    pub fn backends_of(&self, service: &Service) -> Vec<(NodeId, TcpConnector)> {
+        let nodes = service.backend_node().map_or_else(|| self.fleet.hubs(), |id| vec![id.clone()]);
+        let agents = self.by_name(nodes).into_iter();
+        agents.filter_map(|it| Some((it.uuid.clone(), self.connector(&it, service)?))).collect()
     }
 
-    fn exposed_listeners(
-        &self,
-        agent: &Agent,
-        service: &Service,
-        address: &Address,
-    ) -> impl Iterator<Item = TcpListener> {
-        let allows = |entry| self.policy.allows_namespace(entry, agent.tenant.as_ref());
-        let is_allowed = self.policy.services.get(address).is_some_and(allows);
-        let entries =
-            service.expose.iter().filter(move |entry| is_allowed && entry.agent == agent.uuid);
-        entries.map(move |entry| TcpListener {
-            name: format!("{address}-expose-{}", entry.socket()),
-            host: Some(entry.address.to_string()),
-            port: entry.port,
-            address: address.clone(),
-        })
+    fn by_name(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<Cow<'a, Agent>> {
+        let mut agents: Vec<_> = nodes.into_iter().filter_map(|id| self.fleet.node(&id)).collect();
+        agents.sort_by(|one, other| one.name.cmp(&other.name));
+        agents
     }
-}
 
-fn connector(fleet: &Fleet, agent: &Agent, service: &Service, address: Address) -> TcpConnector {
-    let port = service.target_port;
-    let own_node = if agent.role() == Some(Role::Interior) { LOOPBACK } else { NODE_HOST };
-    let (host, process_id) = match &service.backend {
-        Backend::Agent { node, target_host } => (
-            target_host.as_deref().unwrap_or(own_node).into(),
-            Some(format!("{node}-local-{port}")),
-        ),
-        Backend::External { host } => (host.clone(), Some(format!("{host}-external-{port}"))),
-        Backend::K8s { host } => (host.clone(), Some(format!("{host}-k8s-{port}"))),
-        Backend::Microservice { key, .. } => {
-            let microservice = fleet.microservice(key);
-            let bridged = microservice.filter(|_| !fleet.dials_own_node(service));
-            let host = bridged.map_or_else(|| own_node.into(), |found| found.bridge_name());
-            (host, microservice.map(|found| found.uuid.clone()))
+    pub fn listeners(&self, agent: &Agent, service: &Service) -> Vec<TcpListener> {
+        let listener = |suffix: &str, host, port, reach| {
+            let address = service.address();
+            TcpListener { name: format!("{address}-{suffix}"), host, port, address, reach }
+        };
+        let mut listeners = Vec::new();
+        if self.fleet.has_bridge_listener(agent, service) {
+            let (host, reach) = match agent.role() {
+                // The agent binds loopback, or its `--bind` address, and the workloads' bridge.
+                Some(Role::Edge) => (None, None),
+                _ if agent.is_platform_router() => {
+                    (self.fleet.kubernetes_name(service).is_none().then_some(LOOPBACK), None)
+                }
+                _ if service.private => (Some(LOOPBACK), Some(Reach::Node)),
+                _ => (Some(LOOPBACK), Some(Reach::Workloads)),
+            };
+            listeners.push(listener("listener", host.map(Into::into), service.bridge_port, reach));
         }
-    };
-    TcpConnector { name: format!("{address}-connector"), host, port, address, process_id }
+        let is_admitted = || self.fleet.admits(service, agent.tenant.as_ref());
+        for (_, entry) in self.fleet.exposures_on(service, agent).filter(|_| is_admitted()) {
+            let (host, port) = (Some(entry.address.to_string()), service.port_of(entry));
+            let takes_over = entry.address.is_unspecified() && entry.port.is_none();
+            // On a hub it keeps the name, so that opening the port does not close it first.
+            let suffix = match agent.role() {
+                Some(Role::Interior) if takes_over => "listener".into(),
+                _ => format!("expose-{}", SocketAddr::new(entry.address, port)),
+            };
+            listeners.push(listener(&suffix, host, port, takes_over.then_some(Reach::Everyone)));
+        }
+        listeners
+    }
+
+    pub fn connector(&self, agent: &Agent, service: &Service) -> Option<TcpConnector> {
+        let serves =
+            service.backend_node().map_or(self.fleet.is_hub(agent), |it| *it == agent.uuid);
+        let role = agent.role().filter(|_| serves)?;
+        let (address, mut port) = (service.address(), service.target_port);
+        let own_node = if role == Role::Interior { LOOPBACK } else { NODE_HOST };
+        let (host, process_id) = match &service.backend {
+            Backend::Agent { node, target_host } => {
+                (target_host.as_deref().unwrap_or(own_node).into(), format!("{node}-local-{port}"))
+            }
+            Backend::External { host } => (host.clone(), format!("{host}-external-{port}")),
+            Backend::K8s { host } => (host.clone(), format!("{host}-k8s-{port}")),
+            Backend::Microservice { .. } => {
+                let microservice = self.fleet.microservice_behind(service)?;
+                if self.fleet.dials_own_node(service) {
+                    (own_node.into(), microservice.uuid.clone())
+                } else {
+                    // In ioFog's files, a Service on a hub names the port that is published.
+                    let ports = || {
+                        microservice
+                            .container
+                            .ports
+                            .iter()
+                            .filter(|it| it.protocol == Protocol::Tcp)
+                    };
+                    if role == Role::Interior && ports().all(|it| it.internal != port) {
+                        port =
+                            ports().find(|it| it.external == port).map_or(port, |it| it.internal);
+                    }
+                    (microservice.bridge_name(), microservice.uuid.clone())
+                }
+            }
+        };
+        let name = format!("{address}-connector");
+        Some(TcpConnector { name, host, port, address, process_id: Some(process_id) })
+    }
 }

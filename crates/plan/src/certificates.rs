@@ -1,6 +1,7 @@
 //! The certificates that each node needs: their names, authorities and hosts.
 
-use selvedge_model::fleet::{Agent, Fleet};
+use selvedge_model::fleet::Fleet;
+use selvedge_model::kinds::Agent;
 
 /// Where a router's container finds each profile's files.
 pub const CERTIFICATE_DIRECTORY: &str = "/etc/skupper-router-certs";

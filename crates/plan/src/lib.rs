@@ -1,121 +1,97 @@
-//! Derives each node's plan, whole, from one snapshot of the declared state. Nothing here does
-//! I/O, reads a clock or remembers an earlier plan.
+//! Derives a node's plan, or a part of it, from one snapshot of the declared state. Nothing here
+//! does I/O, reads a clock or remembers an earlier plan.
 //!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
 mod bridges;
 mod certificates;
 mod microservice;
-mod node_policy;
 mod open_ports;
+mod policy;
 mod router;
 mod scope;
 mod workloads;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use selvedge_model::fleet::{Agent, Cluster, CurrentKeys, Fleet, Microservice, Topology};
-use selvedge_model::ids::NodeId;
-use selvedge_model::node_plan::{Credentials, NodePlan, PlanVersion};
-use selvedge_model::policy::Policy;
-use selvedge_model::tenancy::GatewayPlan;
+use std::collections::BTreeSet;
 
 pub use certificates::{
     AUTHORITY_MONTHS, Authority, CERTIFICATE_DIRECTORY, CertificateWanted, Profile, certificates,
 };
-pub use microservice::{RouterMicroservice, router_uuid, system_application};
+pub use microservice::{ROUTER_NAME, router_container, router_uuid, system_application};
+pub use open_ports::Effects;
 pub use router::NODE_HOST;
-pub use scope::{Outside, Scope};
-pub use workloads::{Files, Surroundings};
+pub use scope::{Outside, Part, Scope};
+use selvedge_model::fleet::Fleet;
+use selvedge_model::ids::{KeyId, NodeId, TenantName};
+use selvedge_model::kinds::{Agent, Arch, Kind, Service};
+use selvedge_model::node_plan::{Credentials, NodePlan, PlanVersion};
+use selvedge_model::policy::Role;
+use selvedge_model::status::Feature;
+use selvedge_model::tenancy::{GatewayPlan, PlainHttp};
 
-use bridges::ServiceIndex;
+/// Raise it when the same fleet gives other plans than before, so that every node fetches its own.
+pub const PLAN_REVISION: u32 = 2;
 
-/// Indexes one snapshot, so that a node's plan costs about as much as the plan is large.
-pub struct Planner<'a> {
-    fleet: &'a Fleet,
-    topology: Topology<'a>,
-    policy: Arc<Policy>,
-    services: ServiceIndex<'a>,
-    gateways: BTreeMap<&'a NodeId, &'a Cluster>,
-    microservices: BTreeMap<&'a NodeId, Vec<&'a Microservice>>,
+/// What plans rest on that a fleet does not hold. Certificates go by name.
+pub trait Facts {
+    fn key(&self, certificate: &str) -> Option<KeyId>;
+    fn credentials(&self, certificate: &str) -> Option<Credentials>;
+    /// What the node said that it is, for an agent declared as `auto`.
+    fn detected_arch(&self, node: &NodeId) -> Option<Arch>;
 }
 
-impl<'a> Planner<'a> {
-    pub fn new(fleet: &'a Fleet, keys: &CurrentKeys) -> Self {
-        let policy = fleet.policy(keys);
-        let gateways = fleet.gateways().into_iter().map(|(agent, cluster)| (&agent.uuid, cluster));
-        let mut microservices = BTreeMap::<_, Vec<_>>::new();
-        for microservice in fleet.microservices() {
-            microservices.entry(&microservice.node).or_default().push(microservice);
-        }
-        Self {
-            fleet,
-            microservices,
-            topology: fleet.topology(),
-            services: ServiceIndex::new(fleet, &policy),
-            gateways: gateways.collect(),
-            policy: policy.into(),
-        }
-    }
+/// It costs nothing to make, and a plan costs about as much as it is large.
+#[derive(Clone, Copy)]
+pub struct Planner<'a> {
+    pub fleet: &'a Fleet,
+    pub facts: &'a dyn Facts,
+}
 
-    /// Lists the keys with which each node's AMQP clients may connect.
-    pub fn with_client_keys(mut self, keys: &CurrentKeys) -> Self {
-        for (id, client) in Arc::make_mut(&mut self.policy).clients.values_mut().flatten() {
-            client.keys = keys.get(id).cloned().unwrap_or_default();
-        }
-        self
-    }
-
-    /// The whole fleet's tables.
-    pub fn policy(&self) -> &Arc<Policy> {
-        &self.policy
-    }
-
-    pub fn topology(&self) -> &Topology<'a> {
-        &self.topology
-    }
-
-    /// `secret` looks up a `tls` secret by name: the node's [`certificates`], and the gateway's.
-    /// One that it lacks is left out of the plan. [`Self::workloads`] gives the rest.
-    pub fn node_plan(
-        &self,
-        id: &NodeId,
-        version: PlanVersion,
-        mut secret: impl FnMut(&str) -> Option<Credentials>,
-    ) -> Option<NodePlan> {
-        let agent = self.fleet.agent(id)?;
+impl Planner<'_> {
+    /// Without its version. Its tables have only the entries that `part` names.
+    pub fn plan(&self, agent: &Agent, part: &Part) -> NodePlan {
         let names = Profile::all_of(agent).map(|profile| profile.name_for(agent));
-        Some(NodePlan {
-            version,
-            node: id.clone(),
+        let credentials = names.filter_map(|name| Some((self.facts.credentials(&name)?, name)));
+        let bridges = self.bridges(agent, part);
+        NodePlan {
+            version: PlanVersion::default(),
+            node: agent.uuid.clone(),
             name: agent.name.clone(),
-            router: self.router_config(agent),
-            policy: self.node_policy(agent),
-            credentials: names
-                .filter_map(|name| secret(&name).map(|found| (name, found)))
-                .collect(),
-            gateway: self.gateway_plan(agent, secret),
-            workloads: Default::default(),
-        })
+            credentials: credentials.map(|(files, name)| (name, files)).collect(),
+            policy: self.policy(agent, &bridges, part).into(),
+            gateway: self.gateway(agent, part),
+            workloads: self.workloads(agent, &bridges),
+            router: self.router_config(agent, bridges),
+            delta: None,
+        }
     }
 
-    /// The `TFRCluster` whose gateway this node runs.
-    pub fn cluster_of(&self, agent: &Agent) -> Option<&'a Cluster> {
-        self.gateways.get(&agent.uuid).copied()
+    /// The optional parts of the node's plan that it has a use for.
+    pub fn features(&self, agent: &Agent) -> BTreeSet<Feature> {
+        let mut containers = self.fleet.microservices_on(agent).map(|it| &it.container).peekable();
+        let has_containers = containers.peek().is_some();
+        let is_restricted = containers.any(|it| !workloads::restrictions(it).is_none());
+        let ingress = self.fleet.cluster_of(agent).map(|cluster| &cluster.spec.ingress);
+        let uses = [
+            (Feature::ContainerRestrictions, is_restricted),
+            (Feature::BridgeSubnet, has_containers && agent.bridge_subnet.is_some()),
+            (Feature::HubWorkloads, has_containers && agent.role() == Some(Role::Interior)),
+            (Feature::PlainHttp, ingress.is_some_and(|it| it.plain_http() != PlainHttp::Serve)),
+        ];
+        uses.into_iter().filter_map(|(feature, is_used)| is_used.then_some(feature)).collect()
     }
 
-    fn gateway_plan(
-        &self,
-        agent: &Agent,
-        mut secret: impl FnMut(&str) -> Option<Credentials>,
-    ) -> Option<GatewayPlan> {
-        let cluster = &self.cluster_of(agent)?.spec;
-        let tenants =
-            self.policy.tenants.keys().zip(self.fleet.tenants().map(|tenant| &tenant.spec));
-        let services = self.fleet.services();
-        let services = services.filter_map(|s| Some((s.tenant.as_ref()?, s.name.as_str())));
-        let credentials = cluster.ingress.tls.as_ref().and_then(|tls| secret(&tls.secret_name));
-        Some(GatewayPlan::new(cluster, tenants, services, credentials))
+    fn gateway(&self, agent: &Agent, part: &Part) -> Option<GatewayPlan> {
+        let cluster = self.fleet.cluster_of(agent)?;
+        let tenants = part.pick(&part.tenants, &self.fleet.tenants);
+        let tenants: Vec<_> = tenants.map(|it| (it.name.as_str().into(), &it.spec)).collect();
+        let services = tenants.iter().flat_map(|(name, _)| {
+            let own = self.fleet.users::<Service>(Kind::Tenant, TenantName::as_str(name));
+            own.filter(|it| !it.private).map(move |service| (name, service.name.as_str()))
+        });
+        let secret = cluster.secret().and_then(|name| self.fleet.secrets.get(name));
+        let credentials = secret.and_then(|secret| Credentials::from_data(&secret.data).ok());
+        let named = tenants.iter().map(|(name, spec)| (name, *spec));
+        Some(GatewayPlan::new(&cluster.spec, named, services, credentials))
     }
 }

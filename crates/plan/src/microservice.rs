@@ -1,35 +1,15 @@
 //! The router as the system microservice that ioFog's API shows for each node.
 
-use selvedge_model::fleet::{
+use selvedge_model::kinds::{
     AccessMode, Agent, ContainerSpec, EnvironmentVariable, MountType, PortMapping, Protocol,
-    ROUTER_CATALOG_ID, SYSTEM_PREFIX, VolumeMapping,
+    SYSTEM_PREFIX, VolumeMapping,
 };
-use selvedge_model::ids::NodeId;
 use selvedge_model::policy::Role;
-use selvedge_model::router_config::RouterConfig;
-use serde::Serialize;
-use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::Planner;
 use crate::certificates::{CERTIFICATE_DIRECTORY, Profile};
 
-pub(crate) const ROUTER_NAME: &str = "router";
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct RouterMicroservice {
-    pub name: String,
-    pub application: String,
-    pub iofog_uuid: NodeId,
-    pub catalog_item_id: u64,
-    /// The router config in its object form, as JSON inside a string.
-    pub config: String,
-    pub schedule: u8,
-    pub is_router: bool,
-    #[serde(flatten)]
-    pub container: ContainerSpec,
-}
+pub const ROUTER_NAME: &str = "router";
 
 pub fn system_application(agent: &Agent) -> String {
     format!("{SYSTEM_PREFIX}{}", agent.name)
@@ -40,29 +20,7 @@ pub fn router_uuid(agent: &Agent) -> String {
     Uuid::new_v5(&Uuid::NAMESPACE_URL, identity.as_bytes()).to_string()
 }
 
-impl Planner<'_> {
-    /// Absent for `routerMode: none`.
-    pub fn router_microservice(&self, agent: &Agent) -> Option<RouterMicroservice> {
-        Some(RouterMicroservice::new(agent, &self.router_config(agent)?))
-    }
-}
-
-impl RouterMicroservice {
-    pub fn new(agent: &Agent, config: &RouterConfig) -> Self {
-        Self {
-            name: ROUTER_NAME.into(),
-            application: system_application(agent),
-            iofog_uuid: agent.uuid.clone(),
-            catalog_item_id: ROUTER_CATALOG_ID,
-            config: serde_json::to_string(config).expect("a router config has only text keys"),
-            schedule: 0,
-            is_router: true,
-            container: router_container(agent),
-        }
-    }
-}
-
-pub(crate) fn router_container(agent: &Agent) -> ContainerSpec {
+pub fn router_container(agent: &Agent) -> ContainerSpec {
     let env = [
         ("QDROUTERD_CONF", "/tmp/skrouterd.json"),
         ("QDROUTERD_CONF_TYPE", "json"),

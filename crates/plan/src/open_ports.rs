@@ -1,33 +1,57 @@
-//! Which ports the plans open on which hosts, for the operator who is about to apply them.
+//! What a change opens and closes, for the operator who is about to apply it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use selvedge_model::api::OpenedPort;
-use selvedge_model::fleet::Agent;
+use selvedge_model::ids::Address;
+use selvedge_model::kind::Object;
+use selvedge_model::kinds::Agent;
 use selvedge_model::policy::Role;
 
 use crate::router::LOOPBACK;
-use crate::{Planner, Scope};
+use crate::{Part, Planner, Scope};
+
+/// How many nodes are listed for one port: if it is open to a network, and if it is not.
+const LISTED_NODES: [usize; 2] = [10, 3];
+
+#[derive(Default)]
+pub struct Effects {
+    pub opened: Vec<OpenedPort>,
+    pub closed: Vec<OpenedPort>,
+    /// The Services for which some node has gained a listener or a connector.
+    pub services: BTreeSet<Address>,
+}
+
+/// By whether only the node reaches them, purpose and port.
+#[derive(Default)]
+struct Groups(BTreeMap<(bool, String, u16), Vec<OpenedPort>>);
 
 impl Planner<'_> {
-    /// What is open in this snapshot and was not in `before`, on the nodes in `scope`.
-    pub fn ports_opened_since(&self, before: &Planner<'_>, scope: &Scope) -> Vec<OpenedPort> {
-        let (old_hub, hub) = (before.fleet.platform_router(), self.fleet.platform_router());
-        let opened = |agent: &Agent| {
-            let earlier = match agent.is_platform_router() {
-                true => old_hub.as_ref(),
-                false => before.fleet.agent(&agent.uuid),
-            };
-            let earlier = earlier.map(|agent| before.open_ports_of(agent));
-            let earlier = earlier.unwrap_or_default();
-            self.open_ports_of(agent).into_iter().filter(move |port| !earlier.contains(port))
-        };
-        hub.iter().chain(scope.agents(self.fleet)).flat_map(opened).collect()
+    pub fn effects_since(&self, before: &Planner<'_>, scope: &Scope) -> Effects {
+        let (mut opened, mut closed, mut services) = Default::default();
+        for (agent, part) in scope.nodes(self.fleet) {
+            let old = before.fleet.node(&agent.uuid);
+            let (old_ports, old_ends) = old.map(|it| before.ports(&it, part)).unwrap_or_default();
+            let (ports, ends) = self.ports(&agent, part);
+            Groups::add(&mut opened, ports.difference(&old_ports));
+            Groups::add(&mut closed, old_ports.difference(&ports));
+            BTreeSet::extend(&mut services, ends.difference(&old_ends).map(|(it, _)| it.clone()));
+        }
+        for (agent, part) in scope.nodes(before.fleet) {
+            if self.fleet.node(&agent.uuid).is_none() {
+                closed.add(before.ports(&agent, part).0.iter());
+            }
+        }
+        Effects { opened: opened.into_list(), closed: closed.into_list(), services }
     }
 
-    /// Link, gateway, bridge and published ports.
-    fn open_ports_of(&self, agent: &Agent) -> BTreeSet<OpenedPort> {
+    /// Also each Service's listeners and connectors there, by name.
+    fn ports(
+        &self,
+        agent: &Agent,
+        part: &Part,
+    ) -> (BTreeSet<OpenedPort>, BTreeSet<(Address, String)>) {
         let mut ports = BTreeSet::new();
         let mut open = |bound: Option<&str>, port, purpose: String| {
             let address = bound.and_then(|host| host.parse::<IpAddr>().ok());
@@ -38,28 +62,64 @@ impl Planner<'_> {
                 port,
                 purpose,
                 local_only: address.is_some_and(|address| address.is_loopback()),
+                more: 0,
             });
         };
-        if let Some(links) = agent.interior_ports() {
-            open(None, links.edge, "edge links".into());
-            open(None, links.inter_router, "inter-router links".into());
-        }
-        if let Some(cluster) = self.cluster_of(agent) {
-            for (scheme, port) in cluster.spec.ingress.listeners() {
-                open(None, port, format!("gateway {scheme}"));
+        let purposes = ["AMQP with a certificate", "edge links", "inter-router links"];
+        agent.router_ports().zip(purposes).for_each(|((_, port), it)| open(None, port, it.into()));
+        if let Some(cluster) = self.fleet.cluster_of(agent) {
+            let ingress = &cluster.spec.ingress;
+            ingress
+                .listeners()
+                .for_each(|(scheme, port)| open(None, port, format!("gateway {scheme}")));
+            let port = ingress.tls.as_ref().map_or(ingress.port, |tls| tls.port);
+            let services = part.pick(&part.services, &self.fleet.services);
+            for service in services.filter(|service| self.fleet.is_routed_by(service, cluster)) {
+                open(None, port, format!("Service {} through the gateway", service.address()));
             }
         }
+        let bridges = self.bridges(agent, part);
         let unless_named = (agent.role() == Some(Role::Edge)).then_some(LOOPBACK);
-        for listener in self.bridges(agent).tcp_listeners.into_values() {
-            let bound = listener.host.as_deref().or(unless_named);
-            open(bound, listener.port, format!("Service {}", listener.address));
+        for listener in bridges.tcp_listeners.values() {
+            let service = self.fleet.services.get(listener.address.as_str());
+            let in_cluster =
+                service.filter(|_| agent.is_platform_router() && listener.host.is_none());
+            let front = in_cluster.and_then(|service| {
+                let kind = service.k8s_type.map_or("ClusterIP", |kind| kind.as_str());
+                Some(format!(" (Kubernetes {kind} {})", self.fleet.kubernetes_name(service)?))
+            });
+            let purpose = format!("Service {}{}", listener.address, front.unwrap_or_default());
+            open(listener.host.as_deref().or(unless_named), listener.port, purpose);
         }
-        for microservice in self.microservices_on(agent) {
+        for microservice in self.fleet.microservices_on(agent) {
             for port in &microservice.container.ports {
-                let (key, protocol) = (microservice.key(), port.protocol.as_str());
-                open(None, port.external, format!("Microservice {key} ({protocol})"));
+                let (name, protocol) = (microservice.name(), port.protocol.as_str());
+                open(None, port.external, format!("Microservice {name} ({protocol})"));
             }
         }
-        ports
+        let listeners = bridges.tcp_listeners.into_values().map(|it| (it.address, it.name));
+        let connectors = bridges.tcp_connectors.into_values().map(|it| (it.address, it.name));
+        (ports, listeners.chain(connectors).collect())
+    }
+}
+
+impl Groups {
+    fn add<'a>(&mut self, ports: impl Iterator<Item = &'a OpenedPort>) {
+        for port in ports {
+            let group =
+                self.0.entry((port.local_only, port.purpose.clone(), port.port)).or_default();
+            match group.get_mut(LISTED_NODES[usize::from(port.local_only)] - 1) {
+                Some(last) => last.more += 1,
+                None => group.push(port.clone()),
+            }
+        }
+    }
+
+    fn into_list(self) -> Vec<OpenedPort> {
+        let sorted = |mut group: Vec<OpenedPort>| {
+            group.sort_by(|one, other| (one.more, &one.agent).cmp(&(other.more, &other.agent)));
+            group
+        };
+        self.0.into_values().flat_map(sorted).collect()
     }
 }

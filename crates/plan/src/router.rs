@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use selvedge_model::fleet::{AMQP_PORT, Agent};
+use selvedge_model::kinds::{AMQP_PORT, Agent};
 use selvedge_model::policy::Role;
 use selvedge_model::router_config::{
-    AddressRule, Connector, Listener, LogRule, Metadata, PortRole, RouterConfig, SiteConfig,
-    SslProfile,
+    AddressRule, Bridges, Connector, Listener, LogRule, Metadata, PortRole, RouterConfig,
+    SiteConfig, SslProfile,
 };
 
 use crate::Planner;
@@ -23,7 +23,7 @@ const SYSTEM_BUNDLE: &str = "/etc/pki/tls/certs/ca-bundle.crt";
 
 impl Planner<'_> {
     /// Absent for `routerMode: none`.
-    pub fn router_config(&self, agent: &Agent) -> Option<RouterConfig> {
+    pub fn router_config(&self, agent: &Agent, bridges: Bridges) -> Option<RouterConfig> {
         let mode = agent.role()?;
         let platform =
             if agent.is_platform_router() { "kubernetes" } else { agent.container_engine.as_str() };
@@ -46,13 +46,12 @@ impl Planner<'_> {
             ssl_profiles: by_name(ssl_profiles(agent), |profile| &profile.name),
             listeners: by_name(listeners(agent), |listener| &listener.name),
             connectors: by_name(self.connectors(agent, mode), |connector| &connector.name),
-            bridges: self.bridges(agent),
+            bridges,
         })
     }
 
     fn connectors(&self, agent: &Agent, mode: Role) -> impl Iterator<Item = Connector> {
-        let upstreams = (!agent.is_platform_router()).then(|| self.topology.upstreams(agent));
-        upstreams.into_iter().flatten().filter_map(move |upstream| {
+        self.fleet.upstreams(agent).into_iter().filter_map(move |upstream| {
             let endpoint = self.fleet.endpoint(&upstream)?;
             let (role, port) = match mode {
                 Role::Edge => (PortRole::Edge, endpoint.ports.edge),

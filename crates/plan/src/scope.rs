@@ -1,181 +1,232 @@
-//! Whose plans a change can alter.
+//! Which parts of whose plans a change can alter.
 //!
-//! A scope may name a node whose plan turns out the same, which costs only time. It must never
-//! leave one out, so a change that is rare or hard to follow has the whole fleet as its scope.
+//! A scope may name an entry that turns out the same, which costs only time. It must never leave
+//! one out, so a change that is rare or hard to follow has every plan, whole, as its scope.
 
-use std::collections::{BTreeSet, HashSet};
+use std::borrow::{Borrow, Cow};
+use std::collections::{BTreeMap, BTreeSet};
 
-use selvedge_model::fleet::{Agent, Difference, Fleet, Routing, Service};
-use selvedge_model::ids::{NodeId, namespace_of};
-use selvedge_model::policy::{Role, TAG_ALL};
+use selvedge_model::fleet::Fleet;
+use selvedge_model::ids::{Address, NodeId, TenantName};
+use selvedge_model::kind::{AnyObject, Object};
+use selvedge_model::kinds::{Agent, Kind, Microservice, ROUTER_CATALOG_ID, Service, VolumeMount};
+use selvedge_model::table::{Row, Table};
 
-use crate::bridges::reaches;
+/// Past this many Services, a node's plan is derived whole.
+const MAX_SERVICES: usize = 256;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Scope {
-    Everything,
-    /// Deleted agents too.
-    Nodes(BTreeSet<NodeId>),
+/// The entries to derive in a plan's tables. What is in no table is always derived.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Part {
+    pub is_whole: bool,
+    pub nodes: BTreeSet<NodeId>,
+    pub services: BTreeSet<Address>,
+    pub tenants: BTreeSet<TenantName>,
 }
 
-/// What has changed among the things that plans rest on and a fleet does not hold.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// What every node has that `parts` leaves out.
+    rest: Option<Part>,
+    parts: BTreeMap<NodeId, Part>,
+}
+
+/// What has changed among the [`crate::Facts`].
 #[derive(Default)]
-pub struct Outside<'a> {
-    /// The nodes whose certificates changed. Other nodes know their keys.
-    pub certified: BTreeSet<&'a NodeId>,
+pub struct Outside {
+    /// The nodes whose keys changed, which other nodes know.
+    pub rekeyed: BTreeSet<NodeId>,
     /// The nodes of which something changed that only their own plan shows.
     pub nodes: BTreeSet<NodeId>,
-    /// By name.
-    pub secrets: BTreeSet<&'a str>,
+    /// The same, for all.
+    pub every_node: bool,
+}
+
+impl Part {
+    pub fn whole() -> Self {
+        Self { is_whole: true, ..Self::default() }
+    }
+
+    pub fn add(&mut self, other: &Part) {
+        self.nodes.extend(other.nodes.iter().cloned());
+        self.services.extend(other.services.iter().cloned());
+        self.tenants.extend(other.tenants.iter().cloned());
+        if self.is_whole || other.is_whole || self.services.len() > MAX_SERVICES {
+            *self = Self::whole();
+        }
+    }
+
+    /// The rows that `keys`, one of this part's sets, stands for.
+    pub(crate) fn pick<'a, K: Borrow<str>, T: Row>(
+        &self,
+        keys: &'a BTreeSet<K>,
+        table: &'a Table<T>,
+    ) -> impl Iterator<Item = &'a T> + use<'a, K, T> {
+        let all = self.is_whole.then(|| table.values()).into_iter().flatten();
+        all.chain(keys.iter().filter_map(|key| table.get(key.borrow())))
+    }
 }
 
 impl Scope {
-    pub fn between(before: &Fleet, after: &Fleet, outside: Outside<'_>) -> Self {
-        let Outside { certified, mut nodes, secrets } = outside;
-        let mut difference = before.difference(after);
-        difference.agents.extend(&certified);
-        // Any edge may dial an interior, and so hold its address and keys.
-        let concerns_diallers = |id: &&NodeId| match [before.agent(id), after.agent(id)] {
-            [None, None] => true,
-            [Some(old), Some(new)] if !certified.contains(id) && alike_to_others(old, new) => false,
-            versions => versions.into_iter().flatten().any(is_interior),
-        };
-        if difference.is_fleet_wide || difference.agents.iter().any(concerns_diallers) {
-            return Self::Everything;
+    pub fn everything() -> Self {
+        Self { rest: Some(Part::whole()), parts: BTreeMap::new() }
+    }
+
+    pub fn between(before: &Fleet, after: &Fleet, outside: Outside) -> Self {
+        if after.hubs_differ(before) || after.clusters.has_changed_since(&before.clusters) {
+            return Self::everything();
         }
-        for fleet in [before, after] {
-            add_agents(&mut nodes, fleet, &difference);
-            add_services(&mut nodes, fleet, &difference);
-            add_workloads(&mut nodes, fleet, &difference, &secrets);
+        let mut scope = Self { rest: outside.every_node.then(Part::default), ..Self::default() };
+        outside.nodes.iter().for_each(|id| scope.add(id, &Part::default()));
+        // What the nodes that hold tables of the whole fleet must derive.
+        let mut shared = Part::default();
+        for (fleet, other) in [(before, after), (after, before)] {
+            let changed = |kind: Kind| {
+                let changes = kind.objects().into_iter().flat_map(|it| it.changes(other, fleet));
+                changes.filter_map(|(_, object)| object)
+            };
+            let rekeyed = outside.rekeyed.iter().filter_map(|id| fleet.node(id));
+            rekeyed.for_each(|agent| scope.add_node(fleet, &agent, &mut shared));
+            for change in fleet.agents.changes_since(&other.agents) {
+                let Some(agent) = change.new else { continue };
+                // Settings, which a node can change by itself, show in no plan but its own.
+                let alike = |old: &Agent| {
+                    Agent {
+                        settings: agent.settings.clone(),
+                        history: agent.history,
+                        ..old.clone()
+                    } == *agent
+                };
+                let is_alike = change.old.is_some_and(alike);
+                scope.add(&agent.uuid, &Part { is_whole: !is_alike, ..Part::default() });
+                if !is_alike {
+                    scope.add_node(fleet, agent, &mut shared);
+                    scope.add_users(fleet, agent);
+                }
+            }
+            for tenant in fleet.tenants.changes_since(&other.tenants).filter_map(|it| it.new) {
+                shared.tenants.insert(tenant.name.as_str().into());
+                let services = fleet.users::<Service>(Kind::Tenant, &tenant.name);
+                services.for_each(|service| scope.add_service(fleet, service, &mut shared));
+            }
+            for service in fleet.services.changes_since(&other.services).filter_map(|it| it.new) {
+                scope.add_service(fleet, service, &mut shared);
+            }
+            for one in
+                fleet.microservices.changes_since(&other.microservices).filter_map(|it| it.new)
+            {
+                // A node's first microservice brings the table of Services' names with it.
+                let is_first = other
+                    .agent(&one.node)
+                    .is_some_and(|it| other.microservices_on(it).next().is_none());
+                scope.add(&one.node, &Part { is_whole: is_first, ..Part::default() });
+                one.former_nodes.iter().for_each(|id| scope.add(id, &Part::default()));
+                scope.add_users(fleet, one);
+                let services = fleet.users::<Service>(Kind::Microservice, &one.key());
+                services.for_each(|service| scope.add_service(fleet, service, &mut shared));
+            }
+            let supplies = [
+                Kind::Secret,
+                Kind::Registry,
+                Kind::VolumeMount,
+                Kind::CatalogItem,
+                Kind::Application,
+            ];
+            supplies
+                .into_iter()
+                .flat_map(changed)
+                .for_each(|object| scope.add_supply(fleet, object));
         }
-        let is_gateway_secret = |name: &&str| {
-            let mut listeners = after.clusters().flat_map(|cluster| &cluster.spec.ingress.tls);
-            listeners.any(|tls| tls.secret_name == *name)
-        };
-        if !nodes.is_empty()
-            || !difference.services.is_empty()
-            || !difference.tenants.is_empty()
-            || secrets.iter().any(is_gateway_secret)
-        {
-            // These hold tables of the whole fleet.
-            let interiors = after.agents_by_id().filter(|agent| is_interior(agent));
-            let gateways = after.gateways().into_iter().map(|(agent, _)| agent);
-            nodes.extend(interiors.chain(gateways).map(|agent| agent.uuid.clone()));
-            nodes.extend(after.platform_router().map(|router| router.uuid));
+        if shared != Part::default() {
+            let gateways = after.gateways().map(|(agent, _)| agent.uuid.clone());
+            let interiors = after.interiors().map(|agent| agent.uuid.clone());
+            for id in interiors.chain(gateways).chain(after.hubs()).collect::<BTreeSet<_>>() {
+                scope.add(&id, &shared);
+            }
         }
-        Self::Nodes(nodes)
+        scope
     }
 
     pub fn is_empty(&self) -> bool {
-        matches!(self, Self::Nodes(nodes) if nodes.is_empty())
+        self.rest.is_none() && self.parts.is_empty()
     }
 
-    pub fn contains(&self, id: &NodeId) -> bool {
-        match self {
-            Self::Everything => true,
-            Self::Nodes(nodes) => nodes.contains(id),
-        }
+    pub fn part(&self, id: &NodeId) -> Option<&Part> {
+        self.parts.get(id).or(self.rest.as_ref())
     }
 
-    /// Those of `fleet`, in order of name.
-    pub fn agents<'a>(&self, fleet: &'a Fleet) -> impl Iterator<Item = &'a Agent> + use<'a> {
-        let mut agents: Vec<_> = match self {
-            Self::Everything => fleet.agents().collect(),
-            Self::Nodes(nodes) => nodes.iter().filter_map(|id| fleet.agent(id)).collect(),
+    /// Those of `fleet`, the router of a Kubernetes control plane included.
+    pub fn nodes<'a>(&'a self, fleet: &'a Fleet) -> Vec<(Cow<'a, Agent>, &'a Part)> {
+        let agents: Vec<_> = match self.rest {
+            Some(_) => fleet
+                .agents()
+                .map(Cow::Borrowed)
+                .chain(fleet.platform_router().map(Cow::Owned))
+                .collect(),
+            None => self.parts.keys().filter_map(|id| fleet.node(id)).collect(),
         };
-        agents.sort_by_key(|agent| &agent.name);
-        agents.into_iter()
+        agents
+            .into_iter()
+            .filter_map(|agent| self.part(&agent.uuid).map(|part| (agent, part)))
+            .collect()
     }
-}
 
-fn is_interior(agent: &Agent) -> bool {
-    agent.role() == Some(Role::Interior)
-}
-
-/// Settings, which a node can change by itself, show in no plan but its own.
-fn alike_to_others(old: &Agent, new: &Agent) -> bool {
-    Agent { settings: new.settings.clone(), history: new.history, ..old.clone() } == *new
-}
-
-/// A router's policy lists the nodes that have none and use it.
-fn add_agents(nodes: &mut BTreeSet<NodeId>, fleet: &Fleet, difference: &Difference<'_>) {
-    for agent in difference.agents.iter().filter_map(|id| fleet.agent(id)) {
-        nodes.insert(agent.uuid.clone());
-        if let Routing::None { network_router } = &agent.routing {
-            nodes.extend(fleet.router_agent(network_router).map(|router| router.uuid.clone()));
+    fn add(&mut self, id: &NodeId, part: &Part) {
+        let own = self.parts.entry(id.clone()).or_default();
+        if !own.is_whole {
+            own.add(part);
         }
     }
-}
 
-/// The edges that serve or listen for a changed Service, or for one whose tenant has changed.
-fn add_services(nodes: &mut BTreeSet<NodeId>, fleet: &Fleet, difference: &Difference<'_>) {
-    let mut services: Vec<&Service> =
-        difference.services.iter().filter_map(|address| fleet.service(address.as_str())).collect();
-    if !difference.tenants.is_empty() {
-        let has_changed = |tenant| difference.tenants.binary_search(&tenant).is_ok();
-        services
-            .extend(fleet.services().filter(|one| one.tenant.as_ref().is_some_and(has_changed)));
-    }
-    let mut selectors = HashSet::new();
-    for service in services {
-        let exposed = service.expose.iter().map(|entry| &entry.agent);
-        nodes.extend(exposed.chain(service.backend_node()).cloned());
-        for reach in reaches(fleet, service) {
-            selectors.extend(service.distribution_tags().chain([TAG_ALL]).map(|tag| (reach, tag)));
+    /// A router's policy also lists the nodes that have none and use it.
+    fn add_node(&mut self, fleet: &Fleet, agent: &Agent, shared: &mut Part) {
+        self.add(&agent.uuid, &Part::default());
+        shared.nodes.insert(agent.uuid.clone());
+        if let Some(router) = agent.network_router() {
+            shared.nodes.insert(router.as_str().into());
+            fleet
+                .router_agent(router)
+                .into_iter()
+                .for_each(|it| self.add(&it.uuid, &Part::default()));
+        }
+        // Any edge may dial an interior, and so hold its key.
+        if agent.interior_ports().is_some() {
+            self.rest = Some(Part::default());
         }
     }
-    if selectors.is_empty() {
-        return;
-    }
-    let selects = |agent: &&Agent| {
-        let tokens =
-            agent.tags.iter().filter_map(|tag| fleet.environment().distribution_token(tag));
-        tokens.into_iter().any(|token| {
-            let takes_untenanted = token != TAG_ALL || agent.tenant.is_none();
-            selectors.contains(&(Some(namespace_of(agent.tenant.as_ref())), token))
-                || (takes_untenanted && selectors.contains(&(None, token)))
-        })
-    };
-    nodes.extend(fleet.agents_by_id().filter(selects).map(|agent| agent.uuid.clone()));
-}
 
-fn add_workloads(
-    nodes: &mut BTreeSet<NodeId>,
-    fleet: &Fleet,
-    difference: &Difference<'_>,
-    secrets: &BTreeSet<&str>,
-) {
-    let changed = difference.microservices.iter().filter_map(|key| fleet.microservice(key));
-    nodes.extend(changed.map(|microservice| microservice.node.clone()));
+    fn add_service(&mut self, fleet: &Fleet, service: &Service, shared: &mut Part) {
+        let part = Part { services: [service.address()].into(), ..Part::default() };
+        fleet.nodes_near(service).iter().for_each(|id| self.add(id, &part));
+        shared.services.insert(service.address());
+        shared.tenants.extend(service.tenant.clone());
+    }
 
-    // An extra host may stand for the address of any agent, or of any microservice's node.
-    let hosts_may_move = !difference.agents.is_empty() || !difference.microservices.is_empty();
-    if !hosts_may_move
-        && secrets.is_empty()
-        && difference.applications.is_empty()
-        && difference.volume_mounts.is_empty()
-    {
-        return;
+    /// The nodes of the microservices that refer to `object`.
+    fn add_users(&mut self, fleet: &Fleet, object: &dyn AnyObject) {
+        for handle in object.handles() {
+            let users = fleet.users::<Microservice>(object.reference().kind, &handle);
+            users.for_each(|user| self.add(&user.node, &Part::default()));
+        }
     }
-    let mounts = fleet.volume_mounts().filter(|mount| {
-        difference.volume_mounts.binary_search(&&mount.name).is_ok()
-            || secrets.contains(mount.secret.as_str())
-    });
-    let mut mount_names = BTreeSet::new();
-    for mount in mounts {
-        mount_names.insert(mount.name.as_str());
-        nodes.extend(mount.linked.iter().cloned());
-    }
-    for microservice in fleet.microservices() {
-        let container = &microservice.container;
-        let mut variables = container.env.iter().filter_map(|variable| variable.secret());
-        if difference.applications.binary_search(&&microservice.application).is_ok()
-            || (hosts_may_move
-                && container.extra_hosts.iter().any(|host| host.address.contains('$')))
-            || container.mounts().any(|(_, name)| mount_names.contains(name))
-            || variables.any(|(secret, _)| secrets.contains(secret))
+
+    /// Something that microservices or gateways use, directly or through another.
+    fn add_supply(&mut self, fleet: &Fleet, object: &dyn AnyObject) {
+        self.add_users(fleet, object);
+        for kind in [Kind::VolumeMount, Kind::CatalogItem] {
+            fleet.users_of(object, kind).into_iter().for_each(|user| self.add_supply(fleet, user));
+        }
+        let name = object.reference();
+        if !fleet.users_of(object, Kind::Cluster).is_empty() {
+            fleet.gateways().for_each(|(agent, _)| self.add(&agent.uuid, &Part::default()));
+        }
+        if let Some(mount) =
+            fleet.find::<VolumeMount>(&name.name).filter(|_| name.kind == Kind::VolumeMount)
         {
-            nodes.insert(microservice.node.clone());
+            mount.linked.iter().for_each(|id| self.add(id, &Part::default()));
+        }
+        if fleet.catalog_item(ROUTER_CATALOG_ID).is_some_and(|it| it.reference() == name) {
+            self.rest = Some(Part::default());
         }
     }
 }

@@ -1,45 +1,36 @@
 //! The containers that a node runs, and the Services that they can reach by name.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
-use selvedge_model::fleet::{
-    AccessMode, Agent, Arch, ContainerEngine, ContainerSpec, Image, LOCAL_REGISTRY, Microservice,
-    MountType, PortMapping, Protocol, ROUTER_CATALOG_ID, VolumeMapping, image_for,
+use selvedge_model::kinds::{
+    AccessMode, Agent, Arch, ContainerEngine, ContainerSpec, Image, Kind, LOCAL_REGISTRY,
+    Microservice, MountType, PortMapping, Protocol, ROUTER_CATALOG_ID, Tmpfs, VolumeMapping,
+    image_for, owned_name,
 };
-use selvedge_model::router_config::RouterConfig;
+use selvedge_model::router_config::Bridges;
 use selvedge_model::workload::{
-    EngineKind, ExtraHost, FileContent, Masked, NamedService, PublishedPort, Registry, Volume,
-    VolumeSource, Workload, WorkloadPlan,
+    EngineKind, ExtraHost, FileContent, Masked, NamedService, PublishedPort, Registry,
+    Restrictions, Volume, VolumeSource, Workload, WorkloadPlan,
 };
 
 use crate::Planner;
 use crate::microservice::{ROUTER_NAME, router_container, router_uuid, system_application};
 
-/// A secret's content, by key.
-pub type Files = BTreeMap<String, FileContent>;
-
-/// What a node's workloads need that the fleet does not hold.
-#[derive(Clone, Copy)]
-pub struct Surroundings<'a> {
-    /// What the node said that it is, for an agent declared as `auto`.
-    pub detected_arch: Option<Arch>,
-    /// By name. Whoever stores secrets sees to it that those in use exist.
-    pub secret: &'a dyn Fn(&str) -> Option<Files>,
-}
-
 impl Planner<'_> {
-    /// `router` is the node's own router config.
-    pub fn workloads(
-        &self,
-        agent: &Agent,
-        router: Option<&RouterConfig>,
-        surroundings: Surroundings<'_>,
-    ) -> WorkloadPlan {
-        let detected = surroundings.detected_arch.filter(|_| agent.arch == Arch::Auto);
+    pub fn workloads(&self, agent: &Agent, bridges: &Bridges) -> WorkloadPlan {
+        let detected = self.facts.detected_arch(&agent.uuid).filter(|_| agent.arch == Arch::Auto);
         let arch = detected.unwrap_or(agent.arch);
-        let workloads: Vec<_> = (self.microservices_on(agent).iter())
-            .map(|microservice| self.workload(microservice, arch, surroundings))
+        let microservices = self.fleet.microservices_on(agent);
+        let workloads: Vec<_> = microservices.map(|one| self.workload(one, arch)).collect();
+        let router = self.router_workload(agent, arch);
+        let users = self.fleet.users::<Microservice>(Kind::Agent, agent.uuid.as_str());
+        let moved = users
+            .filter(|it| it.former_nodes.contains(&agent.uuid))
+            .map(|it| it.uuid.clone())
             .collect();
+        if workloads.is_empty() && router.is_none() {
+            return WorkloadPlan { moved, ..WorkloadPlan::default() };
+        }
         let url = agent.settings.container_engine_url.as_deref().map(str::trim);
         WorkloadPlan {
             engine: match agent.container_engine {
@@ -51,25 +42,16 @@ impl Planner<'_> {
             engine_url: url
                 .filter(|url| !url.is_empty() && !url.contains("containerd"))
                 .map(Into::into),
-            router: self.router_workload(agent, arch),
-            services: match router {
-                Some(router) if !workloads.is_empty() => self.named_services(router),
-                _ => Vec::new(),
-            },
+            router,
+            services: if workloads.is_empty() { Vec::new() } else { self.named_services(bridges) },
             workloads,
+            moved,
+            bridge_subnet: agent.bridge_subnet,
         }
     }
 
-    pub fn microservices_on(&self, agent: &Agent) -> &[&Microservice] {
-        self.microservices.get(&agent.uuid).map_or(&[], Vec::as_slice)
-    }
-
-    fn workload(
-        &self,
-        microservice: &Microservice,
-        arch: Arch,
-        around: Surroundings<'_>,
-    ) -> Workload {
+    fn workload(&self, microservice: &Microservice, arch: Arch) -> Workload {
+        let own = |name: &str| owned_name(name, microservice.tenant.as_ref());
         let Microservice { uuid, application, name, container, .. } = microservice;
         let (images, registry) = self.fleet.images_of(microservice);
         let (image, registry) = self.image(images, registry, arch);
@@ -79,13 +61,19 @@ impl Planner<'_> {
                 MountType::Bind => VolumeSource::Bind(name),
                 MountType::Volume => VolumeSource::Named(name),
                 MountType::VolumeMount => {
-                    let mount = self.fleet.volume_mount(&name);
-                    let files = mount.and_then(|mount| (around.secret)(&mount.secret));
-                    VolumeSource::Files(files.unwrap_or_default())
+                    let mount = self.fleet.volume_mounts.get(&own(&name));
+                    let secret = mount.and_then(|it| self.fleet.secrets.get(&it.secret_key()));
+                    VolumeSource::Files(secret.map(|it| it.files()).unwrap_or_default())
                 }
             }
         };
+        let extra_hosts = container.extra_hosts.iter().filter_map(|entry| {
+            let address = microservice.host_address(entry, self.fleet)?;
+            Some(ExtraHost { name: entry.name.clone(), address })
+        });
         let mut workload = Workload {
+            tenant: microservice.tenant.clone(),
+            extra_hosts: extra_hosts.collect(),
             id: uuid.clone(),
             application: application.clone(),
             name: name.clone(),
@@ -97,8 +85,9 @@ impl Planner<'_> {
             ..self.container(container, source)
         };
         for variable in &container.env {
-            let value =
-                variable.secret().and_then(|(name, key)| (around.secret)(name)?.remove(key));
+            let value = variable
+                .secret()
+                .and_then(|(name, key)| self.fleet.secrets.get(&own(name))?.files().remove(key));
             if let Some(FileContent(bytes)) = value {
                 workload.env.insert(variable.key.clone(), String::from_utf8_lossy(&bytes).into());
             }
@@ -107,10 +96,11 @@ impl Planner<'_> {
     }
 
     fn router_workload(&self, agent: &Agent, arch: Arch) -> Option<Workload> {
-        if !self.fleet.runs_router_in_container(agent) {
+        // The gateway needs its router in the same process.
+        if !agent.wants_router_container() || self.fleet.cluster_of(agent).is_some() {
             return None;
         }
-        let item = self.fleet.catalog_item_by_id(ROUTER_CATALOG_ID)?;
+        let item = self.fleet.catalog_item(ROUTER_CATALOG_ID)?;
         let (image, registry) = self.image(&item.images, item.registry, arch);
         let source =
             |mapping: &VolumeMapping| VolumeSource::Credentials(mapping.host_destination.clone());
@@ -140,14 +130,12 @@ impl Planner<'_> {
             target: mapping.container_destination.clone(),
             read_only: mapping.access_mode == AccessMode::ReadOnly,
         });
-        let extra_hosts = spec.extra_hosts.iter().filter_map(|entry| {
-            Some(ExtraHost { name: entry.name.clone(), address: self.fleet.host_address(entry)? })
-        });
+        let group = spec.run_as_group.iter().map(|group| format!(":{group}")).collect::<String>();
         Workload {
             env: spec.env.iter().map(|one| (one.key.clone(), Masked(one.value.clone()))).collect(),
             entrypoint: spec.entrypoint.clone(),
             commands: spec.cmd.clone(),
-            user: spec.run_as_user.clone(),
+            user: spec.run_as_user.as_ref().map(|user| format!("{user}{group}")),
             ports: spec.ports.iter().map(port).collect(),
             volumes: volumes.collect(),
             host_network: spec.host_network_mode,
@@ -156,7 +144,7 @@ impl Planner<'_> {
             cap_drop: spec.cap_drop.clone(),
             devices: spec.devices.clone(),
             memory_limit_bytes: spec.memory_limit.map(|mebibytes| u64::from(mebibytes) << 20),
-            extra_hosts: extra_hosts.collect(),
+            restrictions: restrictions(spec),
             ..Workload::default()
         }
     }
@@ -164,7 +152,7 @@ impl Planner<'_> {
     /// A registry's password goes only with an image that is pulled from that registry.
     fn image(&self, images: &[Image], registry: u64, arch: Arch) -> (String, Registry) {
         let image = image_for(images, arch).unwrap_or_default();
-        match self.fleet.registry_by_id(registry) {
+        match self.fleet.registry(registry) {
             Some(local) if local.id == LOCAL_REGISTRY => {
                 (image.into(), Registry { local: true, ..Registry::default() })
             }
@@ -178,10 +166,10 @@ impl Planner<'_> {
     }
 
     /// The Services whose listener the agent may bind on the workloads' bridge.
-    fn named_services(&self, router: &RouterConfig) -> Vec<NamedService> {
-        let listeners = router.bridges.tcp_listeners.values().filter(|one| one.host.is_none());
-        let services =
-            listeners.filter_map(|listener| self.fleet.service(listener.address.as_str()));
+    fn named_services(&self, bridges: &Bridges) -> Vec<NamedService> {
+        let listeners = bridges.tcp_listeners.values().filter(|one| one.serves_workloads());
+        let addresses: BTreeSet<_> = listeners.map(|listener| listener.address.as_str()).collect();
+        let services = addresses.into_iter().filter_map(|it| self.fleet.services.get(it));
         let named = services.map(|service| NamedService {
             name: service.name.clone(),
             tenant: service.tenant.clone(),
@@ -189,5 +177,22 @@ impl Planner<'_> {
             bridge_port: service.bridge_port,
         });
         named.collect()
+    }
+}
+
+pub(crate) fn restrictions(spec: &ContainerSpec) -> Restrictions {
+    let options = |Tmpfs { container_path, size, mode }: &Tmpfs| {
+        let size = size.map(|size| format!("size={size}m"));
+        let options: Vec<_> =
+            size.into_iter().chain(mode.iter().map(|it| format!("mode={it}"))).collect();
+        (container_path.clone(), options.join(","))
+    };
+    Restrictions {
+        read_only_root: spec.read_only_root_filesystem,
+        tmpfs: spec.tmpfs.iter().map(options).collect(),
+        nano_cpus: spec.cpus.map(|cpus| (cpus * 1e9).round() as i64),
+        cpu_set: spec.cpu_set_cpus.clone(),
+        memory_swap_bytes: spec.memory_swap.map(|size| if size < 0 { -1 } else { size << 20 }),
+        ulimits: spec.ulimits.iter().map(|(name, it)| (name.clone(), (it.soft, it.hard))).collect(),
     }
 }

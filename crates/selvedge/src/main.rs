@@ -58,8 +58,11 @@ enum Command {
     /// Print the operator's CustomResourceDefinitions
     Crds,
     /// Create or update the objects in YAML files, all together or not at all
-    #[command(visible_alias = "deploy")]
     Apply(client::apply::Apply),
+    /// As `apply`, but a node's document changes only the fields that it has, as in ioFog
+    Deploy(client::apply::Apply),
+    /// Print a JSON Schema of every kind of document, for editors
+    Schema,
     /// List objects, or show one
     Get(client::get::Arguments),
     /// Show one object and its live state
@@ -143,7 +146,11 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Operator(arguments) => arguments.run().await,
             Command::HubFiles(arguments) => arguments.run().await,
             Command::Crds => serve::operator::print_crds(),
-            Command::Apply(arguments) => arguments.run().await,
+            Command::Apply(arguments) => arguments.run(false).await,
+            Command::Deploy(arguments) => arguments.run(true).await,
+            Command::Schema => {
+                Ok(output::json(&format!("{:#}", selvedge_model::schema::documents()))?)
+            }
             Command::Get(arguments) => arguments.run().await,
             Command::Describe(arguments) => arguments.run().await,
             Command::Problems(arguments) => arguments.run().await,

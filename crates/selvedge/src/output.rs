@@ -16,7 +16,7 @@ pub struct Json {
 impl Json {
     pub fn or_say(&self, result: &impl serde::Serialize, text: String) -> anyhow::Result<()> {
         Ok(match self.output {
-            Some(_) => document(&serde_json::to_string_pretty(result)?),
+            Some(_) => json(&serde_json::to_string_pretty(result)?),
             None => say(text),
         }?)
     }
@@ -32,6 +32,12 @@ pub fn document(text: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{}", text.strip_suffix('\n').unwrap_or(text))
 }
 
+/// The same for JSON, with escapes for what its syntax lets pass and a terminal would obey.
+pub fn json(text: &str) -> io::Result<()> {
+    let escaped = |c: char| if steers(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    document(&text.chars().map(escaped).collect::<String>())
+}
+
 /// Progress or a warning, which is not worth failing for.
 pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
@@ -39,7 +45,13 @@ pub fn note(text: impl Display) {
 
 /// Nodes write some of what is shown, and must not be able to steer an operator's terminal.
 pub fn printable(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+    text.replace(steers, "\u{fffd}")
+}
+
+/// Control characters, line separators, and those that change the direction of text.
+fn steers(c: char) -> bool {
+    let is_marked = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    is_marked || (c.is_control() && c != '\n')
 }
 
 /// Aligned columns without borders, one line for each row. An empty cell shows a dash.
@@ -47,10 +59,14 @@ pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
+    grid(header.into(), rows.into_iter().map(Vec::from))
+}
+
+pub fn grid(header: Vec<&str>, rows: impl Iterator<Item = Vec<String>>) -> String {
     let cell = |text: String| if text.is_empty() { "-".into() } else { text.replace('\n', " ") };
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(cell)));
+    table.add_rows(rows.map(|row| row.into_iter().map(cell)));
     for column in table.column_iter_mut() {
         column.set_padding((0, 3));
     }
@@ -83,5 +99,6 @@ mod tests {
         let rows = [["a".into(), "x\nb\x1b[2J".into()], ["long".into(), String::new()]];
         let shown = printable(&table(["NAME", "ERROR"], rows));
         assert_eq!(shown, "NAME   ERROR\na      x b\u{fffd}[2J\nlong   -");
+        assert_eq!(printable("\u{202e}a\u{9b}"), "\u{fffd}a\u{fffd}");
     }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Changes, Record, Write};
 
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 /// Leaves room to count on in the database's signed integers.
 const MAX_VERSION: u64 = 1 << 62;
 
@@ -87,7 +87,7 @@ impl Backup {
         if header.selvedge_backup > FORMAT {
             return Err(BackupError::Newer(header.selvedge_backup));
         }
-        if header.selvedge_backup != FORMAT || header.sha256 != checksum(lines.clone()) {
+        if header.selvedge_backup == 0 || header.sha256 != checksum(lines.clone()) {
             return Err(BackupError::Damaged);
         }
         let origin = lines.next().and_then(|line| serde_json::from_str::<Origin>(line).ok());

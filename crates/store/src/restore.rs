@@ -11,9 +11,28 @@ use crate::connection::{LENGTHY, Line, PROMPT, within};
 use crate::database::{lock, migrate};
 use crate::key::Key;
 use crate::writing::{position, stage};
-use crate::{Backup, Error, Location, Store, channel, next_epoch, reading};
+use crate::{Backup, Changes, Error, Location, Position, Store, channel, next_epoch, reading};
 
 impl Store {
+    /// What a database holds now, read without changing it or bringing it up to date.
+    pub async fn inspect(location: &Location, key_file: &Path) -> Result<Changes, Error> {
+        let key = Key::read(key_file)?.ok_or_else(|| Error::MissingKey(key_file.into()))?;
+        let line = Line::new(location);
+        let read = async {
+            let mut session = lock(&line).await?;
+            let head = within(PROMPT, reading::head(&mut session.connection)).await?;
+            let head = head.filter(|head| head.key_id == key.id);
+            let latest = head.ok_or_else(|| Error::WrongKey(key_file.into()))?.position;
+            let all = reading::changes(&mut session.connection, &key, Position::default(), latest);
+            let all = within(LENGTHY, all).await;
+            session.roll_back().await;
+            all
+        };
+        let outcome = read.await;
+        line.close().await;
+        outcome
+    }
+
     /// Makes the database hold exactly what `backup` does, or leaves it as it was. The secrets are
     /// sealed with the key in `key_file`, which is made if it is missing.
     pub async fn restore(

@@ -9,11 +9,15 @@ use crate::{Error, Location};
 /// record that older releases would misread needs a step too.
 ///
 /// They are listed by hand, since `sqlx::migrate!` would build the drivers and SQLite twice.
-const STEPS: [(&str, &str, &str); 1] = [(
-    "records",
-    include_str!("../migrations/sqlite/0001_records.sql"),
-    include_str!("../migrations/postgres/0001_records.sql"),
-)];
+const STEPS: [(&str, &str, &str); 2] = [
+    (
+        "records",
+        include_str!("../migrations/sqlite/0001_records.sql"),
+        include_str!("../migrations/postgres/0001_records.sql"),
+    ),
+    // Only records change, and the controller migrates those.
+    ("owned objects", "SELECT 1", "SELECT 1"),
+];
 
 /// A database's format is the number of the last step applied to it.
 pub const FORMAT: i64 = STEPS.len() as i64;

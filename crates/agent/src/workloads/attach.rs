@@ -18,8 +18,7 @@ pub fn listen_on_bridge(config: &mut RouterConfig, planned: &RouterConfig, bridg
     let is_narrow = |host: &str| host.parse().is_ok_and(|ip: IpAddr| !ip.is_unspecified());
     let twin_of = |name: &String| format!("{name}@bridge");
 
-    // Those that the plan gives a host are private, or exposed where the user chose.
-    for (name, _) in planned.bridges.tcp_listeners.iter().filter(|(_, l)| l.host.is_none()) {
+    for (name, _) in planned.bridges.tcp_listeners.iter().filter(|(_, l)| l.serves_workloads()) {
         let listeners = &mut config.bridges.tcp_listeners;
         let narrow = listeners.get(name).filter(|l| l.host.as_deref().is_some_and(is_narrow));
         if let Some(listener) = narrow.cloned() {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use bollard::models::{
     ContainerCreateBody, DeviceMapping, EndpointSettings, HostConfig, HostConfigLogConfig,
-    NetworkingConfig, PortBinding, PortMap,
+    NetworkingConfig, PortBinding, PortMap, ResourcesUlimits,
 };
 use selvedge_model::ids::NodeId;
 use selvedge_model::workload::{Volume, VolumeSource, Workload};
@@ -67,8 +67,14 @@ pub fn describe(workload: &Workload, around: &Surroundings<'_>) -> Result<Contai
         cgroup_permissions: Some("rwm".into()),
     };
 
+    let ulimit = |(name, &(soft, hard)): (&String, _)| ResourcesUlimits {
+        name: Some(name.clone()),
+        soft: Some(soft),
+        hard: Some(hard),
+    };
+
     let digest = digest(workload, &binds, around);
-    let Workload { application, name, .. } = workload;
+    let Workload { application, name, restrictions: bounds, .. } = workload;
     let labels = [
         (NODE_LABEL, around.node.to_string()),
         (WORKLOAD_LABEL, workload.id.clone()),
@@ -104,6 +110,13 @@ pub fn describe(workload: &Workload, around: &Surroundings<'_>) -> Result<Contai
                     LOG_LIMITS.map(|(option, value)| (option.into(), value.into())).into(),
                 ),
             }),
+            readonly_rootfs: Some(bounds.read_only_root),
+            tmpfs: Some(bounds.tmpfs.clone().into_iter().collect()),
+            nano_cpus: bounds.nano_cpus,
+            cpuset_cpus: bounds.cpu_set.clone(),
+            memory_swap: bounds.memory_swap_bytes,
+            ulimits: (!bounds.ulimits.is_empty())
+                .then(|| bounds.ulimits.iter().map(ulimit).collect()),
             memory: workload.memory_limit_bytes.and_then(|bytes| bytes.try_into().ok()),
             ..Default::default()
         }),
@@ -129,6 +142,9 @@ fn digest(workload: &Workload, binds: &[String], around: &Surroundings<'_>) -> S
     let addresses: Vec<_> = w.ports.iter().filter_map(|port| port.address).collect();
     if !addresses.is_empty() {
         parts = json!([parts, addresses]);
+    }
+    if !w.restrictions.is_none() {
+        parts = json!([parts, w.restrictions]);
     }
     hash(&parts.to_string())
 }

@@ -24,6 +24,8 @@ pub struct Found {
     pub out_of_memory: bool,
     pub start_time: Option<i64>,
     pub address: Option<Ipv4Addr>,
+    /// The name of each volume, after its path in the container.
+    pub volumes: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

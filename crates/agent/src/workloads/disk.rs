@@ -15,8 +15,11 @@ use selvedge_model::workload::{FileContent, VolumeSource, Workload};
 use serde::{Deserialize, Serialize};
 
 use super::names::hash;
+use super::volumes::Adopted;
 use crate::{envelope, files};
 
+/// Beside `workloads/`, since volumes outlive containers.
+const VOLUMES: &str = "volumes";
 const SITE: &str = "site";
 const CONTAINERS: &str = "containers";
 const HOSTS: &str = "hosts";
@@ -54,6 +57,29 @@ impl Disk {
     pub fn keep_site(&self, site: &Site) -> io::Result<()> {
         files::create_private_dir(&self.root)?;
         files::write_private(&self.root.join(SITE), &envelope::seal(&serde_json::to_vec(site)?))
+    }
+
+    pub fn adopted(&self, node: &NodeId) -> Adopted {
+        let file = fs::read(self.root.with_file_name(VOLUMES)).unwrap_or_default();
+        let adopted = serde_json::from_slice::<Adopted>(envelope::open(&file).unwrap_or_default());
+        let none = || Adopted { node: node.to_string(), ..Adopted::default() };
+        adopted.ok().filter(|it| it.node == node.as_str()).unwrap_or_else(none)
+    }
+
+    pub fn change_adopted(
+        &self,
+        node: &NodeId,
+        change: impl FnOnce(&mut Adopted),
+    ) -> Result<(), String> {
+        let (old, path) = (self.adopted(node), self.root.with_file_name(VOLUMES));
+        let mut new = old.clone();
+        change(&mut new);
+        let write = || files::write_private(&path, &envelope::seal(&serde_json::to_vec(&new)?));
+        if new == old {
+            Ok(())
+        } else {
+            write().map_err(|it| format!("cannot write {}: {it}", path.display()))
+        }
     }
 
     pub fn hosts_path(&self, workload: &str) -> PathBuf {

@@ -8,14 +8,17 @@ use std::time::Duration;
 
 use bollard::auth::DockerCredentials;
 use bollard::errors::Error;
-use bollard::models::{ContainerInspectResponse, NetworkCreateRequest, NetworkInspect};
+use bollard::models::{
+    ContainerInspectResponse, Ipam, IpamConfig, NetworkCreateRequest, NetworkInspect,
+};
 use bollard::query_parameters::{
     CreateContainerOptions, CreateImageOptions, EventsOptions, ListContainersOptions,
-    RemoveContainerOptions,
+    ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions,
 };
 use bollard::{API_DEFAULT_VERSION, Docker};
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, future};
+use ipnet::Ipv4Net;
 use selvedge_model::ids::NodeId;
 use selvedge_model::workload::{EngineKind, Registry};
 use tokio::time::timeout;
@@ -34,8 +37,14 @@ const MAX_MESSAGE: usize = 1000;
 #[derive(Clone)]
 pub struct Engine {
     docker: Docker,
-    node: NodeId,
+    pub node: NodeId,
     pub version: String,
+}
+
+pub struct EngineNetwork {
+    pub id: String,
+    pub subnet: Ipv4Net,
+    pub gateway: Ipv4Addr,
 }
 
 pub fn usual_url(kind: EngineKind) -> String {
@@ -90,30 +99,62 @@ impl Engine {
         Ok(containers)
     }
 
-    /// The id and the gateway of this node's network, which is created if it is not there.
-    pub async fn network(&self) -> Result<(String, Ipv4Addr), String> {
-        let name = names::network(&self.node);
-        let network = match self.own_network().await? {
-            Some(network) => network,
-            None => {
-                let bridge =
-                    ("com.docker.network.bridge.name".into(), names::interface(&self.node));
-                let request = NetworkCreateRequest {
-                    name: name.clone(),
-                    driver: Some("bridge".into()),
-                    options: Some([bridge].into()),
-                    labels: Some([(NODE_LABEL.into(), self.node.to_string())].into()),
-                    ..Default::default()
-                };
-                let failed =
-                    |error| format!("cannot create the network {name}: {}", explain(error));
-                self.docker.create_network(request).await.map_err(failed)?;
-                self.docker.inspect_network(&name, None).await.map_err(failed)?
-            }
-        };
+    pub async fn network(&self) -> Result<Option<EngineNetwork>, String> {
+        let Some(network) = self.own_network().await? else { return Ok(None) };
         let ranges = network.ipam.and_then(|ipam| ipam.config).unwrap_or_default();
-        let gateway = ranges.into_iter().find_map(|range| range.gateway?.parse().ok());
-        network.id.zip(gateway).ok_or_else(|| format!("the network {name} has no IPv4 gateway"))
+        let read = |range: IpamConfig| {
+            let (subnet, gateway) = (range.subnet?.parse().ok()?, range.gateway?.parse().ok()?);
+            Some(EngineNetwork { id: network.id.clone()?, subnet, gateway })
+        };
+        let unusable = || format!("the network {} has no IPv4 gateway", names::network(&self.node));
+        ranges.into_iter().find_map(read).map(Some).ok_or_else(unusable)
+    }
+
+    /// Those of all of the engine's networks.
+    pub async fn subnets(&self) -> Result<Vec<Ipv4Net>, String> {
+        let networks = self.docker.list_networks(None).await.map_err(explain)?;
+        let ranges = networks.into_iter().filter_map(|network| network.ipam?.config).flatten();
+        Ok(ranges.filter_map(|range| range.subnet?.parse().ok()).collect())
+    }
+
+    pub async fn create_network(&self, subnet: Ipv4Net) -> Result<(), String> {
+        let (name, gateway) =
+            (names::network(&self.node), subnet.hosts().next().map(|it| it.to_string()));
+        let range = IpamConfig { subnet: Some(subnet.to_string()), gateway, ..Default::default() };
+        let request = NetworkCreateRequest {
+            name: name.clone(),
+            driver: Some("bridge".into()),
+            ipam: Some(Ipam { config: Some(vec![range]), ..Default::default() }),
+            options: Some(
+                [("com.docker.network.bridge.name".into(), names::interface(&self.node))].into(),
+            ),
+            labels: Some([(NODE_LABEL.into(), self.node.to_string())].into()),
+            ..Default::default()
+        };
+        let created = self.docker.create_network(request).await;
+        created
+            .map(drop)
+            .map_err(|it| format!("cannot create the network {name} on {subnet}: {}", explain(it)))
+    }
+
+    /// The paths that the image declares as volumes.
+    pub async fn image_volumes(&self, image: &str) -> Result<Vec<String>, String> {
+        let config = self.docker.inspect_image(image).await.map_err(explain)?.config;
+        Ok(config.and_then(|config| config.volumes).unwrap_or_default())
+    }
+
+    /// The names that hold `text`. With `unused`, only of volumes that no container has.
+    pub async fn volumes(&self, text: &str, unused: bool) -> Result<Vec<String>, String> {
+        let mut filters = HashMap::from([("name".to_owned(), vec![text.to_owned()])]);
+        filters.extend(unused.then(|| ("dangling".into(), vec!["true".into()])));
+        let listed =
+            self.docker.list_volumes(Some(ListVolumesOptions { filters: Some(filters) })).await;
+        Ok(listed.map_err(explain)?.volumes.into_iter().flatten().map(|it| it.name).collect())
+    }
+
+    pub async fn remove_volume(&self, name: &str) -> Result<(), String> {
+        unless_absent(self.patient().remove_volume(name, None::<RemoveVolumeOptions>).await)
+            .map(drop)
     }
 
     /// Removes this node's containers and its network.
@@ -168,11 +209,11 @@ impl Engine {
         stopped.map(drop).map_err(|cause| format!("cannot stop the container: {cause}"))
     }
 
-    /// Its anonymous volumes go with it. Named ones stay.
+    /// Its volumes stay.
     pub async fn remove(&self, id: &str) -> Result<(), String> {
         // One that will not stop is removed by force.
         let _ = self.stop(id).await;
-        let options = RemoveContainerOptions { force: true, v: true, link: false };
+        let options = RemoveContainerOptions { force: true, v: false, link: false };
         let removed = unless_absent(self.patient().remove_container(id, Some(options)).await);
         removed.map(drop).map_err(|cause| format!("cannot remove the container: {cause}"))
     }
@@ -228,6 +269,12 @@ impl Engine {
             out_of_memory: state.oom_killed == Some(true),
             start_time: started.map(|time| time.as_millisecond()),
             address: endpoint.and_then(|endpoint| endpoint.ip_address?.parse().ok()),
+            volumes: details
+                .mounts
+                .into_iter()
+                .flatten()
+                .filter_map(|it| it.destination.zip(it.name.filter(|it| !it.is_empty())))
+                .collect(),
         })
     }
 

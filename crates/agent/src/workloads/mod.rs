@@ -12,21 +12,24 @@ mod firewall;
 mod names;
 mod reconciler;
 mod router_container;
+mod storage;
+mod subnet;
 mod supervisor;
+mod volumes;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
-use std::path::Path;
 use std::sync::Arc;
 
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::NodePlan;
-use selvedge_model::policy::Role;
 use selvedge_model::status::RouterStatus;
 use selvedge_model::workload::{EngineStatus, WorkloadPlan, WorkloadState, WorkloadStatus};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::Options;
+use crate::directory::Directory;
 use crate::placement::InContainer;
 use disk::Disk;
 
@@ -34,6 +37,7 @@ use disk::Disk;
 pub struct Workloads {
     node: NodeId,
     bind: Option<IpAddr>,
+    controllers: Vec<String>,
     disk: Disk,
     desired: watch::Sender<Arc<Desired>>,
     view: watch::Sender<View>,
@@ -45,8 +49,9 @@ pub struct Workloads {
 struct Desired {
     node_name: String,
     has_router: bool,
-    /// Where workloads' ports are published. Empty means on every address.
-    publish_on: Vec<IpAddr>,
+    /// False once the node is dismissed, which says nothing of its microservices.
+    is_planned: bool,
+    peers: subnet::Peers,
     bind: Option<IpAddr>,
     /// With credentials turned into files.
     plan: WorkloadPlan,
@@ -86,12 +91,18 @@ pub struct Bridge {
 }
 
 impl Workloads {
-    pub fn new(node: NodeId, data_dir: &Path, bind: Option<IpAddr>) -> Self {
+    pub fn new(node: NodeId, directory: &Directory, options: &Options) -> Self {
+        let joined = directory.identity().ok().flatten().map(|identity| identity.controller);
         let (view, changes) = watch::channel(View::default());
         Self {
             node,
-            bind,
-            disk: Disk::new(data_dir),
+            bind: options.bind,
+            controllers: joined
+                .into_iter()
+                .chain(directory.controllers())
+                .chain(options.controllers.clone())
+                .collect(),
+            disk: Disk::new(directory.path()),
             desired: watch::Sender::default(),
             view,
             changes: changes.into(),
@@ -119,17 +130,12 @@ impl Workloads {
             self.disk.write_volumes(router)
         });
 
-        // An interior's connectors dial its workloads at 127.0.0.1.
-        let is_interior = plan.router.as_ref().is_some_and(|c| c.metadata.mode == Role::Interior);
-        let bind = self.bind.filter(|ip| !ip.is_unspecified());
-        let loopback = bind.filter(|_| is_interior).map(|_| IpAddr::V4(Ipv4Addr::LOCALHOST));
-        let mut publish_on: Vec<_> = bind.into_iter().chain(loopback).collect();
-        publish_on.dedup();
         self.want(Desired {
             node_name: plan.name.clone(),
             has_router: plan.router.is_some(),
-            publish_on,
-            bind,
+            is_planned: true,
+            peers: subnet::Peers::of(plan, &self.controllers),
+            bind: self.bind.filter(|ip| !ip.is_unspecified()),
             plan: workloads,
         });
         written

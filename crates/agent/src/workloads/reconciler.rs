@@ -16,8 +16,9 @@ use tracing::{info, warn};
 use super::container::{Container, Surroundings, describe};
 use super::decide::{Attempts, Found, Goal, Step};
 use super::disk::{Disk, Site};
-use super::engine::Engine;
-use super::{Bridge, Desired, Network, firewall, names};
+use super::engine::{Engine, EngineNetwork};
+use super::subnet::{self, Addresses, Peers};
+use super::{Bridge, Desired, Network, firewall, names, storage};
 
 /// Puts right what no event tells of, such as a firewall that was flushed.
 const RESYNC: Duration = Duration::from_secs(30);
@@ -31,6 +32,9 @@ pub struct Reconciler {
     steps: JoinSet<Result<(), String>>,
     /// The rules that were last given to `nft`, when, and how that went.
     rules: Option<(String, Instant, Result<(), String>)>,
+    peers: Option<(Peers, Addresses)>,
+    /// The workloads whose volumes were kept when the others' were last removed.
+    kept: Option<BTreeSet<String>>,
 }
 
 pub struct Report {
@@ -59,7 +63,16 @@ struct Job {
 
 impl Reconciler {
     pub fn new(engine: Engine, disk: Disk, site: Site) -> Self {
-        Self { engine, disk, site, slots: BTreeMap::new(), steps: JoinSet::new(), rules: None }
+        Self {
+            engine,
+            disk,
+            site,
+            slots: BTreeMap::new(),
+            steps: JoinSet::new(),
+            rules: None,
+            peers: None,
+            kept: None,
+        }
     }
 
     pub fn engine(&self) -> &Engine {
@@ -67,8 +80,12 @@ impl Reconciler {
     }
 
     pub async fn pass(&mut self, desired: &Desired) -> Result<Report, String> {
-        let (network_id, gateway) = self.engine.network().await?;
-        let found = self.engine.containers().await?;
+        let (EngineNetwork { id: network_id, gateway, .. }, refusal) =
+            self.network(desired).await?;
+        let (found, node) = (self.engine.containers().await?, &self.site.node);
+        self.disk.change_adopted(node, |it| {
+            found.values().flatten().for_each(|one| it.note(node, one))
+        })?;
         let running = found.values().flatten().filter(|container| container.running);
         let addresses: BTreeMap<_, _> =
             running.filter_map(|c| Some((c.workload.clone(), c.address?))).collect();
@@ -77,6 +94,7 @@ impl Reconciler {
         let router_address = desired.has_router.then(|| router_address.unwrap_or(gateway));
         let mut problem = self.load_rules(desired, router_address).await.err();
         let services = if problem.is_none() { &desired.plan.services[..] } else { &[] };
+        problem = problem.or(refusal);
 
         let wanted: BTreeMap<&String, &Workload> =
             router.into_iter().chain(&desired.plan.workloads).map(|w| (&w.id, w)).collect();
@@ -93,7 +111,7 @@ impl Reconciler {
                 disk_id: &site.id,
                 network_id: &network_id,
                 gateway,
-                publish_on: if is_router { desired.bind.as_slice() } else { &desired.publish_on },
+                publish_on: desired.bind.as_slice(),
             };
             let prepare = |workload: &Workload| {
                 let container = describe(workload, &around)?;
@@ -109,6 +127,14 @@ impl Reconciler {
         }
         if let Err(error) = disk.prune_workloads(self.slots.keys()) {
             warn!("cannot remove the files of a deleted workload: {error}");
+        }
+
+        let kept = self.slots.keys().chain(&desired.plan.moved).cloned().collect();
+        if self.kept.as_ref() != Some(&kept) {
+            if let Err(cause) = storage::prune(&self.engine, &disk, &kept).await {
+                warn!("cannot remove the volumes of a deleted workload: {cause}");
+            }
+            self.kept = Some(kept);
         }
 
         // Podman makes the interface for a network's first container, and again after its last.
@@ -151,6 +177,51 @@ impl Reconciler {
         while self.steps.join_next().await.is_some() {}
     }
 
+    /// The node's network, made again if its subnet will not do; and why `bridgeSubnet` is not used.
+    async fn network(
+        &mut self,
+        desired: &Desired,
+    ) -> Result<(EngineNetwork, Option<String>), String> {
+        let addresses = match self.peers.take().filter(|(peers, _)| *peers == desired.peers) {
+            Some((_, addresses)) => addresses,
+            None => desired.peers.resolve().await,
+        };
+        let addresses = &self.peers.insert((desired.peers.clone(), addresses)).1;
+        let mut declared = desired.plan.bridge_subnet;
+        let refusal = declared.and_then(|subnet| {
+            let lost = addresses.vital.iter().find(|it| subnet.contains(*it))?;
+            Some(format!("bridgeSubnet {subnet} is not used, since it would cut the node off from {lost}; choose another"))
+        });
+        declared.take_if(|_| refusal.is_some());
+        if let Some(network) = self.engine.network().await? {
+            let is_inside =
+                |it: &&Ipv4Addr| network.subnet.contains(*it) && **it != network.gateway;
+            let mut hidden: Vec<_> =
+                addresses.vital.iter().chain(&addresses.backends).filter(is_inside).collect();
+            if !hidden.is_empty() {
+                let own = self.engine.containers().await?;
+                hidden.retain(|address| {
+                    own.values().flatten().all(|it| it.address != Some(**address))
+                });
+            }
+            if declared.map_or(hidden.is_empty(), |subnet| subnet == network.subnet) {
+                return Ok((network, refusal));
+            }
+            warn!(subnet = %network.subnet, "moving the containers to another subnet");
+            while self.steps.join_next().await.is_some() {}
+            self.slots.clear();
+            storage::clear(&self.engine, &self.disk).await?;
+        }
+        let taken = [subnet::routes(), self.engine.subnets().await?].concat();
+        let subnet = declared.or_else(|| subnet::choose(addresses, &taken));
+        self.engine
+            .create_network(
+                subnet.ok_or("no private subnet is free; set the agent's bridgeSubnet")?,
+            )
+            .await?;
+        Ok((self.engine.network().await?.ok_or("its new network has gone")?, refusal))
+    }
+
     fn tend(
         &mut self,
         id: &str,
@@ -188,9 +259,10 @@ impl Reconciler {
                 (Step::Fetch { again }, Some((workload, _))) => {
                     engine.fetch(&workload.image, &workload.registry, again, &progress).await
                 }
-                (Step::Create, Some((workload, container))) => {
+                (Step::Create, Some((workload, mut container))) => {
                     let failed = |error| format!("cannot remove its old files: {error}");
                     disk.prune_volumes(&workload).map_err(failed)?;
+                    storage::attach(&engine, &disk, &workload, &mut container).await?;
                     engine.create(container).await
                 }
                 (Step::Fetch { .. } | Step::Create, None) => Err("it is not in the plan".into()),

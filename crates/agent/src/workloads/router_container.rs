@@ -39,7 +39,7 @@ pub fn complete(
 ) -> Workload {
     // Config and policy share a volume, so that they change together.
     let settings = files([
-        ("skrouterd.json", config.to_pairs().to_string()),
+        ("skrouterd.json", config.clone().for_export().to_pairs().to_string()),
         ("policy.json", json!(plan.policy).to_string()),
     ]);
     let local = plan.credentials.get(&format!("router-local-agent-{}", plan.name));

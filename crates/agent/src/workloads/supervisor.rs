@@ -14,7 +14,7 @@ use tokio::time::{sleep, sleep_until};
 use super::disk::{Disk, Site};
 use super::engine::{Engine, usual_url};
 use super::reconciler::Reconciler;
-use super::{Desired, View, firewall, names, router_container};
+use super::{Desired, View, firewall, names, router_container, storage};
 
 const RECONNECT: Duration = Duration::from_secs(2);
 /// Events that follow each other this closely lead to one look at the engine.
@@ -106,7 +106,7 @@ impl Supervisor {
             Some(site) if site.node == self.node && site.engine_url == self.url => site,
             earlier => {
                 if let Some(earlier) = earlier
-                    && let Err(cause) = clear(&earlier).await
+                    && let Err(cause) = clear(&earlier, &self.disk).await
                 {
                     tracing::warn!("containers may be left at {}: {cause}", earlier.engine_url);
                 }
@@ -121,7 +121,7 @@ impl Supervisor {
         Ok(Reconciler::new(engine, self.disk.clone(), site))
     }
 
-    /// Leaves nothing of this node in the engine or on disk.
+    /// Leaves nothing of this node in the engine or on disk, but for volumes that may be wanted again.
     async fn leave(&mut self, plans: &watch::Receiver<Arc<Desired>>) -> Result<(), String> {
         if let Some(session) = self.session.take() {
             session.reconciler.finish().await;
@@ -131,7 +131,15 @@ impl Supervisor {
             self.publish(|view| {
                 view.statuses.iter_mut().for_each(|status| status.state = WorkloadState::Deleting);
             });
-            clear(&site).await?;
+            let (engine, desired) = (clear(&site, &self.disk).await?, plans.borrow().clone());
+            let kept = desired.plan.moved.iter().cloned().collect();
+            if desired.is_planned
+                && desired.plan.is_empty()
+                && site.node == self.node
+                && let Err(cause) = storage::prune(&engine, &self.disk, &kept).await
+            {
+                tracing::warn!("cannot remove the volumes of a deleted workload: {cause}");
+            }
         }
         // A newer plan may have put the router's files there already.
         if plans.borrow().plan.is_empty() {
@@ -201,11 +209,12 @@ impl Session {
     }
 }
 
-async fn clear(site: &Site) -> Result<(), String> {
-    Engine::connect(&site.engine_url, &site.node).await?.clear().await?;
+async fn clear(site: &Site, disk: &Disk) -> Result<Engine, String> {
+    let engine = Engine::connect(&site.engine_url, &site.node).await?;
+    storage::clear(&engine, disk).await?;
     // Where nft cannot run, there is no table either.
     let _ = firewall::load(&names::no_rules(&site.node)).await;
-    Ok(())
+    Ok(engine)
 }
 
 async fn or_never(event: Option<impl Future<Output = ()>>) {

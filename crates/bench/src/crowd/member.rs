@@ -1,10 +1,9 @@
 //! One node of the crowd, as the agent's loops see it.
 
 use std::rc::Rc;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use selvedge_agent::follow::Follower;
+use selvedge_agent::follow::{Follower, Received};
 use selvedge_model::node_plan::{NodePlan, PlanVersion};
 use selvedge_model::status::NodeStatus;
 use selvedge_router::{Access, Setup};
@@ -27,8 +26,7 @@ impl Member {
         Self { tally, applied: None, error: None, setups: None, shown: Rc::default() }
     }
 
-    fn apply(&mut self, sent: &[u8]) -> Result<()> {
-        let plan: NodePlan = serde_json::from_slice(sent)?;
+    fn apply(&mut self, plan: NodePlan) -> Result<()> {
         let setup = Setup {
             config: plan.router.context("the plan has no router")?,
             credentials: plan.credentials,
@@ -48,16 +46,11 @@ impl Member {
 }
 
 impl Follower for Member {
-    fn newest_version(&self) -> PlanVersion {
-        self.applied.unwrap_or_default()
-    }
-
-    async fn receive(&mut self, sent: Arc<Vec<u8>>) {
-        self.tally.edit(|tally| {
-            tally.plans += 1;
-            tally.plan_bytes += sent.len();
-        });
-        self.error = self.apply(&sent).err().map(|error| error.to_string());
+    async fn receive(&mut self, plan: Received) {
+        self.tally.edit(|tally| tally.plans += 1);
+        self.error = plan
+            .and_then(|plan| self.apply(NodePlan::clone(&plan)).map_err(|it| it.to_string()))
+            .err();
     }
 
     async fn catch_up(&mut self) {}

@@ -1,18 +1,19 @@
 //! What the cluster should hold for one state.
 
-use std::sync::Arc;
-
 use selvedge_kube::hub::{Front, Wanted};
-use selvedge_model::fleet::{Fleet, K8sType};
+use selvedge_model::fleet::Fleet;
 use selvedge_model::ids::Address;
+use selvedge_model::kinds::{DEFAULT_ROUTER, K8sType};
+use selvedge_model::node_plan::PlanVersion;
+use selvedge_plan::Part;
 
-use crate::http::refusal::Refusal;
-use crate::reconcile::hub::HubPlan;
-use crate::state::State;
+use crate::core::Error;
+use crate::core::state::State;
 
 pub struct Derived {
-    pub fleet: Arc<Fleet>,
-    pub plan: Arc<HubPlan>,
+    pub fleet: Fleet,
+    /// Of the hub's plan.
+    pub version: PlanVersion,
     pub wanted: Wanted,
     /// The Service of each wanted front.
     pub fronted: Vec<Address>,
@@ -20,16 +21,18 @@ pub struct Derived {
 
 impl Derived {
     /// `earlier` is kept if nothing that it rests on has changed.
-    pub fn of(state: &State, earlier: Option<Self>) -> Result<Self, Refusal> {
-        let missing = || Refusal::busy("the cluster's router is not registered yet");
-        let (fleet, plan) = (&state.fleet, state.plans.hub.as_ref().ok_or_else(missing)?);
-        let holds = |old: &Self| Arc::ptr_eq(&old.fleet, fleet) && Arc::ptr_eq(&old.plan, plan);
+    pub fn of(state: &State, earlier: Option<Self>) -> Result<Self, Error> {
+        let missing = || Error::busy("the cluster's router is not registered yet");
+        let (fleet, hub) = (&state.fleet, DEFAULT_ROUTER.into());
+        let version = state.plan_version(&hub).ok_or_else(missing)?;
+        let holds = |old: &Self| {
+            old.version == version && !fleet.services.has_changed_since(&old.fleet.services)
+        };
         if let Some(earlier) = earlier.filter(holds) {
             return Ok(earlier);
         }
-        let credentials = (plan.certificates.iter())
-            .map(|name| Some((name.clone(), state.credentials(state.leaves.get(name)?)?)));
-        let fronts = fleet.services().filter_map(|service| {
+        let plan = state.plan(&hub, &Part::whole()).ok_or_else(missing)?;
+        let fronts = fleet.services.values().filter_map(|service| {
             let front = Front {
                 name: fleet.kubernetes_name(service)?,
                 kind: service.k8s_type.unwrap_or(K8sType::ClusterIp),
@@ -41,11 +44,11 @@ impl Derived {
         });
         let (fronted, fronts) = fronts.unzip();
         let wanted = Wanted {
-            config: plan.config.clone(),
-            policy: plan.policy.clone(),
-            credentials: credentials.collect::<Option<_>>().ok_or_else(missing)?,
+            config: plan.router.ok_or_else(missing)?.for_export().to_pairs().to_string(),
+            policy: serde_json::to_string(&plan.policy).map_err(Error::internal)?,
+            credentials: plan.credentials.into_iter().collect(),
             fronts,
         };
-        Ok(Self { fleet: fleet.clone(), plan: plan.clone(), wanted, fronted })
+        Ok(Self { fleet: fleet.clone(), version, wanted, fronted })
     }
 }

@@ -5,81 +5,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use selvedge_kube::hub::Report;
-use selvedge_model::api::Waiting;
-use selvedge_model::fleet::{DEFAULT_ROUTER, History, K8sType, Service};
-use selvedge_model::ids::Address;
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use selvedge_model::kinds::K8sType;
 
 use super::hub::Derived;
-use crate::state::{State, Stored};
-
-/// By the Service's address.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Provision {
-    /// Of the version of the Service that this is about.
-    of: History,
-    pub status: ProvisioningStatus,
-    pub error: Option<String>,
-    pub endpoint: Option<String>,
-    /// Since when its load balancer's address has been awaited.
-    waiting_since: Option<Timestamp>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum ProvisioningStatus {
-    Pending,
-    Ready,
-    Failed,
-}
-
-impl Stored for Provision {
-    const KIND: &str = "service-provision";
-}
+use crate::core::cluster::{Provision, ProvisioningStatus};
+use crate::core::state::State;
 
 /// By address. An absent record is to be removed.
 pub type News = Vec<(String, Option<Provision>)>;
-
-impl State {
-    /// Pending until a pass has dealt with the Service as it is now.
-    pub fn provision(&self, service: &Service) -> Provision {
-        let stored = self.provisions.get(service.address().as_str());
-        let current = stored.filter(|stored| stored.of == service.history);
-        current.cloned().unwrap_or_else(|| Provision::pending(service))
-    }
-
-    /// What the cluster still lacks, of these Services or of the hub's plan, for `--wait`.
-    pub fn unprovisioned(&self, services: &[Address]) -> Option<Waiting> {
-        let because = |cause: Option<&str>| cause.map(|it| format!(": {it}")).unwrap_or_default();
-        let services = services.iter().filter(|_| self.fleet.environment().kubernetes);
-        let mut services = services.filter_map(|address| self.fleet.service(address.as_str()));
-        let of_a_service = services.find_map(|service| {
-            let Provision { status, error, waiting_since, .. } = self.provision(service);
-            let cause =
-                error.as_deref().or(waiting_since.map(|_| "its load balancer has no address"));
-            (status != ProvisioningStatus::Ready)
-                .then(|| format!("has not provisioned {} yet{}", service.address(), because(cause)))
-        });
-        let of_the_hub = || {
-            let lag = self.hub_lag()?;
-            Some(format!("has not been given its newest plan yet{}", because(lag.error)))
-        };
-        Some(Waiting { agent: DEFAULT_ROUTER.into(), reason: of_a_service.or_else(of_the_hub)? })
-    }
-}
-
-impl Provision {
-    fn pending(service: &Service) -> Self {
-        let status = ProvisioningStatus::Pending;
-        Self { of: service.history, status, error: None, endpoint: None, waiting_since: None }
-    }
-
-    fn with(self, status: ProvisioningStatus, error: Option<String>) -> Self {
-        Self { status, error, ..self }
-    }
-}
 
 /// The records that differ from those in `state`.
 pub(super) fn news(
@@ -92,9 +25,9 @@ pub(super) fn news(
     use ProvisioningStatus::{Failed, Pending, Ready};
     let fronts: BTreeMap<_, _> = derived.fronted.iter().zip(report.fronts).collect();
     let gone =
-        state.provisions.iter().filter(|(address, _)| state.fleet.service(address).is_none());
+        state.provisions.iter().filter(|(address, _)| state.fleet.services.get(address).is_none());
     let mut news: News = gone.map(|(address, _)| (address.into(), None)).collect();
-    for service in derived.fleet.services() {
+    for service in derived.fleet.services.values() {
         let (address, earlier) = (service.address(), state.provision(service));
         let fresh = Provision::pending(service);
         // What the hub has been given stays in force when a later write of its config fails.

@@ -4,43 +4,33 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use selvedge_kube::hub::Hub;
-use selvedge_model::fleet::{Change, DEFAULT_ROUTER, RouterInput};
+use selvedge_model::fleet::RouterInput;
+use selvedge_model::kinds::DEFAULT_ROUTER;
+use selvedge_model::kinds::SecretData;
 use selvedge_plan::Authority;
-use serde::{Deserialize, Serialize};
 
-use super::Kubernetes;
-use crate::Error;
-use crate::app::{App, Edit};
-use crate::http::refusal::Refusal;
-use crate::routes::change_fleet;
-use crate::state::issuing::imported;
-use crate::state::secrets::Data;
-use crate::state::{State, Stored};
-
-/// What the cluster last said of its router, under `default-router`. `PUT /router` holds until it
-/// says something else.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Registration(RouterInput);
-
-impl Stored for Registration {
-    const KIND: &str = "router-registration";
-}
+use crate::core::cluster::Registration;
+use crate::core::ledger::{Edit, Ledger};
+use crate::core::pki::issuing::imported;
+use crate::core::state::State;
+use crate::core::{Error, StartError};
+use crate::options::Kubernetes;
 
 /// The edit that readies the stored state for this kind of control plane, or refuses it.
 pub async fn prepare(
     kubernetes: Option<&Kubernetes>,
     state: &State,
-) -> Result<impl Edit<()> + use<>, Error> {
+) -> Result<impl Edit<(), Error> + use<>, StartError> {
     let is_kubernetes_fleet = state.registrations.count() > 0;
     match kubernetes {
         None if is_kubernetes_fleet => {
-            return Err(Error::ControlPlane(
+            return Err(StartError::ControlPlane(
                 "this database is that of a Kubernetes control plane; set CONTROL_PLANE=kubernetes"
                     .into(),
             ));
         }
         Some(_) if !is_kubernetes_fleet && state.fleet.agents().next().is_some() => {
-            return Err(Error::ControlPlane(
+            return Err(StartError::ControlPlane(
                 "this database has a fleet whose hub is not in Kubernetes; unset CONTROL_PLANE, or \
                  start on an empty database"
                     .into(),
@@ -59,7 +49,7 @@ pub async fn prepare(
         };
         for (name, data) in authorities {
             let record = imported(&data, Timestamp::now()).map_err(|error| {
-                Refusal::invalid(format!("the Kubernetes Secret {name} is no authority: {error}"))
+                Error::invalid(format!("the Kubernetes Secret {name} is no authority: {error}"))
             })?;
             state.authorities.put(name, record);
         }
@@ -70,11 +60,11 @@ pub async fn prepare(
 
 impl Kubernetes {
     /// The authorities that the cluster holds already, as those of an ioFog installation.
-    async fn authorities(&self) -> Result<Vec<(&'static str, Data)>, Error> {
+    async fn authorities(&self) -> Result<Vec<(&'static str, SecretData)>, StartError> {
         let mut found = Vec::new();
         for name in Authority::ALL.map(Authority::name) {
             let secret = self.cluster.secret(name).await.map_err(|failure| {
-                Error::ControlPlane(format!("cannot look for the Secret {name}: {failure}"))
+                StartError::ControlPlane(format!("cannot look for the Secret {name}: {failure}"))
             })?;
             found.extend(
                 secret.map(|data| (name, serde_json::from_value(data).unwrap_or_default())),
@@ -86,10 +76,10 @@ impl Kubernetes {
     /// A Service that loses its address, or goes, leaves the router where it was.
     pub(super) async fn follow_router_service(
         &self,
-        app: &Arc<App>,
+        ledger: &Arc<Ledger>,
         hub: &Hub,
-    ) -> Result<(), Refusal> {
-        let state = app.state();
+    ) -> Result<(), Error> {
+        let state = ledger.state();
         let Some(Registration(last)) = state.registrations.get(DEFAULT_ROUTER) else {
             return Ok(());
         };
@@ -98,14 +88,14 @@ impl Kubernetes {
         let seen = RouterInput { host, ..seen };
         if seen != *last {
             tracing::info!(host = seen.host, "registering the cluster's router");
-            app.write(|state| register(state, seen)).await?;
+            ledger.commit(|state: &mut State| register(state, seen)).await?;
         }
         Ok(())
     }
 }
 
-fn register(state: &mut State, router: RouterInput) -> Result<(), Refusal> {
-    change_fleet(state, Change::PutRouter(router.clone()))?;
+fn register(state: &mut State, router: RouterInput) -> Result<(), Error> {
+    state.change(false, |draft| draft.put_router(&router))?;
     state.registrations.put(DEFAULT_ROUTER, Registration(router));
     Ok(())
 }

@@ -10,9 +10,9 @@ use selvedge_store::Channel;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
-use super::PeerId;
-use super::message::{self, Message};
-use crate::app::App;
+use crate::api::app::App;
+use crate::core::peers::PeerId;
+use crate::health::message::Message;
 
 const BEAT: Duration = Duration::from_secs(1);
 /// Lets a busy replica's messages gather.
@@ -132,7 +132,7 @@ async fn receive(app: &Arc<App>, batch: &[u8]) {
     }
     // This is how a write elsewhere reaches the nodes that wait here. It also comes before the
     // messages, which may be about a node that has only just joined.
-    let is_current = version <= app.state().version || app.catch_up().await.is_ok();
+    let is_current = version <= app.state().version || app.ledger.catch_up().await.is_ok();
 
     let differs = setup != app.peers.setup;
     let previous = app.peers.lock().roster.hear(from, sequence, differs);
@@ -153,7 +153,7 @@ async fn receive(app: &Arc<App>, batch: &[u8]) {
     }
     // A message that only a newer release knows is passed over.
     for message in lines.filter_map(|line| serde_json::from_slice(line).ok()) {
-        message::receive(app, from, message);
+        act_on(app, from, message);
     }
     if leaving {
         part_with(app, from);
@@ -166,5 +166,20 @@ fn part_with(app: &App, peer: PeerId) {
     // It may have sent nodes other plans than this one would, under the same versions.
     if app.peers.lock().roster.remove(peer) {
         app.ledger.ask_for_epoch();
+    }
+}
+
+/// Must not block: the messages behind this one wait for it.
+fn act_on(app: &Arc<App>, from: PeerId, message: Message) {
+    match message {
+        Message::FailedLogin(attempt) => app.passwords.count_failure(&attempt),
+        // Past the limit, the replica that was asked hears nothing, and says so.
+        Message::Trace(order) => drop(app.traces.hold_order(order, None)),
+        Message::Traced(answer) => drop(app.traces.settle(&answer)),
+        Message::Sighting(sighting) => {
+            if app.state().fleet.agent(&sighting.node).is_some() {
+                app.presence.take_in(from, sighting);
+            }
+        }
     }
 }

@@ -1,10 +1,6 @@
 //! Being one of several controllers on one PostgreSQL database. None of them leads.
 
 mod exchange;
-mod freshness;
-pub mod message;
-mod peers;
-pub mod urls;
 
 use std::sync::Arc;
 
@@ -13,12 +9,10 @@ use axum::extract::Request;
 use axum::http::HeaderValue;
 use axum::middleware::{self, Next};
 use axum::response::Response;
-pub use freshness::Freshness;
-pub use peers::{PeerId, Peers};
 use selvedge_model::api::{CONTROLLERS_HEADER, PREFIX};
 
-use crate::app::{App, Shared};
-use crate::http::refusal::Refusal;
+use crate::api::app::{App, Shared};
+use crate::api::http::refusal::Refusal;
 
 /// Makes each request see every write that any replica has acknowledged.
 pub fn guard(routes: Router, app: &Arc<App>) -> Router {
@@ -31,7 +25,7 @@ async fn serve_fresh(app: Shared, request: Request, next: Next) -> Result<Respon
     let route = request.uri().path().strip_prefix(PREFIX);
     let is_poll = route == Some("/agent/plan");
     if route.is_some_and(|route| route != "/live") {
-        app.catch_up().await?;
+        app.ledger.catch_up().await?;
     }
     if !is_poll {
         return Ok(next.run(request).await);
@@ -39,10 +33,10 @@ async fn serve_fresh(app: Shared, request: Request, next: Next) -> Result<Respon
     // A node that waits here would miss what is written on a replica that can still write.
     let mut response = tokio::select! {
         response = next.run(request) => response,
-        refusal = app.loses_database() => return Err(refusal),
+        refusal = app.ledger.loses_database() => return Err(refusal.into()),
     };
     if response.status().is_success()
-        && let Ok(urls) = HeaderValue::try_from(app.controller_urls().join(" "))
+        && let Ok(urls) = HeaderValue::try_from(app.urls.with_replicas(&app.state()).join(" "))
     {
         response.headers_mut().insert(CONTROLLERS_HEADER, urls);
     }
@@ -51,7 +45,8 @@ async fn serve_fresh(app: Shared, request: Request, next: Next) -> Result<Respon
 
 /// Keeps in step with the other replicas until `serving` ends.
 pub async fn accompany<T>(app: &Arc<App>, serving: impl Future<Output = T>) -> T {
-    let (Some(freshness), Some(channel)) = (&app.freshness, app.ledger.store.channel()) else {
+    let (Some(freshness), Some(channel)) = (&app.ledger.freshness, app.ledger.store.channel())
+    else {
         return serving.await;
     };
     let served = tokio::select! {
@@ -59,7 +54,7 @@ pub async fn accompany<T>(app: &Arc<App>, serving: impl Future<Output = T>) -> T
         never = freshness.keep(&app.ledger) => match never {},
         never = exchange::send(app, &channel) => match never {},
         never = exchange::listen(app, &channel) => match never {},
-        never = urls::keep_announced(app) => match never {},
+        never = app.urls.keep_announced(&app.ledger) => match never {},
     };
     exchange::take_leave(app, &channel).await;
     served

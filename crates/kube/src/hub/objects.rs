@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use selvedge_model::fleet::K8sType;
+use selvedge_model::kinds::K8sType;
 use selvedge_model::node_plan::Credentials;
 use serde_json::{Map, Value, json};
 

@@ -55,10 +55,8 @@ pub struct TokenRequest {
     /// What the token is for, such as the machine that holds it.
     #[serde(default)]
     pub name: String,
-    /// `admin` if absent.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub role: Option<UserRole>,
-    /// If absent, it lasts until it is deleted.
+    pub role: UserRole,
+    /// If absent, it lasts until it is deleted. It never outlasts the token that asks for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires_in_seconds: Option<u32>,
 }
@@ -67,6 +65,9 @@ pub struct TokenRequest {
 pub struct IssuedToken {
     pub id: String,
     pub token: String,
+    #[serde(rename = "expiresAt", default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expires_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

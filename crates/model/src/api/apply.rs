@@ -7,12 +7,39 @@ use crate::ids::{Address, NodeId};
 use crate::node_plan::PlanVersion;
 
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase")]
 pub struct ApplyRequest {
     /// In the order that decides which agent is the first.
     pub files: Vec<SourceFile>,
-    #[serde(default)]
+    /// For a deletion: objects by name, in place of files.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub objects: Vec<NamedObject>,
     pub dry_run: bool,
+    /// Gives every document this tenant, and refuses one that names another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
+    pub validate: Validation,
+    /// A node's document changes only the fields that it has, as with ioFog's `deploy`.
+    pub partial_nodes: bool,
+    /// For a deletion: it may take the objects that depend on those named.
+    pub cascade: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct NamedObject {
+    /// As in a document's `kind`.
+    pub kind: String,
+    pub name: String,
+}
+
+/// What an unknown key in a document gives.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Validation {
+    /// An error.
+    #[default]
+    Strict,
+    Warn,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
@@ -31,6 +58,8 @@ pub struct ApplyResponse {
     pub warnings: Vec<String>,
     /// Ports that were not open before.
     pub opened_ports: Vec<OpenedPort>,
+    /// Ports that were open, and are not now.
+    pub closed_ports: Vec<OpenedPort>,
     /// The body to send to `/rollout`.
     pub concerned: Concerned,
 }
@@ -41,6 +70,12 @@ pub struct ObjectChange {
     pub kind: String,
     pub name: String,
     pub action: Action,
+}
+
+impl ObjectChange {
+    pub fn new(object: crate::error::ObjectRef, action: Action) -> Self {
+        Self { kind: object.kind.to_string(), name: object.name, action }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -64,6 +99,9 @@ pub struct OpenedPort {
     pub purpose: String,
     /// Only programs on the node itself can reach it.
     pub local_only: bool,
+    /// On how many further nodes, which are not listed, the same happens.
+    #[serde(default)]
+    pub more: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -73,6 +111,9 @@ pub struct Concerned {
     pub services: Vec<Address>,
     /// Whether the gateway's ports must be bound too.
     pub gateway: bool,
+    /// Whether access was withdrawn, so that a hub which is out of touch must be waited for too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub withdrawal: bool,
 }
 
 /// How far a change has come. It is complete when `waiting` is empty.

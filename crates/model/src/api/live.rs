@@ -74,3 +74,31 @@ pub enum EndState {
     Unreported,
     Ready,
 }
+
+/// A node's state in one word. The controller decides it, so that every client shows the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum NodeHealth {
+    #[default]
+    NotJoined,
+    Revoked,
+    Offline,
+    Updating,
+    /// A link is not up, a port is not bound, or the plan failed. A backend's fault is its Service's.
+    Degraded,
+    Ready,
+}
+
+/// A Service's state in one word: `ready` if every end is, `degraded` if some client can still reach
+/// some backend, and otherwise the state of the end that is in the way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ServiceHealth {
+    Offline,
+    #[default]
+    Pending,
+    Failed,
+    Unrouted,
+    Degraded,
+    Ready,
+}

@@ -18,8 +18,10 @@ pub struct Map {
 #[serde(rename_all = "camelCase")]
 pub struct MapNode {
     pub name: String,
-    pub role: crate::fleet::RouterMode,
+    pub role: crate::kinds::RouterMode,
     pub state: NodeState,
+    /// What `get agents` shows as its state.
+    pub health: super::NodeHealth,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

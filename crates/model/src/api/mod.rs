@@ -8,6 +8,7 @@ mod live;
 mod map;
 mod problems;
 mod provision;
+mod report;
 mod trace;
 
 pub use access::*;
@@ -18,6 +19,7 @@ pub use live::*;
 pub use map::*;
 pub use problems::*;
 pub use provision::*;
+pub use report::*;
 use serde::{Deserialize, Serialize};
 pub use trace::*;
 use utoipa::ToSchema;

@@ -30,6 +30,9 @@ pub struct Problem {
     pub message: String,
     /// What to do about it.
     pub hint: String,
+    /// What viewers are told in place of `message`, if that may quote a secret.
+    #[serde(skip)]
+    pub for_viewers: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -48,6 +51,7 @@ pub enum ProblemKind {
     AgentSilent,
     AgentNotJoined,
     PlanNotApplied,
+    AgentTooOld,
     ProvisioningFailed,
     CertificateExpiring,
     LinkDown,
@@ -62,12 +66,13 @@ pub enum ProblemKind {
 }
 
 impl ProblemKind {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::AgentRevoked,
         Self::AgentOffline,
         Self::AgentSilent,
         Self::AgentNotJoined,
         Self::PlanNotApplied,
+        Self::AgentTooOld,
         Self::ProvisioningFailed,
         Self::CertificateExpiring,
         Self::LinkDown,

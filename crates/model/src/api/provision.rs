@@ -10,6 +10,8 @@ pub const DEFAULT_WAIT_SECONDS: u64 = 25;
 pub const MAX_WAIT_SECONDS: u64 = 300;
 /// On the answers to a plan poll: the seconds over which nodes should spread unprompted reports.
 pub const SPREAD_HEADER: &str = "selvedge-report-spread";
+/// On a poll's 204, if the controller asks for a report. In a large fleet, no other is sent unprompted.
+pub const REPORT_HEADER: &str = "selvedge-report";
 /// The longest life, from `iat` to `exp`, of an agent's token.
 pub const AGENT_TOKEN_SECONDS: i64 = 600;
 /// On the answer to a plan poll: the URLs of the controller and its replicas, parted by spaces.
@@ -84,8 +86,8 @@ pub struct PlanQuery {
     /// Seconds to hold the request while the plan stays the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<u64>,
-    /// The node has that version's text as it was sent, so a delta from it will do.
+    /// The node holds that version, so the changes to its tables will do.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[param(required = false)]
-    pub delta: bool,
+    pub changes: bool,
 }

@@ -3,7 +3,7 @@
 
 use serde_saphyr::budget::{Budget, BudgetBreach};
 
-use super::tree::{Node, Value};
+use super::tree::{Value, Yaml};
 
 const MAX_DOCUMENTS: usize = 200_000;
 /// Keys count as values.
@@ -39,12 +39,12 @@ impl Allowance {
         }
     }
 
-    pub fn take(&mut self, document: &Node) {
+    pub fn take(&mut self, document: &Yaml) {
         self.documents += 1;
         self.take_values(document);
     }
 
-    fn take_values(&mut self, node: &Node) {
+    fn take_values(&mut self, node: &Yaml) {
         self.values += 1;
         match &node.value {
             Value::Null => {}

@@ -1,39 +1,54 @@
 //! YAML documents: from files to changes of the fleet, and from the fleet back to files.
 
-mod agent;
 mod allowance;
+mod document;
 mod export;
-mod export_workloads;
-mod issuance;
-mod kinds;
+mod keys;
 mod reader;
 mod source;
 mod tree;
-mod workloads;
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use export::export;
-pub use issuance::{AuthorityDocument, CertificateDocument, Issuance, Signer};
-pub use kinds::SecretDocument;
-
-use crate::fleet::{
-    Change, Context, Error, ErrorKind, Fleet, Kind, Location, ObjectRef, Outcome, ServiceInput,
-    Subject, Warning, WorkloadChange, microservice_key,
-};
-use kinds::{Body, Parsed};
+pub(crate) use document::{API_VERSIONS, Declared, METADATA_KEYS};
+use document::{Body, Parsed};
+pub use document::{Declaration, Document};
+pub use export::{export, pruned};
+pub(crate) use source::AGENT_LAYERS;
 use source::Source;
-use tree::{Node, Remark};
+pub use tree::Remark;
+use tree::Yaml;
+pub(crate) use tree::join;
+
+use crate::error::{Error, ErrorKind, Location, ObjectRef, Subject, Warning, quoted};
+use crate::fleet::Draft;
+use crate::ids::{DEFAULT_NAMESPACE, namespace_of};
+use crate::kind::Object;
+use crate::kinds::{Agent, Application, Issuance, Kind, Microservice, MicroserviceSpec};
+use crate::values;
 
 /// For all the files of one apply together.
 pub const MAX_BYTES: usize = 32 << 20;
 const MAX_WARNINGS: usize = 200;
 
+/// How files are read.
+#[derive(Clone, Default)]
+pub struct Reading {
+    /// Gives every document this tenant, and refuses one that names another.
+    pub tenant: Option<String>,
+    /// An unknown key gives a warning, not an error.
+    pub lenient: bool,
+    /// A node's document changes only the fields that it has.
+    pub partial_nodes: bool,
+}
+
 /// The objects of one apply, in document order.
 #[derive(Default)]
 pub struct Documents {
-    objects: Vec<Object>,
+    reading: Reading,
+    entries: Vec<Entry>,
     positions: BTreeMap<ObjectRef, usize>,
     /// The position of each microservice's document, and its path there.
     microservices: BTreeMap<ObjectRef, (usize, String)>,
@@ -41,8 +56,10 @@ pub struct Documents {
     warnings_left_out: usize,
 }
 
-struct Object {
+struct Entry {
     reference: ObjectRef,
+    /// The namespace that its spec gives it.
+    tenant: String,
     body: Body,
     /// Two for an `AgentConfig` with its `Agent`, in that order.
     sources: Vec<Source>,
@@ -52,8 +69,10 @@ impl Documents {
     /// Reads files, each given as its name and its text.
     pub fn parse(
         files: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+        reading: Reading,
     ) -> Result<Self, Error> {
-        let mut documents = Self::default();
+        values::tenant(&reading.tenant)?;
+        let mut documents = Self { reading, ..Self::default() };
         let (mut bytes, mut last_file) = (0, None);
         let mut allowance = allowance::Allowance::default();
         for (file, text) in files {
@@ -70,7 +89,8 @@ impl Documents {
             }
             last_file = Some(file);
         }
-        if documents.objects.is_empty() {
+        documents.index();
+        if documents.entries.is_empty() && documents.warnings.is_empty() {
             let message = "there is no document to read".to_owned();
             return Err(match last_file {
                 Some(file) => refusal(&file, Remark { message, ..Remark::default() }),
@@ -81,202 +101,241 @@ impl Documents {
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &ObjectRef> {
-        self.objects.iter().map(|object| &object.reference)
+        self.entries.iter().map(|entry| &entry.reference)
     }
 
-    /// The fleet holds no secrets, so [`Self::apply`] and [`Self::delete`] leave these alone.
-    pub fn secrets(&self) -> impl Iterator<Item = &SecretDocument> {
-        self.objects.iter().filter_map(|object| match &object.body {
-            Body::Secret(secret) => Some(secret),
-            _ => None,
-        })
-    }
-
-    /// Nor does it hold certificates. The authorities come first.
+    /// The fleet holds no certificates, so [`Self::apply`] and [`Self::delete`] leave these alone.
+    /// The authorities come first.
     pub fn issuances(&self) -> impl DoubleEndedIterator<Item = &Issuance> {
         let of_kind = |kind| {
-            self.objects.iter().filter_map(move |object| match &object.body {
-                Body::Issuance(issuance) if object.reference.kind == kind => Some(issuance),
+            self.entries.iter().filter_map(move |entry| match &entry.body {
+                Body::Issuance(issuance) if entry.reference.kind == kind => Some(issuance),
                 _ => None,
             })
         };
         of_kind(Kind::CertificateAuthority).chain(of_kind(Kind::Certificate))
     }
 
-    /// The Service of a file that must hold one and nothing else.
-    pub fn only_service(&self) -> Result<ServiceInput, Error> {
-        match self.objects.as_slice() {
-            [Object { body: Body::Service(input), .. }] => Ok(ServiceInput::clone(input)),
-            _ => Err(Error::invalid("kind", "expected one document, of kind Service")),
-        }
+    pub fn specs<K: Object>(&self) -> impl Iterator<Item = &K::Spec> {
+        self.entries.iter().filter_map(Entry::spec::<K>)
     }
 
-    /// The change of a file that must hold one document of this kind of workload and nothing else.
-    pub fn only_workload(&self, kind: Kind) -> Result<&WorkloadChange, Error> {
-        match self.objects.as_slice() {
-            [Object { reference, body: Body::Workload(change), .. }] if reference.kind == kind => {
-                Ok(change)
+    /// The spec in a file that must hold one document of this kind and nothing else.
+    pub fn only<K: Object>(&self, draft: &Draft<'_>) -> Result<K::Spec, Error> {
+        self.check_namespaces(draft)?;
+        let spec = if let [entry] = self.entries.as_slice() { entry.spec::<K>() } else { None };
+        let expected =
+            || Error::invalid("kind", format!("expected one document, of kind {}", K::KIND));
+        spec.cloned().ok_or_else(expected)
+    }
+
+    pub fn apply(&self, draft: &mut Draft<'_>) -> Result<(), Error> {
+        let mut ordered: Vec<_> = self.declarations().collect();
+        for (entry, declaration) in &ordered {
+            let kind = entry.reference.kind;
+            draft.named.push(kind.named(declaration.replaced(draft).unwrap_or(declaration.name())));
+            if kind == Kind::Agent {
+                draft.announce_agent(&entry.reference.name);
             }
-            _ => Err(Error::invalid("kind", format!("expected one document, of kind {kind}"))),
         }
-    }
-
-    pub fn apply(&self, fleet: &Fleet, context: Context<'_>) -> Result<Outcome, Error> {
-        let change = |Object { reference, body, .. }: &Object| {
-            let name = reference.name.clone();
-            Some(match body {
-                Body::Agent(input) => Change::ApplyAgent(*input.clone()),
-                Body::Service(input) => Change::ApplyService(*input.clone()),
-                Body::Tenant(spec) => Change::PutTenant(name, spec.clone()),
-                Body::Cluster(spec) => Change::PutCluster(name, *spec.clone()),
-                Body::Workload(change) => Change::Workload(change.clone()),
-                Body::Secret(_) | Body::Issuance(_) => return None,
-            })
-        };
-        let changes = self.objects.iter().filter_map(change).collect();
-        self.change(fleet, changes, context)
-    }
-
-    /// Makes changes that came from these documents. A refusal or a warning names its line.
-    pub fn change(
-        &self,
-        fleet: &Fleet,
-        changes: Vec<Change>,
-        context: Context<'_>,
-    ) -> Result<Outcome, Error> {
-        let outcome = fleet.change(changes, context).map_err(|error| self.locate(error))?;
-        Ok(self.with_warnings(outcome, self.warnings.clone(), self.warnings_left_out))
+        ordered.sort_by_key(|(entry, _)| entry.reference.kind);
+        for (entry, declaration) in ordered {
+            let partial = entry.spec::<Agent>().filter(|_| self.reading.partial_nodes);
+            match partial.zip(draft.before.agents.find(&entry.reference.name)) {
+                Some((spec, old)) => {
+                    let spec = old.updated_by(spec.clone(), &draft.fleet);
+                    draft
+                        .put::<Agent>(spec.map_err(|error| error.about(entry.reference.clone()))?)?
+                }
+                None => declaration.put(draft)?,
+            };
+        }
+        self.check_namespaces(draft)
     }
 
     /// Deletes the objects together. One that is already gone gives only a warning.
-    pub fn delete(&self, fleet: &Fleet, context: Context<'_>) -> Result<Outcome, Error> {
-        let (mut changes, mut absent) = (Vec::new(), Vec::new());
-        for Object { reference: object, body, .. } in &self.objects {
-            let name = object.name.clone();
-            let change = match body {
-                Body::Agent(_) => fleet.find_agent(&name).map(|_| Change::DeleteAgent(name)),
-                Body::Service(_) => {
-                    fleet.service(&name).map(|_| Change::DeleteService(name.into()))
-                }
-                Body::Tenant(_) => fleet.tenant(&name).map(|_| Change::DeleteTenant(name)),
-                Body::Cluster(_) => fleet.cluster(&name).map(|_| Change::DeleteCluster(name)),
-                Body::Workload(put) => {
-                    WorkloadChange::deleting(&put.object(fleet), fleet).map(Change::Workload)
-                }
-                Body::Secret(_) | Body::Issuance(_) => continue,
+    pub fn delete(&self, draft: &mut Draft<'_>) -> Result<(), Error> {
+        self.check_namespaces(draft)?;
+        for (entry, declaration) in self.declarations() {
+            let object = &entry.reference;
+            let Some(name) = declaration.replaced(draft) else {
+                draft.warnings.get_mut().push(Warning::new(
+                    object.clone(),
+                    None,
+                    "not found, so not deleted",
+                ));
+                continue;
             };
-            if let Some(change) = change {
-                changes.push(change);
-            } else {
-                absent.push(Warning::new(object.clone(), None, "not found, so not deleted"));
+            // Nodes' names are fleet-wide, and one customer's file must not delete another's.
+            let owner = entry.spec::<Agent>().and(draft.before.agents.find(&name));
+            if let Some(owner) =
+                owner.map(|it| namespace_of(it.tenant())).filter(|it| *it != entry.tenant)
+            {
+                let message =
+                    format!("the node of this name is in namespace {owner}, not {}", entry.tenant);
+                return Err(Error::invalid("tenant", message).about(object.clone()));
             }
+            draft.delete(&object.kind.named(name))?;
         }
-        let mut outcome = fleet.change(changes, context).map_err(|error| self.locate(error))?;
-        outcome.warnings.extend(absent);
-        Ok(self.with_warnings(outcome, Vec::new(), 0))
+        Ok(())
     }
 
     /// Adds the file, line and YAML path to an error about one of these objects.
     pub fn locate(&self, mut error: Error) -> Error {
         self.place(&mut error.subject);
-        // A mistyped key is often the cause, and a refusal carries no warnings.
-        let holder =
-            error.subject.object.as_ref().and_then(|object| self.microservices.get(object));
-        let holder = holder.and_then(|(position, _)| self.objects.get(*position));
-        let object = holder.map(|holder| &holder.reference).or(error.subject.object.as_ref());
-        let is_related = |warning: &&Warning| {
-            warning.subject.object.as_ref() == object && warning.message.contains("did you mean")
-        };
-        for Warning { subject, message } in self.warnings.iter().filter(is_related) {
-            let subject = Subject { object: None, ..subject.clone() };
-            error.message.push_str(&format!("\n{subject}{message}"));
-        }
         error
     }
 
-    fn add(&mut self, file: &Arc<str>, root: Node) -> Result<(), Error> {
-        let mut notes = Vec::new();
-        let Parsed { object: reference, is_agent_config, body } =
-            kinds::parse(&root, &mut notes).map_err(|remark| refusal(file, remark))?;
-        notes.sort_by_key(|note| note.line);
-        for note in notes {
-            let mut said_once = agent::SAID_ONCE.iter().chain(&workloads::SAID_ONCE);
-            let was_said = said_once.any(|message| *message == note.message)
-                && self.warnings.iter().any(|warning| warning.message == note.message);
-            if !was_said {
-                self.warn(file, &reference, &|| note.clone());
+    /// What there is to say of the files themselves.
+    pub fn notes(&self) -> Vec<Warning> {
+        self.warnings.iter().cloned().chain(left_out(self.warnings_left_out)).collect()
+    }
+
+    /// The warnings of a change that came from these documents, each with its line.
+    pub fn locate_warnings(&self, mut warnings: Vec<Warning>) -> Vec<Warning> {
+        let more = warnings.len().saturating_sub(MAX_WARNINGS);
+        warnings.truncate(MAX_WARNINGS);
+        warnings.iter_mut().for_each(|warning| self.place(&mut warning.subject));
+        warnings.into_iter().chain(left_out(more)).collect()
+    }
+
+    fn declarations(&self) -> impl Iterator<Item = (&Entry, &dyn Declaration)> {
+        self.entries.iter().filter_map(|entry| match &entry.body {
+            Body::Object(declaration) => Some((entry, &**declaration)),
+            Body::Issuance(_) => None,
+        })
+    }
+
+    /// Someone who writes a tenant's name there, as on Kubernetes, means it as the owner.
+    fn check_namespaces(&self, draft: &Draft<'_>) -> Result<(), Error> {
+        for entry in self
+            .entries
+            .iter()
+            .filter(|it| ![Kind::Tenant, Kind::Cluster].contains(&it.reference.kind))
+        {
+            let mut named = entry.sources.iter().filter_map(|source| source.namespace.as_deref());
+            if let Some(name) =
+                named.find(|it| *it != entry.tenant && draft.fleet.tenants.get(it).is_some())
+            {
+                let message = format!(
+                    "{name} is a tenant; to give the object to it, write `tenant: {name}` under spec"
+                );
+                return Err(
+                    Error::invalid("metadata.namespace", message).about(entry.reference.clone())
+                );
             }
         }
-        root.unknown_keys("", &mut |remark| self.warn(file, &reference, remark));
+        Ok(())
+    }
 
-        self.index_microservices(&reference, &body);
-        let source = Source { file: file.clone(), root, is_agent_config };
-        match self.positions.get(&reference).and_then(|position| self.objects.get_mut(*position)) {
-            Some(earlier) => earlier.merge(body, source),
+    fn add(&mut self, file: &Arc<str>, root: Yaml) -> Result<(), Error> {
+        if let Some(note) = document::skipped(&root) {
+            self.warn(file, None, note);
+            return Ok(());
+        }
+        let Parsed { kind, is_agent_config, namespace, mut body, mut notes } =
+            document::parse(&root).map_err(|remark| refusal(file, remark))?;
+        let tenant = self.give_tenant(kind, &mut body, &root).map_err(|it| refusal(file, it))?;
+        let reference = match &body {
+            Body::Object(declaration) => kind.named(declaration.name()),
+            Body::Issuance(issuance) => issuance.object(),
+        };
+        keys::check(&root, kind, self.reading.lenient, &mut notes)
+            .map_err(|remark| refusal(file, remark).about(reference.clone()))?;
+        notes.sort_by_key(|note| note.line);
+        notes.into_iter().for_each(|note| self.warn(file, Some(&reference), note));
+
+        let namespace = namespace.map(|name| name.trim().into());
+        let sources = vec![Source { file: file.clone(), root, is_agent_config, namespace }];
+        let entry = Entry { reference, tenant, body, sources };
+        match self.positions.get(&entry.reference).and_then(|at| self.entries.get_mut(*at)) {
+            Some(earlier) => earlier.merge(entry),
             None => {
-                self.positions.insert(reference.clone(), self.objects.len());
-                self.objects.push(Object { reference, body, sources: vec![source] });
+                self.positions.insert(entry.reference.clone(), self.entries.len());
+                self.entries.push(entry);
                 Ok(())
             }
         }
     }
 
-    fn index_microservices(&mut self, reference: &ObjectRef, body: &Body) {
-        let position = self.objects.len();
-        match body {
-            Body::Workload(WorkloadChange::PutMicroservice(_)) => {
-                self.microservices.insert(reference.clone(), (position, "spec".into()));
+    /// Returns the object's namespace.
+    fn give_tenant(&self, kind: Kind, body: &mut Body, root: &Yaml) -> Result<String, Remark> {
+        let Body::Object(declaration) = body else { return self.without_tenant(kind, "", root) };
+        let name = declaration.name();
+        let Some(field) = declaration.tenant_field() else {
+            return self.without_tenant(kind, &name, root);
+        };
+        if let Some(given) = &self.reading.tenant
+            && field.get_or_insert_with(|| given.clone()).trim() != given
+        {
+            return Err(Remark::at(
+                root,
+                "spec.tenant",
+                format!("is not {}, the tenant that was asked for", quoted(given)),
+            ));
+        }
+        Ok(values::present(field).unwrap_or(DEFAULT_NAMESPACE).into())
+    }
+
+    fn without_tenant(&self, kind: Kind, name: &str, root: &Yaml) -> Result<String, Remark> {
+        match self.reading.tenant.as_deref() {
+            Some(given) if given != DEFAULT_NAMESPACE && (kind, name) != (Kind::Tenant, given) => {
+                Err(Remark::at(
+                    root,
+                    "kind",
+                    format!("this {kind} cannot belong to tenant {given}; apply it by itself"),
+                ))
             }
-            Body::Workload(WorkloadChange::PutApplication(input)) => {
-                for (index, listed) in input.microservices.iter().flatten().enumerate() {
-                    let key = microservice_key(&input.name, listed.name.trim());
-                    let place = (position, format!("spec.microservices[{index}]"));
-                    self.microservices.insert(Kind::Microservice.named(key), place);
-                }
-            }
-            _ => {}
+            _ => Ok(DEFAULT_NAMESPACE.into()),
         }
     }
 
-    fn warn(&mut self, file: &str, object: &ObjectRef, remark: &dyn Fn() -> Remark) {
-        if self.warnings.len() >= MAX_WARNINGS {
-            self.warnings_left_out += 1;
+    fn index(&mut self) {
+        for (position, entry) in self.entries.iter().enumerate() {
+            if entry.reference.kind == Kind::Microservice {
+                self.microservices.insert(entry.reference.clone(), (position, "spec".into()));
+            }
+            let Some(application) = entry.spec::<Application>() else { continue };
+            for (index, listed) in application.microservices.iter().flatten().enumerate() {
+                let name = Microservice::declared_name(&MicroserviceSpec {
+                    name: listed.name.clone(),
+                    application: application.name.clone(),
+                    tenant: application.tenant.clone(),
+                    ..MicroserviceSpec::default()
+                });
+                let place = (position, format!("spec.microservices[{index}]"));
+                self.microservices.insert(Kind::Microservice.named(name), place);
+            }
+        }
+    }
+
+    /// A note that is not about its own key is given once for the whole apply.
+    fn warn(&mut self, file: &str, object: Option<&ObjectRef>, remark: Remark) {
+        let is_general =
+            !["is ", "ignored", "cannot "].iter().any(|it| remark.message.starts_with(it));
+        if is_general && self.warnings.iter().any(|warning| warning.message == remark.message) {
             return;
         }
-        let remark = remark();
-        let subject = Subject { object: Some(object.clone()), ..subject(file, &remark) };
-        self.warnings.push(Warning { subject, message: remark.message });
-    }
-
-    fn with_warnings(
-        &self,
-        mut outcome: Outcome,
-        mut all: Vec<Warning>,
-        left_out: usize,
-    ) -> Outcome {
-        let left_out = left_out + outcome.warnings.len().saturating_sub(MAX_WARNINGS);
-        outcome.warnings.truncate(MAX_WARNINGS);
-        outcome.warnings.iter_mut().for_each(|warning| self.place(&mut warning.subject));
-        all.append(&mut outcome.warnings);
-        if left_out > 0 {
-            let message = format!("{left_out} more warnings are not shown");
-            all.push(Warning { subject: Subject::default(), message });
+        if self.warnings.len() >= MAX_WARNINGS {
+            self.warnings_left_out += 1;
+        } else {
+            let subject = Subject { object: object.cloned(), ..subject(file, &remark) };
+            self.warnings.push(Warning { subject, message: remark.message });
         }
-        Outcome { warnings: all, ..outcome }
     }
 
     fn place(&self, subject: &mut Subject) {
         if let Some((position, base)) =
             subject.object.as_ref().and_then(|object| self.microservices.get(object))
             && let Some(source) =
-                self.objects.get(*position).and_then(|object| object.sources.first())
+                self.entries.get(*position).and_then(|object| object.sources.first())
         {
             let (path, line) = source.place_in_microservice(base, subject.field.as_deref());
             (subject.location, subject.field) = (Some(source.location(line)), Some(path));
             return;
         }
         let position = subject.object.as_ref().and_then(|object| self.positions.get(object));
-        let Some(object) = position.and_then(|position| self.objects.get(*position)) else {
+        let Some(object) = position.and_then(|position| self.entries.get(*position)) else {
             return;
         };
         let Some(first) = object.sources.first() else { return };
@@ -291,23 +350,37 @@ impl Documents {
     }
 }
 
-impl Object {
+impl Entry {
+    fn spec<K: Object>(&self) -> Option<&K::Spec> {
+        let Body::Object(declaration) = &self.body else { return None };
+        (&**declaration as &dyn Any).downcast_ref::<Declared<K>>().map(|declared| &declared.0)
+    }
+
     /// An `AgentConfig` and an `Agent` make one node, and the `AgentConfig` has the last word.
-    fn merge(&mut self, body: Body, source: Source) -> Result<(), Error> {
-        let twin =
-            self.sources.iter().find(|other| other.is_agent_config == source.is_agent_config);
-        if let Some(twin) = twin {
+    fn merge(&mut self, mut later: Entry) -> Result<(), Error> {
+        let source = later.sources.remove(0);
+        if let Some(twin) =
+            self.sources.iter().find(|it| it.is_agent_config == source.is_agent_config)
+        {
             let message = format!("is also declared at {}", twin.location(twin.root.line));
             let remark = Remark::at(&source.root, "metadata.name", message);
             return Err(refusal(&source.file, remark).about(self.reference.clone()));
         }
-        if let (Body::Agent(earlier), Body::Agent(later)) = (&mut self.body, body) {
-            let first = std::mem::take(&mut **earlier);
-            **earlier = if source.is_agent_config { later.or(first) } else { first.or(*later) };
+        if let Some((first, second)) =
+            self.spec::<Agent>().cloned().zip(later.spec::<Agent>().cloned())
+        {
+            let spec = if source.is_agent_config { second.or(first) } else { first.or(second) };
+            self.tenant = values::present(&spec.tenant).unwrap_or(DEFAULT_NAMESPACE).into();
+            self.body = Body::Object(Box::new(Declared::<Agent>(spec)));
         }
         self.sources.insert(usize::from(!source.is_agent_config), source);
         Ok(())
     }
+}
+
+fn left_out(count: usize) -> Option<Warning> {
+    let message = format!("{count} more warnings are not shown");
+    (count > 0).then(|| Warning { subject: Subject::default(), message })
 }
 
 fn subject(file: &str, remark: &Remark) -> Subject {

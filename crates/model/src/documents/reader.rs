@@ -5,22 +5,22 @@ use std::fmt;
 
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visitor};
 
-use super::tree::{Node, Remark, Value, join, printable};
-use crate::fleet::quoted;
+use super::tree::{Remark, Value, Yaml, join, printable};
+use crate::error::quoted;
 
 /// The value at `path`; its default if it is absent or null.
-pub fn read<T: DeserializeOwned + Default>(root: &Node, path: &str) -> Result<T, Remark> {
+pub fn read<T: DeserializeOwned + Default>(root: &Yaml, path: &str) -> Result<T, Remark> {
     let Some(node) = root.given(path) else { return Ok(T::default()) };
     T::deserialize(node).map_err(|remark| remark.within(path, node))
 }
 
 impl Remark {
-    pub fn at(root: &Node, path: &str, message: impl Into<String>) -> Self {
+    pub fn at(root: &Yaml, path: &str, message: impl Into<String>) -> Self {
         let line = root.at(path).unwrap_or(root).line;
         Self { line: Some(line), path: path.into(), message: message.into() }
     }
 
-    fn within(self, step: &str, node: &Node) -> Self {
+    fn within(self, step: &str, node: &Yaml) -> Self {
         Self { line: self.line.or(Some(node.line)), path: join(step, &self.path), ..self }
     }
 }
@@ -43,7 +43,7 @@ impl de::Error for Remark {
     }
 }
 
-impl Node {
+impl Yaml {
     fn mismatch(&self, expected: &str) -> Remark {
         let found = match &self.value {
             Value::Null => "nothing".into(),
@@ -59,7 +59,7 @@ impl Node {
         number.ok_or_else(|| self.mismatch(expected))
     }
 
-    fn entries(&self) -> Result<impl Iterator<Item = (&str, &Node)>, Remark> {
+    fn entries(&self) -> Result<impl Iterator<Item = (&str, &Yaml)>, Remark> {
         match &self.value {
             Value::Map(map) => Ok(map.entries.iter().map(|(key, node)| (key.as_str(), node))),
             // The text is not shown: it may be a secret under the wrong key.
@@ -80,7 +80,7 @@ macro_rules! unsigned {
     };
 }
 
-impl<'de> de::Deserializer<'de> for &Node {
+impl<'de> de::Deserializer<'de> for &Yaml {
     type Error = Remark;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Remark> {
@@ -180,7 +180,7 @@ impl<'de> de::Deserializer<'de> for &Node {
 
 struct Items<I>(I);
 
-impl<'de, 'a, I: Iterator<Item = (usize, &'a Node)>> de::SeqAccess<'de> for Items<I> {
+impl<'de, 'a, I: Iterator<Item = (usize, &'a Yaml)>> de::SeqAccess<'de> for Items<I> {
     type Error = Remark;
 
     fn next_element_seed<T: DeserializeSeed<'de>>(
@@ -196,10 +196,10 @@ impl<'de, 'a, I: Iterator<Item = (usize, &'a Node)>> de::SeqAccess<'de> for Item
 
 struct Entries<'a, I> {
     rest: I,
-    pending: Option<(&'a str, &'a Node)>,
+    pending: Option<(&'a str, &'a Yaml)>,
 }
 
-impl<'de, 'a, I: Iterator<Item = (&'a str, &'a Node)>> de::MapAccess<'de> for Entries<'a, I> {
+impl<'de, 'a, I: Iterator<Item = (&'a str, &'a Yaml)>> de::MapAccess<'de> for Entries<'a, I> {
     type Error = Remark;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(

@@ -2,15 +2,25 @@
 
 use std::sync::Arc;
 
-use super::agent::LAYERS;
-use super::tree::{Node, join};
-use super::workloads::microservice_path;
-use crate::fleet::Location;
+use super::tree::{Yaml, join};
+use crate::error::Location;
+
+/// Where an agent's fields may be. The first to give a field decides it.
+pub const AGENT_LAYERS: [&str; 6] = [
+    "spec.config.routerConfig",
+    "spec.config.natsConfig",
+    "spec.config",
+    "spec.routerConfig",
+    "spec.natsConfig",
+    "spec",
+];
 
 pub struct Source {
     pub file: Arc<str>,
-    pub root: Node,
+    pub root: Yaml,
     pub is_agent_config: bool,
+    /// `metadata.namespace`.
+    pub namespace: Option<String>,
 }
 
 impl Source {
@@ -26,7 +36,7 @@ impl Source {
             "registryId" => &["registry", "registryId"],
             _ => &[field],
         };
-        let parents = ["metadata"].into_iter().chain(LAYERS).chain([""]);
+        let parents = ["metadata"].into_iter().chain(AGENT_LAYERS).chain([""]);
         parents.flat_map(|parent| spellings.iter().map(move |key| join(parent, key))).find_map(
             |path| {
                 let line = self.root.at(&path)?.line;
@@ -63,5 +73,20 @@ impl Source {
             let path = join("spec", field.trim_start_matches("spec."));
             (path, self.root.at("spec").unwrap_or(&self.root).line)
         })
+    }
+}
+
+/// Where, in a microservice's YAML, a field of its JSON is.
+fn microservice_path(field: &str) -> String {
+    let (head, rest) = field.split_at(field.find(['.', '[']).unwrap_or(field.len()));
+    match head {
+        "name" | "tenant" | "application" | "config" | "schedule" => field.into(),
+        "agentName" => "agent.name".into(),
+        "images" => "images".into(),
+        "catalogItemId" => "images.catalogId".into(),
+        "registryId" => "images.registry".into(),
+        "cmd" => format!("container.commands{rest}"),
+        "volumeMappings" => format!("container.volumes{rest}"),
+        _ => format!("container.{field}"),
     }
 }

@@ -8,10 +8,9 @@ use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
 
 use super::allowance::{Allowance, breached};
-use crate::fleet::suggestion;
 
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct Yaml {
     /// In a mapping, the line of the key.
     pub line: u64,
     pub value: Value,
@@ -24,13 +23,13 @@ pub enum Value {
     Null,
     /// Any scalar, as it was typed: the field that reads it decides its type.
     Text(String),
-    List(Vec<Node>),
+    List(Vec<Yaml>),
     Map(Mapping),
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Mapping {
-    pub entries: Vec<(String, Node)>,
+    pub entries: Vec<(String, Yaml)>,
     known_keys: RefCell<Vec<&'static [&'static str]>>,
 }
 
@@ -43,7 +42,7 @@ pub struct Remark {
 }
 
 /// The documents of one file, without the empty ones.
-pub fn parse(text: &str, allowance: &mut Allowance) -> Result<Vec<Node>, Remark> {
+pub fn parse(text: &str, allowance: &mut Allowance) -> Result<Vec<Yaml>, Remark> {
     let text = text.trim_start_matches('\u{feff}');
     let options = serde_saphyr::options! {
         strict_booleans: true,
@@ -53,7 +52,7 @@ pub fn parse(text: &str, allowance: &mut Allowance) -> Result<Vec<Node>, Remark>
     };
     let documents: Vec<Spanned<Raw>> = serde_saphyr::from_multiple_with_options(text, options)
         .map_err(|error| syntax_error(&error, text))?;
-    let nodes = documents.into_iter().map(|raw| Node::new(raw, text));
+    let nodes = documents.into_iter().map(|raw| Yaml::new(raw, text));
     Ok(nodes.inspect(|node| allowance.take(node)).filter(|node| !node.is_null()).collect())
 }
 
@@ -73,7 +72,7 @@ fn syntax_error(error: &serde_saphyr::Error, text: &str) -> Remark {
     Remark { line, path: String::new(), message }
 }
 
-impl Node {
+impl Yaml {
     fn new(raw: Spanned<Raw>, source: &str) -> Self {
         let is_literal = matches!(raw.value, Raw::Typed(_));
         let value = match raw.value {
@@ -83,11 +82,11 @@ impl Node {
                 Value::Text(as_typed(raw.defined, source).map_or(printed, String::from))
             }
             Raw::List(items) => {
-                Value::List(items.into_iter().map(|item| Node::new(item, source)).collect())
+                Value::List(items.into_iter().map(|item| Yaml::new(item, source)).collect())
             }
             Raw::Map(entries) => {
                 let entry = |(key, value): (Spanned<String>, _)| {
-                    (key.value, Node { line: key.referenced.line(), ..Node::new(value, source) })
+                    (key.value, Yaml { line: key.referenced.line(), ..Yaml::new(value, source) })
                 };
                 let entries = entries.into_iter().map(entry).collect();
                 Value::Map(Mapping { entries, ..Mapping::default() })
@@ -103,7 +102,7 @@ impl Node {
                 let literal = self.is_literal.then(|| text.to_ascii_lowercase().parse().ok());
                 literal.flatten().unwrap_or_else(|| text.as_str().into())
             }
-            Value::List(items) => items.iter().map(Node::to_json).collect(),
+            Value::List(items) => items.iter().map(Yaml::to_json).collect(),
             Value::Map(map) => {
                 map.entries.iter().map(|(key, node)| (key.clone(), node.to_json())).collect()
             }
@@ -122,7 +121,7 @@ impl Node {
     }
 
     /// The node at a path such as `spec.expose[1].port`, even if it is null.
-    pub fn at(&self, path: &str) -> Option<&Node> {
+    pub fn at(&self, path: &str) -> Option<&Yaml> {
         path.split(['.', '[']).filter(|step| !step.is_empty()).try_fold(self, |node, step| {
             match (&node.value, step.strip_suffix(']')) {
                 (Value::List(items), Some(index)) => items.get(index.parse::<usize>().ok()?),
@@ -135,7 +134,7 @@ impl Node {
     }
 
     /// The node at `path`, unless it is null.
-    pub fn given(&self, path: &str) -> Option<&Node> {
+    pub fn given(&self, path: &str) -> Option<&Yaml> {
         self.at(path).filter(|node| !node.is_null())
     }
 
@@ -146,31 +145,36 @@ impl Node {
         }
     }
 
-    /// Visits each key that nobody understood, in the mappings that somebody read.
-    pub fn unknown_keys(&self, path: &str, found: &mut dyn FnMut(&dyn Fn() -> Remark)) {
+    /// Visits each key of the mappings that somebody read: its path, the key, its value, and the
+    /// keys that are known there.
+    pub fn visit_keys(&self, path: &str, visit: &mut Visit<'_>) -> Result<(), Remark> {
         match &self.value {
-            Value::List(items) => {
-                for (index, item) in items.iter().enumerate() {
-                    item.unknown_keys(&format!("{path}[{index}]"), found);
-                }
-            }
+            Value::List(items) => (items.iter().enumerate())
+                .try_for_each(|(index, item)| item.visit_keys(&format!("{path}[{index}]"), visit)),
             Value::Map(map) if !map.known_keys.borrow().is_empty() => {
-                let known_keys = map.known_keys.borrow();
-                let known = || known_keys.iter().flat_map(|keys| keys.iter().copied());
+                let known = map.known_keys.borrow().concat();
                 for (key, node) in &map.entries {
-                    if !known().any(|name| name == key) {
-                        found(&|| Remark {
-                            line: Some(node.line),
-                            path: join(path, &printable(key)),
-                            message: format!("unknown key, ignored{}", suggestion(key, known())),
-                        });
-                    } else if matches!(node.value, Value::List(_) | Value::Map(_)) {
-                        node.unknown_keys(&join(path, key), found);
+                    visit(path, key, node, &known)?;
+                    if matches!(node.value, Value::List(_) | Value::Map(_)) {
+                        node.visit_keys(&join(path, key), visit)?;
                     }
                 }
+                Ok(())
             }
-            _ => {}
+            _ => Ok(()),
         }
+    }
+}
+
+pub type Visit<'a> = dyn FnMut(&str, &str, &Yaml, &[&str]) -> Result<(), Remark> + 'a;
+
+/// Tools write out every key, with `false`, `''`, `[]` or `{}` for those that are not in use.
+pub fn says_something(node: &Yaml) -> bool {
+    match &node.value {
+        Value::Null => false,
+        Value::Text(text) => !["", "false", "{}"].contains(&text.as_str()),
+        Value::List(items) => items.iter().any(says_something),
+        Value::Map(map) => map.entries.iter().any(|(_, node)| says_something(node)),
     }
 }
 

@@ -4,46 +4,42 @@
 
 use std::collections::BTreeMap;
 
-use super::change::Draft;
-use super::error::listed;
-use super::{Agent, Error, ErrorKind, Fleet, RouterMode, RouterRef, Routing, Service, Warning};
+use super::{Draft, Fleet};
+use crate::error::{Error, ErrorKind, listed};
 use crate::ids::NodeId;
+use crate::kind::AnyObject;
+use crate::kinds::{Agent, Kind, RouterMode, RouterRef, Service};
 
 const NO_DEFAULT_ROUTER: &str =
     "there is no default router yet; first declare a hub, which is an agent without a tenant";
 
 impl Draft<'_> {
-    pub fn check_links(&mut self) -> Result<(), Error> {
-        for agent in self.fleet.agents() {
-            self.check_agent_links(agent).map_err(|error| error.about(agent.reference()))?;
+    pub(super) fn warn_of_islands(&self) {
+        if !self.fleet.hubs_differ(self.before) {
+            return;
         }
-        let islands = Islands::of(&self.fleet);
-        for service in self.fleet.services() {
-            self.check_service_routers(service, &islands)
-                .map_err(|error| error.about(service.reference()))?;
-        }
-        let islands_before = Islands::of(self.before);
-        let is_cut_off = |agent: &&Agent| {
+        let before = Islands::of(self.before);
+        for agent in self.fleet.interiors() {
             let router = RouterRef::Agent(agent.uuid.clone());
-            agent.mode() == RouterMode::Interior
-                && !islands.joins(&router, &RouterRef::Default)
-                && (self.agent_changed(&agent.uuid)
-                    || islands_before.joins(&router, &RouterRef::Default))
-        };
-        let message = "no chain of interior links joins it to the default router";
-        let warning =
-            |agent: &Agent| Warning::new(agent.reference(), Some("upstreamRouters"), message);
-        let warnings: Vec<_> = self.fleet.agents().filter(is_cut_off).map(warning).collect();
-        self.warnings.extend(warnings);
-        Ok(())
+            if !self.islands().joins(&self.fleet, &router, &RouterRef::Default)
+                && (self.changes(agent) || before.joins(self.before, &router, &RouterRef::Default))
+            {
+                let message = "no chain of interior links joins it to the default router";
+                self.warn(agent, "upstreamRouters", message);
+            }
+        }
     }
 
-    fn check_agent_links(&self, agent: &Agent) -> Result<(), Error> {
-        if self.fleet.default_router.is_none() {
+    fn islands(&self) -> &Islands {
+        self.islands.get_or_init(|| Islands::of(&self.fleet))
+    }
+
+    pub(crate) fn check_upstreams(&self, agent: &Agent) -> Result<(), Error> {
+        if self.fleet.default_router().is_none() {
             let field = if agent.tenant.is_some() { "tenant" } else { "upstreamRouters" };
             return Err(Error::invalid(field, NO_DEFAULT_ROUTER));
         }
-        if let Routing::None { network_router } = &agent.routing
+        if let Some(network_router) = agent.network_router()
             && let Some(router) = self.fleet.router_agent(network_router)
             && router.role().is_none()
         {
@@ -55,9 +51,8 @@ impl Draft<'_> {
                 RouterMode::Interior => {}
                 RouterMode::None => return Err(routerless("upstreamRouters", upstream)),
                 RouterMode::Edge if self.was(RouterMode::Interior, &upstream.uuid) => {
-                    let topology = self.fleet.topology();
                     let names =
-                        listed(topology.downstreams(&upstream.uuid).map(|other| &other.name));
+                        listed(self.fleet.downstreams(&upstream.uuid).map(|other| &other.name));
                     let message = format!(
                         "it cannot become an edge while these routers link to it: {names}; \
                          change their upstreamRouters first"
@@ -76,8 +71,8 @@ impl Draft<'_> {
         Ok(())
     }
 
-    fn check_service_routers(&self, service: &Service, islands: &Islands<'_>) -> Result<(), Error> {
-        if self.fleet.default_router.is_none() {
+    pub(crate) fn check_routers_of(&self, service: &Service) -> Result<(), Error> {
+        if self.fleet.default_router().is_none() {
             return Err(Error::invalid("defaultBridge", NO_DEFAULT_ROUTER));
         }
         let backend = service.backend_node().map(|node| ("resource", node));
@@ -96,7 +91,7 @@ impl Draft<'_> {
             return Err(self.blame(bridge, service, Error::invalid("defaultBridge", message)));
         }
         match service.backend_node().and_then(|node| self.fleet.agent(node)) {
-            Some(backend) if !islands.reaches(backend, &service.bridge) => {
+            Some(backend) if !self.islands().reaches(&self.fleet, backend, &service.bridge) => {
                 let message = format!(
                     "no chain of interior links joins the backend {} to the bridge {}",
                     backend.name, bridge.name
@@ -109,7 +104,7 @@ impl Draft<'_> {
 
     /// The Service's own error, unless it is the agent's new role that broke it.
     fn blame(&self, agent: &Agent, service: &Service, error: Error) -> Error {
-        if self.service_changed(&service.address()) {
+        if self.changes(service) {
             return error;
         }
         let needs = |service: &&Service| {
@@ -120,7 +115,12 @@ impl Draft<'_> {
         let message = format!(
             "it cannot become {} while these Services use its router: {}; move or delete them first",
             agent.mode().as_str(),
-            listed(self.fleet.services().filter(needs).map(Service::address))
+            listed(
+                self.fleet
+                    .users(Kind::Agent, agent.uuid.as_str())
+                    .filter(needs)
+                    .map(Service::address)
+            )
         );
         Error::invalid("routerMode", message).about(agent.reference())
     }
@@ -136,19 +136,14 @@ fn routerless(field: &str, agent: &Agent) -> Error {
 }
 
 /// The groups of interiors that links join, in either direction. Edges carry no transit.
-struct Islands<'a> {
-    fleet: &'a Fleet,
-    topology: super::Topology<'a>,
-    island: BTreeMap<RouterRef, usize>,
-}
+pub(super) struct Islands(BTreeMap<RouterRef, usize>);
 
-impl<'a> Islands<'a> {
-    fn of(fleet: &'a Fleet) -> Self {
-        let topology = fleet.topology();
+impl Islands {
+    fn of(fleet: &Fleet) -> Self {
         let mut neighbours = BTreeMap::from([(RouterRef::Default, Vec::new())]);
-        for agent in fleet.agents_by_id().filter(|agent| agent.mode() == RouterMode::Interior) {
+        for agent in fleet.interiors() {
             let router = fleet.canonical(&RouterRef::Agent(agent.uuid.clone()));
-            let upstreams = topology.upstreams(agent);
+            let upstreams = fleet.upstreams(agent);
             for upstream in &upstreams {
                 neighbours.entry(upstream.clone()).or_default().push(router.clone());
             }
@@ -164,16 +159,16 @@ impl<'a> Islands<'a> {
                 }
             }
         }
-        Self { fleet, topology, island }
+        Self(island)
     }
 
-    fn joins(&self, one: &RouterRef, other: &RouterRef) -> bool {
-        let island = |router| self.island.get(&self.fleet.canonical(router));
+    fn joins(&self, fleet: &Fleet, one: &RouterRef, other: &RouterRef) -> bool {
+        let island = |router| self.0.get(&fleet.canonical(router));
         island(one).is_some() && island(one) == island(other)
     }
 
-    fn reaches(&self, agent: &Agent, interior: &RouterRef) -> bool {
-        self.joins(&RouterRef::Agent(agent.uuid.clone()), interior)
-            || self.topology.upstreams(agent).iter().any(|upstream| self.joins(upstream, interior))
+    fn reaches(&self, fleet: &Fleet, agent: &Agent, interior: &RouterRef) -> bool {
+        self.joins(fleet, &RouterRef::Agent(agent.uuid.clone()), interior)
+            || fleet.upstreams(agent).iter().any(|upstream| self.joins(fleet, upstream, interior))
     }
 }

@@ -1,16 +1,9 @@
 //! The rules of a Kubernetes control plane, where the default router is a pod and no agent.
 
-use std::collections::BTreeMap;
-
-use jiff::Timestamp;
-
-use super::change::Draft;
-use super::{
-    Agent, AgentSettings, Arch, Backend, ContainerEngine, DEFAULT_ROUTER, DefaultRouter,
-    DeploymentType, Environment, Error, Fleet, History, NatsMode, RouterRef, Routing, Service,
-    quoted,
-};
-use crate::ids::DEFAULT_NAMESPACE;
+use super::{Draft, Environment, Fleet};
+use crate::error::{Error, quoted};
+use crate::kind::{AnyObject, History, Object};
+use crate::kinds::*;
 use crate::tenancy::MAX_LABEL_LENGTH;
 
 impl Environment {
@@ -30,7 +23,7 @@ impl Fleet {
     /// The cluster's own router, in the form that plans and certificates are derived from. It is
     /// not among the fleet's agents.
     pub fn platform_router(&self) -> Option<Agent> {
-        let Some(DefaultRouter::Registered(endpoint)) = &self.default_router else { return None };
+        let Some(DefaultRouter::Registered(endpoint)) = self.default_router() else { return None };
         self.environment.kubernetes.then(|| Agent {
             uuid: DEFAULT_ROUTER.into(),
             name: DEFAULT_ROUTER.into(),
@@ -49,7 +42,8 @@ impl Fleet {
             deployment_type: DeploymentType::Container,
             nats_mode: NatsMode::None,
             settings: AgentSettings::default(),
-            history: History::starting(Timestamp::UNIX_EPOCH),
+            bridge_subnet: None,
+            history: History::default(),
         })
     }
 
@@ -64,46 +58,31 @@ impl Fleet {
             return None;
         }
         let Some(tenant) = &service.tenant else { return Some(service.name.clone()) };
-        let allowed = &self.tenant(tenant.as_str())?.spec.extra_allowed_namespaces;
-        let has_listener = allowed.iter().any(|namespace| namespace.as_str() == DEFAULT_NAMESPACE);
-        has_listener.then(|| format!("{}--{tenant}", service.name))
+        self.admits(service, None).then(|| format!("{}--{tenant}", service.name))
     }
 }
 
 impl Draft<'_> {
-    /// For a system agent.
-    pub fn refuse_on_kubernetes(&self, agent: &Agent) -> Result<(), Error> {
-        if !self.fleet.environment.kubernetes {
-            return Ok(());
+    pub(crate) fn check_kubernetes_service(&self, service: &Service) -> Result<(), Error> {
+        let Some(name) = &self.fleet.kubernetes_name(service) else { return Ok(()) };
+        // The Services that could have that name: one without a tenant, and one for each `--` in it.
+        let splits = (0..name.len()).filter(|at| name[*at..].starts_with("--"));
+        let rivals =
+            splits.map(|at| format!("{}.{}", &name[..at], &name[at + 2..])).chain([name.clone()]);
+        let mut rivals = rivals
+            .filter(|key| *key != service.key())
+            .filter_map(|key| self.fleet.services.get(&key));
+        if let Some(other) = rivals.find(|it| self.fleet.kubernetes_name(it).as_ref() == Some(name))
+        {
+            let (blamed, holder) =
+                if self.changes(service) { (service, other) } else { (other, service) };
+            let message = format!(
+                "its Kubernetes Service would be {}, like that of {}; choose another name",
+                quoted(name),
+                holder.address()
+            );
+            return Err(Error::invalid("name", message).about(blamed.reference()));
         }
-        let message = "a Kubernetes control plane has no system agents, as its hub is the \
-                       cluster's own router; declare an ordinary edge or interior";
-        Err(Error::invalid(if agent.system { "isSystem" } else { "standby" }, message))
-    }
-
-    pub fn check_kubernetes_services(&self) -> Result<(), Error> {
-        let mut holders = BTreeMap::new();
-        for service in self.fleet.services() {
-            let Some(name) = self.fleet.kubernetes_name(service) else { continue };
-            self.check_kubernetes_service(service, &name)
-                .map_err(|error| error.about(service.reference()))?;
-            if let Some(other) = holders.insert(name.clone(), service) {
-                let (blamed, holder) = match self.service_changed(&service.address()) {
-                    true => (service, other),
-                    false => (other, service),
-                };
-                let message = format!(
-                    "its Kubernetes Service would be {}, like that of {}; choose another name",
-                    quoted(&name),
-                    holder.address()
-                );
-                return Err(Error::invalid("name", message).about(blamed.reference()));
-            }
-        }
-        Ok(())
-    }
-
-    fn check_kubernetes_service(&self, service: &Service, name: &str) -> Result<(), Error> {
         if name.len() > MAX_LABEL_LENGTH || !name.starts_with(|c: char| c.is_ascii_lowercase()) {
             let message = format!(
                 "its Kubernetes Service would be {}, and such a name starts with a letter and has \

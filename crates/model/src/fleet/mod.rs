@@ -1,195 +1,158 @@
-//! The declared state, and every change to it.
+//! The declared state, and the rules that span kinds.
 //!
-//! A [`Fleet`] is a snapshot. [`Fleet::change`] makes a batch of changes on a copy, checks the
-//! copy as a whole and returns it, so references may point forwards and a refusal stores nothing.
+//! A [`Fleet`] is a snapshot. [`Fleet::change`] makes a batch of changes on a copy, checks what they
+//! touched and returns the copy, so references may point forwards and a refusal stores nothing.
 
-mod agent;
-mod agent_changes;
-mod agent_fields;
-mod agent_input;
-mod agent_removal;
 mod bridge_ports;
-mod change;
 mod check_links;
 mod check_ports;
-mod check_tenants;
 mod default_router;
-mod difference;
-mod error;
+mod deletion;
+mod draft;
 mod kubernetes;
+mod migration;
 mod policy_tables;
-mod rows;
-mod service;
-mod service_changes;
-mod tenant_changes;
+mod tags;
 mod topology;
-mod unmatched_tags;
-mod values;
-mod views;
-mod workloads;
 
-use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::ops::{Deref, DerefMut, RangeInclusive};
+use std::sync::LazyLock;
 
-use jiff::Timestamp;
+pub use bridge_ports::BridgePorts;
+pub use default_router::RouterInput;
+pub use draft::{Context, Draft, Outcome};
 use serde::{Deserialize, Serialize};
 
-pub use agent::{
-    AMQP_PORT, Agent, Arch, ContainerEngine, DEFAULT_ROUTER, DefaultRouter, DeploymentType,
-    InteriorPorts, MESSAGING_PORT, NatsMode, RouterEndpoint, RouterMode, RouterRef, Routing,
-};
-pub use agent_input::{AgentInput, AgentSettings, RouterInput, Whole};
-pub use change::{Change, Context, Outcome};
-pub use difference::Difference;
-pub use error::{Error, ErrorKind, Kind, Location, ObjectRef, Subject, Warning};
-pub(crate) use error::{quoted, suggestion};
-pub use policy_tables::CurrentKeys;
-pub use rows::{Row, RowChange, RowError};
-pub use service::{Backend, ExposeInput, Exposure, K8sType, Service, ServiceInput, ServiceType};
-pub use topology::Topology;
-pub use values::host as checked_host;
-pub use views::{AgentView, ArchView, RouterView, ServiceView};
-pub use workloads::{
-    AccessMode, Application, ApplicationInput, CatalogItem, CatalogItemInput, ContainerSpec,
-    EnvironmentVariable, HostEntry, Image, LOCAL_REGISTRY, Microservice, MicroserviceInput,
-    MountType, NameOrId, PortMapping, Protocol, REMOTE_REGISTRY, ROUTER_CATALOG_ID, Registry,
-    RegistryInput, SYSTEM_PREFIX, SecretUse, VolumeMapping, VolumeMount, VolumeMountInput,
-    WorkloadChange, image_for, microservice_key,
-};
-
-pub use crate::api::{Action, ObjectChange};
-use crate::ids::{Address, NodeId, TenantName};
-use crate::tenancy::{ClusterSpec, TenantSpec};
-use bridge_ports::BridgePorts;
+use crate::ids::NodeId;
+use crate::kind::{AnyObject, Object};
+use crate::kinds::{Agent, CatalogItem, DefaultRouter, Kind, Objects, Registry};
+use crate::table::{ONLY, Row, Term};
 
 /// What the controller's own configuration fixes. It is not stored with the fleet.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Environment {
     pub namespace: String,
     pub bridge_ports: RangeInclusive<u16>,
-    /// What comes before the colon in an agent's distribution tag.
-    pub tag_key: String,
     /// Whether the default router is a pod in `namespace`, and no agent.
     pub kubernetes: bool,
 }
 
 impl Default for Environment {
     fn default() -> Self {
-        Self {
-            namespace: "iofog".into(),
-            bridge_ports: 10024..=65535,
-            tag_key: "service.iofog.org/tag".into(),
-            kubernetes: false,
-        }
+        Self { namespace: "iofog".into(), bridge_ports: 10024..=65535, kubernetes: false }
     }
 }
 
-/// Cloning shares the objects, so it costs one pointer for each.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// Cloning takes constant time.
+#[derive(Clone)]
 pub struct Fleet {
     environment: Environment,
-    agents: BTreeMap<NodeId, Arc<Agent>>,
-    agent_ids: BTreeMap<Arc<str>, NodeId>,
-    services: BTreeMap<Address, Arc<Service>>,
-    tenants: BTreeMap<TenantName, Arc<Tenant>>,
-    clusters: BTreeMap<String, Arc<Cluster>>,
-    default_router: Option<DefaultRouter>,
-    bridge_ports: BridgePorts,
-    workloads: workloads::Workloads,
+    objects: Objects,
 }
 
-pub type Tenant = Named<TenantSpec>;
-pub type Cluster = Named<ClusterSpec>;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Named<Spec> {
-    pub name: String,
-    pub spec: Spec,
-    pub history: History,
+/// An id is never given twice: files hard-code them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NextIds {
+    pub agent: u64,
+    pub application: u64,
+    pub catalog_item: u64,
+    pub registry: u64,
+    pub secret: u64,
+    /// No bridge port from this one on has been handed out.
+    pub bridge_port: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct History {
-    /// Starts at 1, and grows with each batch that changes the object.
-    pub generation: u64,
-    pub created_at: Timestamp,
-    pub updated_at: Timestamp,
+impl Row for NextIds {
+    const TABLE: &str = "next-ids";
 }
 
-impl History {
-    fn starting(now: Timestamp) -> Self {
-        Self { generation: 1, created_at: now, updated_at: now }
-    }
-
-    fn advance(&mut self, now: Timestamp) {
-        self.generation += 1;
-        self.updated_at = now;
+impl Default for NextIds {
+    /// ioFog's own catalog items take the first five ids, and its users' files count on that.
+    fn default() -> Self {
+        Self { agent: 0, application: 1, catalog_item: 6, registry: 3, secret: 1, bridge_port: 0 }
     }
 }
 
 impl Fleet {
+    /// The built-in objects are stored only once changed, so until then they follow the release.
     pub fn new(environment: Environment) -> Self {
-        Self { environment, ..Self::default() }
+        static BUILT_IN: LazyLock<Objects> = LazyLock::new(|| {
+            let (mut objects, router) = (Objects::default(), CatalogItem::router());
+            objects.catalog.put(&router.key(), router);
+            Registry::built_in().into_iter().for_each(|it| objects.registries.put(&it.key(), it));
+            objects
+        });
+        Self { environment, objects: BUILT_IN.clone() }
     }
 
     pub fn environment(&self) -> &Environment {
         &self.environment
     }
 
-    /// In order of name.
-    pub fn agents(&self) -> impl Iterator<Item = &Agent> {
-        self.agent_ids.values().filter_map(|id| self.agent(id))
+    /// By name, key or alias.
+    pub fn find<K: Object>(&self, reference: &str) -> Option<&K> {
+        K::table(self).find(reference)
     }
 
-    /// Several times quicker than [`Self::agents`], where the order does not matter.
-    pub fn agents_by_id(&self) -> impl ExactSizeIterator<Item = &Agent> {
-        self.agents.values().map(Arc::as_ref)
+    /// The objects of one kind that refer to another by this handle, in order of key.
+    pub fn users<'a, K: Object>(
+        &'a self,
+        kind: Kind,
+        handle: &str,
+    ) -> impl Iterator<Item = &'a K> + use<'a, K> {
+        K::table(self).with(Term::Uses(kind, handle.into()))
+    }
+
+    /// The objects of one kind that refer to `object`.
+    pub fn users_of<'a>(&'a self, object: &dyn AnyObject, among: Kind) -> Vec<&'a dyn AnyObject> {
+        let (kind, objects) = (object.reference().kind, among.objects());
+        let users =
+            |handle: String| objects.map(|it| it.with(self, Term::Uses(kind, handle.into())));
+        object.handles().into_iter().filter_map(users).flatten().collect()
+    }
+
+    /// In order of name.
+    pub fn agents(&self) -> impl Iterator<Item = &Agent> {
+        let names = self.agents.terms_from(Term::Alias("".into()));
+        let names = names.take_while(|(term, _)| matches!(term, Term::Alias(_)));
+        names.filter_map(|(_, id)| self.agents.get(id))
     }
 
     pub fn agent(&self, id: &NodeId) -> Option<&Agent> {
-        self.agents.get(id).map(Arc::as_ref)
-    }
-
-    /// By name, else by uuid.
-    pub fn find_agent(&self, reference: &str) -> Option<&Agent> {
-        let by_name = self.agent_ids.get(reference).and_then(|id| self.agents.get(id));
-        by_name.or_else(|| self.agents.get(reference)).map(Arc::as_ref)
-    }
-
-    /// In order of address.
-    pub fn services(&self) -> impl Iterator<Item = &Service> {
-        self.services.values().map(Arc::as_ref)
-    }
-
-    pub fn service(&self, address: &str) -> Option<&Service> {
-        self.services.get(address).map(Arc::as_ref)
-    }
-
-    pub fn tenants(&self) -> impl Iterator<Item = &Tenant> {
-        self.tenants.values().map(Arc::as_ref)
-    }
-
-    pub fn tenant(&self, name: &str) -> Option<&Tenant> {
-        self.tenants.get(name).map(Arc::as_ref)
-    }
-
-    pub fn clusters(&self) -> impl Iterator<Item = &Cluster> {
-        self.clusters.values().map(Arc::as_ref)
-    }
-
-    pub fn cluster(&self, name: &str) -> Option<&Cluster> {
-        self.clusters.get(name).map(Arc::as_ref)
+        self.agents.get(id.as_str())
     }
 
     pub fn default_router(&self) -> Option<&DefaultRouter> {
-        self.default_router.as_ref()
+        self.default_routers.get(ONLY)
     }
 
     /// An agent's name for messages and documents; its uuid if it is unknown.
     pub fn name_of<'a>(&'a self, id: &'a NodeId) -> &'a str {
         self.agent(id).map_or(id.as_str(), |agent| &agent.name)
+    }
+
+    pub(crate) fn next_ids(&self) -> NextIds {
+        self.next_ids.get(ONLY).cloned().unwrap_or_default()
+    }
+}
+
+impl Default for Fleet {
+    fn default() -> Self {
+        Self::new(Environment::default())
+    }
+}
+
+impl Deref for Fleet {
+    type Target = Objects;
+
+    fn deref(&self) -> &Objects {
+        &self.objects
+    }
+}
+
+impl DerefMut for Fleet {
+    fn deref_mut(&mut self) -> &mut Objects {
+        &mut self.objects
     }
 }

@@ -1,64 +1,31 @@
-//! The fleet as the attribute tables that the policy rules read.
+//! The fleet as the policy's rules read it, and who they join to a Service.
+//!
+//! The index only narrows a search. The policy's own functions decide, so a plan never holds a
+//! listener that the routers would refuse.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{DEFAULT_ROUTER, DefaultRouter, Environment, Fleet, RouterRef, Routing, Service};
-use crate::ids::{Address, KeyId, NodeId};
-use crate::policy::{ClientEntry, NodeEntry, Place, Policy, Role, ServiceEntry};
-
-/// The site keys that each node may link with.
-pub type CurrentKeys = BTreeMap<NodeId, BTreeSet<KeyId>>;
+use super::Fleet;
+use crate::ids::{DEFAULT_NAMESPACE, NodeId, TenantName, namespace_of};
+use crate::kind::Object;
+use crate::kinds::{Agent, DEFAULT_ROUTER, Kind, RouterRef, Service, Tenant};
+use crate::policy::{NodeEntry, Place, ServiceEntry, TAG_ALL};
+use crate::table::Term;
 
 impl Fleet {
-    /// The whole policy, as interiors hold it, but for the keys of client certificates.
-    pub fn policy(&self, keys: &CurrentKeys) -> Policy {
-        let gateways: BTreeSet<_> =
-            self.gateways().into_iter().map(|(agent, _)| &agent.uuid).collect();
-        let keys_of = |id: &str| keys.get(id).cloned().unwrap_or_default();
-        let mut policy = Policy::default();
-        for agent in self.agents_by_id() {
-            let router = match &agent.routing {
-                Routing::None { network_router } => network_router.as_str().into(),
-                _ => agent.uuid.clone(),
-            };
-            let client = ClientEntry { tenant: agent.tenant.clone(), keys: BTreeSet::new() };
-            policy.clients.entry(router).or_default().insert(agent.uuid.clone(), client);
-            let Some(role) = agent.role() else { continue };
-            let tokens =
-                agent.tags.iter().filter_map(|tag| self.environment.distribution_token(tag));
-            let entry = NodeEntry {
-                role,
-                tenant: agent.tenant.clone(),
-                tags: tokens.map(String::from).collect(),
-                keys: keys_of(agent.uuid.as_str()),
-                default_hub: agent.standby || self.is_default_router(&agent.uuid),
-                gateway: gateways.contains(&agent.uuid),
-            };
-            policy.nodes.insert(agent.uuid.clone(), entry);
-        }
-        if let Some(DefaultRouter::Registered(_)) = self.default_router {
-            let entry = NodeEntry {
-                role: Role::Interior,
-                tenant: None,
-                tags: BTreeSet::new(),
-                keys: keys_of(DEFAULT_ROUTER),
-                default_hub: true,
-                gateway: false,
-            };
-            policy.nodes.insert(DEFAULT_ROUTER.into(), entry);
-        }
-        for (address, service) in &self.services {
-            policy.services.insert(address.clone(), self.service_entry(service));
-        }
-        for (name, tenant) in &self.tenants {
-            policy.tenants.insert(name.clone(), tenant.spec.policy_entry());
-        }
-        policy
+    /// Without keys. Absent if the node runs no router.
+    pub fn node_entry(&self, agent: &Agent) -> Option<NodeEntry> {
+        Some(NodeEntry {
+            role: agent.role()?,
+            tenant: agent.tenant.clone(),
+            tags: agent.tokens().map(|(_, token)| token.into()).collect(),
+            keys: BTreeSet::new(),
+            default_hub: self.is_hub(agent),
+            gateway: self.cluster_of(agent).is_some(),
+        })
     }
 
-    fn service_entry(&self, service: &Service) -> ServiceEntry {
-        let is_target =
-            self.clusters().any(|cluster| cluster.spec.routing.is_target(&service.name));
+    pub fn service_entry(&self, service: &Service) -> ServiceEntry {
         ServiceEntry {
             tenant: service.tenant.clone(),
             tags: service.distribution_tags().map(String::from).collect(),
@@ -67,26 +34,88 @@ impl Fleet {
                 RouterRef::Default => Place::DefaultHub,
                 RouterRef::Agent(id) => Place::Node(id.clone()),
             },
-            exposed_on: service.expose.iter().map(|entry| entry.agent.clone()).collect(),
-            gateway_target: service.tenant.is_some() && is_target,
+            exposed_on: service.expose.iter().flat_map(|it| self.nodes_at(&it.router())).collect(),
+            gateway_target: self.clusters.values().any(|it| self.is_routed_by(service, it)),
         }
     }
-}
 
-impl Environment {
-    /// The token of an agent's tag of the form `KEY: TOKEN`, with the space.
-    pub fn distribution_token<'a>(&self, tag: &'a str) -> Option<&'a str> {
-        tag.strip_prefix(&self.tag_key)?.strip_prefix(": ").map(str::trim_start)
+    /// Whether nodes of `tenant` may have listeners for `service`.
+    pub fn admits(&self, service: &Service, tenant: Option<&TenantName>) -> bool {
+        let owner = service.tenant().and_then(|name| self.tenants.get(name.as_str()));
+        crate::policy::admits(service.tenant(), tenant, |namespace| {
+            owner.is_some_and(|it| {
+                it.spec.extra_allowed_namespaces.iter().any(|it| it.as_str() == namespace)
+            })
+        })
     }
-}
 
-impl Policy {
-    /// Whether the node listens on the Service's bridge port, as its hub or by a tag.
-    pub fn has_bridge_listener(&self, id: &NodeId, address: &Address) -> bool {
-        let (Some(node), Some(service)) = (self.nodes.get(id), self.services.get(address)) else {
-            return false;
+    /// Whether the node listens on the Service's bridge port, as its hub or by a tag. An `expose`
+    /// entry on that port takes the listener's place.
+    pub fn has_bridge_listener(&self, agent: &Agent, service: &Service) -> bool {
+        let is_its_hub = match &service.bridge {
+            RouterRef::Default => self.is_hub(agent),
+            RouterRef::Agent(id) => *id == agent.uuid,
         };
-        self.allows_namespace(service, node.tenant.as_ref())
-            && (service.bridge.includes(id, node) || service.is_selected_by(node))
+        let is_selected = || {
+            let has_tag = |tag: &str| agent.tokens().any(|(_, token)| token == tag);
+            let tags = service.distribution_tags();
+            crate::policy::selects(agent.tenant(), has_tag, service.tenant(), &service.name, tags)
+        };
+        agent.role().is_some()
+            && (is_its_hub || is_selected())
+            && self.admits(service, agent.tenant())
+            && !self
+                .exposures_on(service, agent)
+                .any(|(_, it)| service.port_of(it) == service.bridge_port)
+    }
+
+    /// Every node that may serve the Service or listen for it.
+    pub fn nodes_near(&self, service: &Service) -> BTreeSet<NodeId> {
+        let backend = service.backend_node().cloned().map_or(RouterRef::Default, RouterRef::Agent);
+        let named =
+            service.expose.iter().map(|it| it.router()).chain([backend, service.bridge.clone()]);
+        let mut nodes: BTreeSet<_> = named.flat_map(|router| self.nodes_at(&router)).collect();
+        let owner = service.tenant().and_then(|name| self.tenants.get(name.as_str()));
+        let allowed =
+            owner.iter().flat_map(|it| &it.spec.extra_allowed_namespaces).map(TenantName::as_str);
+        for namespace in allowed.chain([namespace_of(service.tenant())]) {
+            for tag in service.distribution_tags().chain([TAG_ALL]) {
+                nodes.extend(
+                    self.agents
+                        .keys_with(Term::Named(tag.into(), namespace.into()))
+                        .map(NodeId::from),
+                );
+            }
+        }
+        if service.tenant.is_none() && service.distribution_tags().any(|tag| tag == service.name) {
+            nodes.extend(self.agents.keys_named(&service.name).map(NodeId::from));
+        }
+        nodes
+    }
+
+    /// Every Service that the node may serve or listen for, by address.
+    pub fn services_near<'a>(&'a self, agent: &Agent) -> BTreeMap<&'a str, &'a Service> {
+        let (all, own) = (&self.services, namespace_of(agent.tenant()));
+        let uses = |kind, handle: &str| all.keys_with(Term::Uses(kind, handle.into()));
+        let mut keys: Vec<_> = uses(Kind::Agent, agent.uuid.as_str()).collect();
+        if self.is_hub(agent) {
+            keys.extend(uses(Kind::Agent, DEFAULT_ROUTER));
+        }
+        for (_, token) in agent.tokens() {
+            let others = self.users::<Tenant>(Kind::Tenant, own).map(|it| it.name.as_str());
+            for namespace in others.chain([own]) {
+                match (token, namespace) {
+                    (TAG_ALL, DEFAULT_NAMESPACE) => {
+                        keys.extend(
+                            all.iter().filter(|(_, it)| it.tenant.is_none()).map(|(key, _)| key),
+                        );
+                    }
+                    (TAG_ALL, _) => keys.extend(uses(Kind::Tenant, namespace)),
+                    _ => keys.extend(all.keys_with(Term::Named(token.into(), namespace.into()))),
+                }
+            }
+            keys.extend(all.get(token).map(|service| service.name.as_str()));
+        }
+        keys.into_iter().filter_map(|key| Some((key, all.get(key)?))).collect()
     }
 }

@@ -1,21 +1,65 @@
 //! Which router dials which.
 
-use super::{Agent, DefaultRouter, Fleet, RouterEndpoint, RouterRef};
-use crate::ids::NodeId;
+use std::borrow::Cow;
 
-/// The declared links of one snapshot. Build it once, and ask it about any number of agents.
-pub struct Topology<'a> {
-    fleet: &'a Fleet,
-    /// In order of creation.
-    system_agents: Vec<&'a Agent>,
-}
+use super::Fleet;
+use crate::ids::NodeId;
+use crate::kinds::{Agent, DEFAULT_ROUTER, DefaultRouter, INTERIORS, RouterEndpoint, RouterRef};
 
 impl Fleet {
-    pub fn topology(&self) -> Topology<'_> {
-        let mut system_agents: Vec<_> =
-            self.agents_by_id().filter(|agent| agent.is_system()).collect();
-        system_agents.sort_by_key(|agent| agent.ordinal);
-        Topology { fleet: self, system_agents }
+    pub fn interiors(&self) -> impl Iterator<Item = &Agent> {
+        self.agents.with(INTERIORS)
+    }
+
+    /// In order of creation.
+    pub fn system_agents(&self) -> Vec<&Agent> {
+        let mut agents: Vec<_> = self.interiors().filter(|agent| agent.is_system()).collect();
+        agents.sort_by_key(|agent| agent.ordinal);
+        agents
+    }
+
+    /// An agent, or the router of a Kubernetes control plane.
+    pub fn node(&self, id: &NodeId) -> Option<Cow<'_, Agent>> {
+        let platform = || self.platform_router().filter(|router| router.uuid == *id);
+        self.agent(id).map(Cow::Borrowed).or_else(|| platform().map(Cow::Owned))
+    }
+
+    /// Whether it runs the default router, or stands by for it.
+    pub fn is_hub(&self, agent: &Agent) -> bool {
+        agent.standby || agent.is_platform_router() || self.is_default_router(&agent.uuid)
+    }
+
+    pub fn hubs(&self) -> Vec<NodeId> {
+        let agents = self.interiors().filter(|it| self.is_hub(it)).map(|it| it.uuid.clone());
+        agents.chain(self.platform_router().map(|router| router.uuid)).collect()
+    }
+
+    /// The nodes that a Service means by `router`.
+    pub fn nodes_at(&self, router: &RouterRef) -> Vec<NodeId> {
+        match router {
+            RouterRef::Default => self.hubs(),
+            RouterRef::Agent(id) => vec![id.clone()],
+        }
+    }
+
+    /// Whether the interiors differ in more than their settings, which concern no other node.
+    pub fn hubs_differ(&self, before: &Fleet) -> bool {
+        let mut changes = self.agents.changes_since(&before.agents);
+        self.default_router() != before.default_router()
+            || changes.any(|change| {
+                let is_alike = change.old.zip(change.new).is_some_and(|(old, new)| {
+                    Agent { settings: new.settings.clone(), history: new.history, ..old.clone() }
+                        == *new
+                });
+                !is_alike && change.both().any(|agent| agent.interior_ports().is_some())
+            })
+    }
+
+    pub fn router_name<'a>(&'a self, router: &'a RouterRef) -> &'a str {
+        match router {
+            RouterRef::Default => DEFAULT_ROUTER,
+            RouterRef::Agent(id) => self.name_of(id),
+        }
     }
 
     pub fn default_router_agent(&self) -> Option<&Agent> {
@@ -23,12 +67,12 @@ impl Fleet {
     }
 
     pub fn is_default_router(&self, id: &NodeId) -> bool {
-        matches!(&self.default_router, Some(DefaultRouter::Agent(default)) if default == id)
+        matches!(self.default_router(), Some(DefaultRouter::Agent(default)) if default == id)
     }
 
     /// The agent that runs `router`, if any does.
     pub fn router_agent(&self, router: &RouterRef) -> Option<&Agent> {
-        match (router, &self.default_router) {
+        match (router, self.default_router()) {
             (RouterRef::Agent(id), _) | (_, Some(DefaultRouter::Agent(id))) => self.agent(id),
             _ => None,
         }
@@ -45,7 +89,7 @@ impl Fleet {
     /// Absent unless `router` is an interior.
     pub fn endpoint(&self, router: &RouterRef) -> Option<RouterEndpoint> {
         if let (RouterRef::Default, Some(DefaultRouter::Registered(endpoint))) =
-            (router, &self.default_router)
+            (router, self.default_router())
         {
             return Some(endpoint.clone());
         }
@@ -56,16 +100,14 @@ impl Fleet {
             ports: agent.interior_ports()?,
         })
     }
-}
 
-impl<'a> Topology<'a> {
     /// The routers that `agent` dials, canonical, each once, and never its own.
     ///
     /// An agent that names none follows the default router and the system agents as they come and
     /// go. Among system agents the younger dials the older, so each pair has one link, and a
     /// promotion moves none.
     pub fn upstreams(&self, agent: &Agent) -> Vec<RouterRef> {
-        if agent.role().is_none() {
+        if agent.role().is_none() || agent.is_platform_router() {
             return Vec::new();
         }
         let automatic;
@@ -75,9 +117,9 @@ impl<'a> Topology<'a> {
         } else {
             &agent.upstreams
         };
-        let own = self.fleet.canonical(&RouterRef::Agent(agent.uuid.clone()));
+        let own = self.canonical(&RouterRef::Agent(agent.uuid.clone()));
         let mut upstreams = Vec::new();
-        for router in declared.iter().map(|router| self.fleet.canonical(router)) {
+        for router in declared.iter().map(|router| self.canonical(router)) {
             if router != own && !upstreams.contains(&router) {
                 upstreams.push(router);
             }
@@ -85,16 +127,22 @@ impl<'a> Topology<'a> {
         upstreams
     }
 
+    /// The agents that the node dials.
+    pub fn upstream_agents(&self, id: &NodeId) -> Vec<&Agent> {
+        let routers = self.agent(id).into_iter().flat_map(|agent| self.upstreams(agent));
+        routers.filter_map(|router| self.router_agent(&router)).collect()
+    }
+
     /// The agents that dial `id`, in order of name. This reads every agent.
-    pub fn downstreams(&self, id: &NodeId) -> impl Iterator<Item = &'a Agent> {
-        let router = self.fleet.canonical(&RouterRef::Agent(id.clone()));
-        self.fleet.agents().filter(move |agent| self.upstreams(agent).contains(&router))
+    pub fn downstreams(&self, id: &NodeId) -> impl Iterator<Item = &Agent> {
+        let router = self.canonical(&RouterRef::Agent(id.clone()));
+        self.agents().filter(move |agent| self.upstreams(agent).contains(&router))
     }
 
     fn automatic_upstreams(&self, agent: &Agent) -> Vec<RouterRef> {
         let dials = |other: &Agent| !agent.is_system() || other.ordinal < agent.ordinal;
-        let default = self.fleet.default_router_agent().is_none_or(dials);
-        let system = self.system_agents.iter().filter(|other| dials(other));
+        let default = self.default_router_agent().is_none_or(dials);
+        let system = self.system_agents().into_iter().filter(|other| dials(other));
         let system = system.map(|other| RouterRef::Agent(other.uuid.clone()));
         default.then_some(RouterRef::Default).into_iter().chain(system).collect()
     }

@@ -148,6 +148,21 @@ pub struct TcpListener {
     #[serde(with = "quoted")]
     pub port: u16,
     pub address: Address,
+    /// Only in plans. The agent turns it into hosts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reach: Option<Reach>,
+}
+
+/// Who is meant to reach a listener, where its `host` does not say it all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Reach {
+    /// Programs on the node.
+    Node,
+    /// Those, and the node's containers.
+    Workloads,
+    /// Whoever reaches `host`, and the node's containers.
+    Everyone,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -161,6 +176,25 @@ pub struct TcpConnector {
     pub address: Address,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process_id: Option<String>,
+}
+
+impl RouterConfig {
+    /// Without what only Selvedge's agent reads.
+    pub fn for_export(mut self) -> Self {
+        self.bridges.tcp_listeners.values_mut().for_each(|listener| listener.reach = None);
+        self
+    }
+}
+
+impl TcpListener {
+    /// Whether it is at an address that a user chose, and not a bridge port on the node's own.
+    pub fn is_exposed(&self) -> bool {
+        self.host.is_some() && matches!(self.reach, None | Some(Reach::Everyone))
+    }
+
+    pub fn serves_workloads(&self) -> bool {
+        self.host.is_none() || matches!(self.reach, Some(Reach::Workloads | Reach::Everyone))
+    }
 }
 
 fn default_hello_max_age() -> u16 {

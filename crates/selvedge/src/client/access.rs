@@ -22,13 +22,13 @@ pub enum Token {
         /// What it is for
         #[arg(long, value_name = "TEXT", default_value = "")]
         name: String,
-        /// How long it lasts [default: until it is revoked]
+        /// How long it lasts [default: as long as the token that makes it]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=36_500))]
         days: Option<u32>,
     },
     /// List the tokens, logins included
     List(Listing),
-    /// Make a token stop working
+    /// Make a token stop working, with the tokens and invites that it made
     Revoke {
         /// As `token list` shows it
         id: String,
@@ -87,12 +87,16 @@ impl Token {
         match self {
             Self::Create { role, name, days } => {
                 let expires_in_seconds = days.map(|days| days * DAY_SECONDS);
-                let request = TokenRequest { name, role: Some(role.into()), expires_in_seconds };
+                let request = TokenRequest { name, role: role.into(), expires_in_seconds };
                 let issued: IssuedToken = api.post(&["tokens"], &request).await?;
                 note(format!(
                     "It is shown this once. To end it: selvedge token revoke {}",
                     issued.id
                 ));
+                issued
+                    .expires_at
+                    .into_iter()
+                    .for_each(|end| note(format!("It ends at {}.", instant(end))));
                 Ok(say(issued.token)?)
             }
             Self::List(listing) => listing.show(api.get(&["tokens"]).await?, token_table),

@@ -1,15 +1,17 @@
-//! `selvedge apply` and `selvedge delete`
+//! `selvedge apply`, `selvedge deploy` and `selvedge delete`
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::bail;
-use reqwest::Method;
-use selvedge_model::api::{ApplyRequest, ApplyResponse, Concerned, Rollout};
+use selvedge_model::api::{
+    ApplyRequest, ApplyResponse, Concerned, NamedObject, OpenedPort, Rollout, Validation,
+};
+use selvedge_model::kinds::Kind;
 use tokio::time::Instant;
 
 use super::api::Api;
-use super::kind::Kind;
+use super::kind::{self, Tenant};
 use super::sources;
 use crate::output::{endpoint, indented, note, say, table, word};
 use crate::progress::Progress;
@@ -18,28 +20,42 @@ const ROLLOUT_POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Apply {
-    /// A YAML file, a directory of them, or - for stdin. May be repeated
+    /// A YAML file, a directory with its subdirectories, or - for stdin. May be repeated
     #[arg(short, long = "file", value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// Check and show the changes, but store nothing
-    #[arg(long, conflicts_with = "wait")]
-    dry_run: bool,
     #[command(flatten)]
-    wait: Wait,
+    change: Change,
 }
 
 #[derive(clap::Args)]
-#[command(override_usage = "selvedge delete KIND NAME\n       selvedge delete -f FILE [OPTIONS]")]
+#[command(
+    override_usage = "selvedge delete KIND NAME [OPTIONS]\n       selvedge delete -f FILE [OPTIONS]"
+)]
 pub struct Delete {
     #[arg(ignore_case = true, requires = "name", required_unless_present = "files")]
-    #[arg(conflicts_with_all = ["files", "dry_run", "wait"])]
+    #[arg(conflicts_with = "files", value_parser = kind::parser())]
     kind: Option<Kind>,
     /// For a tenant's Service, NAME.TENANT; for a microservice, APPLICATION/NAME
     name: Option<String>,
     /// Delete what this YAML file, directory or - declares. May be repeated
     #[arg(short, long = "file", value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Check and show the changes, but delete nothing
+    /// Also delete the objects that depend on those named
+    #[arg(long)]
+    cascade: bool,
+    #[command(flatten)]
+    change: Change,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+struct Change {
+    #[command(flatten)]
+    tenant: Tenant,
+    /// What an unknown key in a document gives: an error, or a warning
+    #[arg(long, value_name = "MODE", default_value = "strict", value_parser = ["strict", "warn"])]
+    validate: String,
+    /// Check and show the changes, but store nothing
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
     #[command(flatten)]
@@ -58,37 +74,39 @@ pub struct Wait {
 }
 
 impl Apply {
-    pub async fn run(self) -> anyhow::Result<()> {
-        send_files("apply", &self.files, self.dry_run, &self.wait).await
+    pub async fn run(self, partial_nodes: bool) -> anyhow::Result<()> {
+        let files = sources::read(&self.files)?;
+        self.change.send("apply", ApplyRequest { files, partial_nodes, ..Default::default() }).await
     }
 }
 
 impl Delete {
     pub async fn run(self) -> anyhow::Result<()> {
-        let Some((kind, name)) = self.kind.zip(self.name) else {
-            return send_files("delete", &self.files, self.dry_run, &self.wait).await;
-        };
-        let api = Api::from_environment()?;
-        let answer = api.send(api.request(Method::DELETE, &kind.path(Some(&name)))?).await?;
-        // An agent takes its Services with it, and then the answer lists them.
-        match serde_json::from_slice::<ApplyResponse>(&answer) {
-            Ok(response) if !response.changes.is_empty() => show(&response, false),
-            _ => Ok(say(format!("{}/{name} deleted", kind.name()))?),
-        }
+        let named = self
+            .kind
+            .zip(self.name)
+            .map(|(kind, name)| NamedObject { kind: kind.to_string(), name });
+        let (files, objects) = (sources::read(&self.files)?, named.into_iter().collect());
+        self.change
+            .send(
+                "delete",
+                ApplyRequest { files, objects, cascade: self.cascade, ..Default::default() },
+            )
+            .await
     }
 }
 
-async fn send_files(
-    route: &str,
-    paths: &[PathBuf],
-    dry_run: bool,
-    wait: &Wait,
-) -> anyhow::Result<()> {
-    let request = ApplyRequest { files: sources::read(paths)?, dry_run };
-    let api = Api::from_environment()?;
-    let response = Progress::during("Checking the documents", api.post(&[route], &request)).await?;
-    show(&response, dry_run)?;
-    wait.if_asked(&api, &response.concerned).await
+impl Change {
+    async fn send(self, route: &str, request: ApplyRequest) -> anyhow::Result<()> {
+        let validate = if self.validate == "warn" { Validation::Warn } else { Validation::Strict };
+        let request =
+            ApplyRequest { dry_run: self.dry_run, tenant: self.tenant.tenant, validate, ..request };
+        let api = Api::from_environment()?;
+        let response =
+            Progress::during("Checking the documents", api.post(&[route], &request)).await?;
+        show(&response, self.dry_run)?;
+        self.wait.if_asked(&api, &response.concerned).await
+    }
 }
 
 pub fn show(response: &ApplyResponse, dry_run: bool) -> anyhow::Result<()> {
@@ -99,18 +117,28 @@ pub fn show(response: &ApplyResponse, dry_run: bool) -> anyhow::Result<()> {
     for change in &response.changes {
         say(format!("{}/{} {}{suffix}", change.kind, change.name, word(change.action)))?;
     }
-    if !response.opened_ports.is_empty() {
-        let rows = response.opened_ports.iter().map(|port| {
-            let reach = if port.local_only {
-                "the node itself, or its --bind address"
-            } else {
-                "the network"
-            };
-            let address = endpoint(&port.host, port.port);
-            [port.agent.clone(), address, port.purpose.clone(), reach.into()]
-        });
-        let ports = table(["NODE", "ADDRESS", "FOR", "OPEN TO"], rows);
-        say(format!("\nPorts that become open{suffix}:\n{}", indented(&ports)))?;
+    let row = |port: &OpenedPort| {
+        let more = if port.more > 0 { format!(" and {} more", port.more) } else { String::new() };
+        let reach = if port.local_only {
+            "the node itself, or an edge's --bind address"
+        } else {
+            "the network"
+        };
+        [
+            format!("{}{more}", port.agent),
+            endpoint(&port.host, port.port),
+            port.purpose.clone(),
+            reach.into(),
+        ]
+    };
+    for (title, heading, ports) in [
+        ("become open", "OPEN TO", &response.opened_ports),
+        ("close", "WAS OPEN TO", &response.closed_ports),
+    ] {
+        if !ports.is_empty() {
+            let ports = table(["NODE", "ADDRESS", "FOR", heading], ports.iter().map(row));
+            say(format!("\nPorts that {title}{suffix}:\n{}", indented(&ports)))?;
+        }
     }
     Ok(())
 }

@@ -6,14 +6,18 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use reqwest::Method;
 use selvedge_agent::files::write_private;
-use selvedge_controller::{Backup as Contents, restore};
+use selvedge_controller::{Access, Backup as Contents, restore};
 
 use super::api::Api;
+use crate::output::say;
 use crate::progress::Progress;
 use crate::serve::controller::Storage;
 
 /// Several times the backup of 10,000 nodes with full secrets of their own.
 const MAX_FILE_BYTES: usize = 2 << 30;
+
+const CARRIED_OVER: &str =
+    "Revocations, keys, users, tokens and used bridge ports are as the replaced database had them.";
 
 #[derive(clap::Args)]
 pub struct Backup {
@@ -69,17 +73,27 @@ impl Restore {
         let (taken_at, revision) = (backup.taken_at, backup.version.revision);
         let restored =
             Progress::during("Restoring", restore(&options, backup, self.replace)).await?;
-        writeln!(
-            std::io::stdout(),
+        let access = match restored.access {
+            Access::CarriedOver { revoked } if revoked.is_empty() => CARRIED_OVER.into(),
+            Access::CarriedOver { revoked } => format!(
+                "{CARRIED_OVER}\nThese nodes had been deleted or given to another tenant, and need a new invite: {}.",
+                revoked.join(", ")
+            ),
+            Access::Unknown { first_bridge_port } => format!(
+                "There was no database of this fleet to read, so access is as in the backup. Repeat, for all since then:\n  \
+                 - `selvedge revoke` for each node that was revoked, deleted or replaced\n  \
+                 - `selvedge token revoke`, `user delete`, `user role` and `user password`\n  \
+                 - `selvedge ca roll` and `ca retire`\n  \
+                 - `selvedge invite` for each node that joined\n\
+                 New Services get bridge ports from {first_bridge_port} on."
+            ),
+        };
+        say(format!(
             "Restored revision {revision} into {} as epoch {} (agents: {}, Services: {}).\n\
              Start the controller with the same --data-dir, --database and --key-file; nodes will follow it.\n\
-             All that was done after {taken_at:.0} is undone. Repeat every revocation made since then:\n\
-             those agents, tokens, users and passwords work again. Invite again any node that joined since.",
-            restored.place,
-            restored.epoch,
-            restored.agents,
-            restored.services,
-        )?;
+             All that was declared after {taken_at:.0} is undone, tags and `expose` included: apply your files again.\n{access}",
+            restored.place, restored.epoch, restored.agents, restored.services,
+        ))?;
         Ok(())
     }
 }

@@ -3,77 +3,110 @@
 use std::collections::BTreeMap;
 
 use indicatif::HumanBytes;
-use selvedge_model::api::ListenerLive;
-use serde_json::{Value, from_value, json};
+use selvedge_model::api::{AgentLive, ListenerLive, ServiceLive};
+use selvedge_model::kinds::{ContainerSpec, Kind};
+use serde::Deserialize;
+use serde_json::Value;
 
 use super::api::Api;
-use super::get;
-use super::kind::Kind;
-use super::views::{Agent, Service};
-use super::{problems, workloads};
+use super::get::{self, cell};
+use super::kind::{self, Tenant};
+use super::problems;
 use crate::output::{endpoint, indented, milliseconds, say, table, word};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    #[arg(ignore_case = true)]
+    #[arg(ignore_case = true, value_parser = kind::parser())]
     kind: Kind,
     /// For a tenant's Service, NAME.TENANT; for a microservice, APPLICATION/NAME
     name: String,
+    #[command(flatten)]
+    tenant: Tenant,
 }
 
 impl Arguments {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (api, name) = (Api::from_environment()?, self.name.as_str());
-        let path = self.kind.path(Some(name));
-        let fetch = || workloads::fetch(&api, self.kind, Some(name));
-        match self.kind {
+        let (api, kind, name) = (Api::from_environment()?, self.kind, self.name.as_str());
+        let object = api.fetch(kind, Some(name), &self.tenant).await?;
+        let text = |pointer| cell(&object, pointer);
+        let related = async |title, kind, is_related: &dyn Fn(&Value) -> bool| {
+            let mut all: Vec<Value> = api.list(kind, &Tenant::default()).await?;
+            all.retain(is_related);
+            section(title, get::table(kind, &all))
+        };
+        if [Kind::Tenant, Kind::Cluster].contains(&kind) {
+            say(get::yaml(&api, kind, Some(name), &self.tenant).await?.trim_end())?;
+        }
+        match kind {
             Kind::Agent => {
-                agent(&api.get(&path).await?, &api.agents().await?)?;
+                agent(&object, &api.agents().await?)?;
                 problems::describe(&api, "agent", name).await
             }
             Kind::Service => {
-                service(&api.get(&path).await?)?;
-                problems::describe(&api, "service", name).await
+                service(&object)?;
+                problems::describe(&api, "service", &text("/address")).await
             }
-            Kind::Tenant => tenant(&api, name).await,
-            Kind::Cluster => cluster(&api, name).await,
-            Kind::Secret => secret(&api.get(&path).await?),
-            Kind::Application => workloads::describe_application(&from_value(fetch().await?)?),
+            Kind::Tenant => {
+                related("Nodes", Kind::Agent, &|it| it["tenant"] == name).await?;
+                related("Services", Kind::Service, &|it| it["tenant"] == name).await
+            }
+            Kind::Cluster => {
+                let nodes = object["nodes"].as_array().cloned().unwrap_or_default();
+                related("Nodes", Kind::Agent, &|it| nodes.contains(&it["name"])).await
+            }
+            // The values stay off the screen, here and below; `get -o json` has them.
+            Kind::Secret => {
+                let keys: Vec<_> = object["data"]
+                    .as_object()
+                    .into_iter()
+                    .flat_map(|it| it.keys().cloned())
+                    .collect();
+                fields([
+                    ("Name", text("/name")),
+                    ("Tenant", text("/tenant")),
+                    ("Type", text("/type")),
+                    ("Keys", keys.join(", ")),
+                ])
+            }
+            Kind::Application => {
+                fields([
+                    ("Name", text("/name")),
+                    ("Tenant", text("/tenant")),
+                    ("Description", text("/description")),
+                    ("State", text("/state")),
+                ])?;
+                let microservices =
+                    object["microservices"].as_array().map_or(&[][..], Vec::as_slice);
+                section("Microservices", get::table(Kind::Microservice, microservices))
+            }
             Kind::Microservice => {
-                workloads::describe_microservice(&api, &from_value(fetch().await?)?).await
+                microservice(&object)?;
+                related("Services", Kind::Service, &|it| it["resource"] == object["uuid"]).await
             }
-            Kind::CatalogItem | Kind::Registry | Kind::VolumeMount | Kind::Certificate => {
-                Ok(say(self.kind.table(json!([fetch().await?]))?)?)
-            }
+            _ => Ok(say(get::table(kind, std::slice::from_ref(&object)))?),
         }
     }
 }
 
-fn agent(agent: &Agent, fleet: &[Agent]) -> anyhow::Result<()> {
+fn agent(agent: &Value, fleet: &[super::views::Agent]) -> anyhow::Result<()> {
     let names: BTreeMap<_, _> = fleet.iter().map(|a| (a.uuid.as_str(), a.name.as_str())).collect();
     let name_of = |id: &str| names.get(id).map_or(id, |name| name).to_owned();
-    let upstreams: Vec<_> = agent.upstream_routers.iter().flatten().map(|id| name_of(id)).collect();
-    let live = &agent.live;
+    let (text, live) = (|pointer| cell(agent, pointer), AgentLive::deserialize(&agent["live"])?);
+    let upstreams: Vec<_> = text("/upstreamRouters").split(',').map(name_of).collect();
     let engine = live.engine.clone().unwrap_or_default();
     let applied = live.applied_revision.map_or("none".into(), |revision| revision.to_string());
     fields([
-        ("Name", agent.name.clone()),
-        ("UUID", agent.uuid.clone()),
-        ("Role", agent.role()),
-        ("Host", agent.host.clone().unwrap_or_default()),
-        ("Tenant", agent.tenant.clone().unwrap_or_default()),
-        ("Tags", agent.tags.join(", ")),
+        ("Name", text("/name")),
+        ("UUID", text("/uuid")),
+        ("Role", text("/role")),
+        ("Host", text("/host")),
+        ("Tenant", text("/tenant")),
+        ("Tags", text("/tags").replace(',', ", ")),
         ("Upstreams", upstreams.join(", ")),
-        ("State", agent.state().into()),
+        ("State", text("/state")),
         ("Revision", format!("{} desired, {applied} applied", live.desired_revision)),
-        ("Error", live.error.clone().unwrap_or_default()),
-        (
-            "Engine",
-            engine
-                .version
-                .map(|version| format!("{version} at {}", engine.url))
-                .unwrap_or_default(),
-        ),
+        ("Error", text("/live/error")),
+        ("Engine", engine.version.map(|it| format!("{it} at {}", engine.url)).unwrap_or_default()),
         ("Engine error", engine.error.unwrap_or_default()),
     ])?;
     let title = |text| if live.online { text } else { format!("{text}, as last reported") };
@@ -104,7 +137,7 @@ fn agent(agent: &Agent, fleet: &[Agent]) -> anyhow::Result<()> {
             (true, false) => "ready",
         };
         [
-            listener.name.replace(&format!("{}-", agent.uuid), ""),
+            listener.name.replace(&format!("{}-", text("/uuid")), ""),
             endpoint(&listener.host, listener.port),
             state.into(),
             listener.error.clone().unwrap_or_default(),
@@ -123,20 +156,23 @@ fn agent(agent: &Agent, fleet: &[Agent]) -> anyhow::Result<()> {
     section(&title("Certificates".into()), table(["NAME", "ENDS"], certificates))
 }
 
-fn service(service: &Service) -> anyhow::Result<()> {
+fn service(service: &Value) -> anyhow::Result<()> {
+    let (text, live) =
+        (|pointer| cell(service, pointer), ServiceLive::deserialize(&service["live"])?);
     fields([
-        ("Name", service.address.clone()),
-        ("Type", service.r#type.clone()),
-        ("Tenant", service.tenant.clone().unwrap_or_default()),
-        ("Tags", service.tags.join(", ")),
-        ("Bridge port", service.bridge_port.to_string()),
-        ("State", service.state()),
+        ("Name", text("/address")),
+        ("Type", text("/type")),
+        ("Tenant", text("/tenant")),
+        ("Tags", text("/tags").replace(',', ", ")),
+        ("Bridge port", text("/bridgePort")),
+        ("Open at", text("/openAt").replace(',', ", ")),
+        ("State", text("/state")),
     ])?;
-    if let Some(error) = &service.provisioning_error {
+    if let Some(error) = service["provisioningError"].as_str() {
         say(format!("\nKubernetes:\n{}", indented(error)))?;
     }
     let header = ["NODE", "ADDRESS", "STATE", "ERROR"];
-    let backends = service.live.backends.iter().map(|end| {
+    let backends = live.backends.iter().map(|end| {
         let error = end.error.clone().unwrap_or_default();
         [end.agent.clone(), endpoint(&end.host, end.port), word(end.state), error]
     });
@@ -145,45 +181,44 @@ fn service(service: &Service) -> anyhow::Result<()> {
         let error = end.error.clone().unwrap_or_default();
         [end.agent.clone(), endpoint(&end.host, end.port), word(end.state), error]
     };
-    if !service.live.gateways.is_empty() {
-        section("Gateways", table(header, service.live.gateways.iter().map(front)))?;
+    if !live.gateways.is_empty() {
+        section("Gateways", table(header, live.gateways.iter().map(front)))?;
     }
-    section("Listeners", table(header, service.live.listeners.iter().map(front)))
+    section("Listeners", table(header, live.listeners.iter().map(front)))
 }
 
-async fn tenant(api: &Api, name: &str) -> anyhow::Result<()> {
-    say(get::yaml(api, Kind::Tenant, Some(name)).await?.trim_end())?;
-    let (mut agents, mut services) = (api.agents().await?, api.services().await?);
-    agents.retain(|agent| agent.tenant.as_deref() == Some(name));
-    services.retain(|service| service.tenant.as_deref() == Some(name));
-    section("Nodes", get::agents(&agents))?;
-    section("Services", get::services(&services))
+fn microservice(one: &Value) -> anyhow::Result<()> {
+    let (text, container) = (|pointer| cell(one, pointer), ContainerSpec::deserialize(one)?);
+    let variables: Vec<_> = container.env.iter().map(|variable| variable.key.as_str()).collect();
+    fields([
+        ("Name", text("/key")),
+        ("UUID", text("/uuid")),
+        ("Node", text("/agentName")),
+        ("Images", text("/images")),
+        ("Command", [&container.entrypoint[..], &container.cmd[..]].concat().join(" ")),
+        ("Variables", variables.join(", ")),
+        ("Network", if container.host_network_mode { "host" } else { "bridge" }.into()),
+        ("Ports", text("/ports")),
+        ("State", text("/status/status")),
+        ("Message", text("/status/errorMessage")),
+        ("Restarts", text("/status/restarts")),
+        ("Container", text("/status/containerId")),
+        ("Address", text("/status/ipAddress")),
+    ])?;
+    let volumes = container.volume_mappings.into_iter().map(|it| {
+        [it.container_destination, word(it.mount_type), it.host_destination, word(it.access_mode)]
+    });
+    section("Volumes", table(["PATH", "TYPE", "FROM", "MODE"], volumes))
 }
 
-async fn cluster(api: &Api, name: &str) -> anyhow::Result<()> {
-    say(get::yaml(api, Kind::Cluster, Some(name)).await?.trim_end())?;
-    let cluster: super::views::Cluster = api.get(&Kind::Cluster.path(Some(name))).await?;
-    let mut agents = api.agents().await?;
-    agents.retain(|agent| cluster.spec.runs_on(&agent.name, &agent.uuid, agent.is_system));
-    section("Nodes", get::agents(&agents))
-}
-
-/// The values stay off the screen; `get -o json` has them.
-fn secret(secret: &Value) -> anyhow::Result<()> {
-    let text = |key: &str| secret[key].as_str().unwrap_or_default().to_owned();
-    let keys = secret["data"].as_object().into_iter().flat_map(|data| data.keys().cloned());
-    let keys = keys.collect::<Vec<_>>().join(", ");
-    fields([("Name", text("name")), ("Type", text("type")), ("Keys", keys)])
-}
-
-pub fn fields<const N: usize>(fields: [(&str, String); N]) -> anyhow::Result<()> {
+fn fields<const N: usize>(fields: [(&str, String); N]) -> anyhow::Result<()> {
     for (name, value) in fields.iter().filter(|(_, value)| !value.is_empty()) {
         say(format!("{:12} {}", format!("{name}:"), value.replace('\n', " ")))?;
     }
     Ok(())
 }
 
-pub fn section(title: &str, table: String) -> anyhow::Result<()> {
+fn section(title: &str, table: String) -> anyhow::Result<()> {
     let has_rows = table.lines().nth(1).is_some();
     Ok(say(format!("\n{title}:\n{}", indented(if has_rows { &table } else { "none" })))?)
 }

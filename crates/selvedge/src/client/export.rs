@@ -24,6 +24,8 @@ impl Arguments {
         let plan: NodePlan = api.get(&["iofog", &self.agent, "plan"]).await?;
         let no_router = || format!("{} has no router: its routerMode is none", plan.name);
         let mut config = plan.router.with_context(no_router)?;
+        // No agent will be there to keep the bridge ports on loopback.
+        selvedge_agent::localise(&mut config, None);
 
         let dir = std::path::absolute(&self.dir)?;
         ensure!(dir.to_str().is_some(), "a router config cannot hold the path {dir:?}");
@@ -44,7 +46,9 @@ impl Arguments {
 
         // The config goes last: a router that follows it must find the rest in place.
         let policy = serde_json::json!(plan.policy);
-        for (name, json) in [("policy.json", policy), ("skrouterd.json", config.to_pairs())] {
+        for (name, json) in
+            [("policy.json", policy), ("skrouterd.json", config.for_export().to_pairs())]
+        {
             let path = dir.join(name);
             files::write_private(&path, format!("{json:#}\n").as_bytes())
                 .with_context(|| cannot_write(&path))?;

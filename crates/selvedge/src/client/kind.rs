@@ -1,80 +1,102 @@
-//! The kinds of object, under the names that people type.
+//! The kinds of object, under the names that people type, and the tenant that they are sought in.
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use clap::builder::{
+    NonEmptyStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser,
+};
+use reqwest::Method;
+use selvedge_model::kinds::{Kind, SYSTEM_PREFIX};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Kind {
-    #[value(aliases = ["agents", "agentconfig", "agentconfigs", "agent-config", "node", "nodes"])]
-    Agent,
-    #[value(aliases = ["services", "svc"])]
-    Service,
-    #[value(aliases = ["tenants", "tfrtenant", "tfrtenants"])]
-    Tenant,
-    #[value(aliases = ["clusters", "tfrcluster", "tfrclusters"])]
-    Cluster,
-    #[value(aliases = ["secrets"])]
-    Secret,
-    #[value(aliases = ["applications", "app", "apps"])]
-    Application,
-    #[value(aliases = ["microservices", "ms", "msvc"])]
-    Microservice,
-    #[value(name = "catalog", aliases = ["catalogitem", "catalogitems", "catalog-item", "catalog-items"])]
-    CatalogItem,
-    #[value(aliases = ["registries"])]
-    Registry,
-    #[value(aliases = ["volume-mounts", "volumemount", "volumemounts"])]
-    VolumeMount,
-    #[value(aliases = ["certificates", "certificateauthority", "ca"])]
-    Certificate,
+use super::api::Api;
+
+#[derive(clap::Args, Default)]
+#[group(skip)]
+pub struct Tenant {
+    /// The tenant that owns the objects, or `default` for none
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub tenant: Option<String>,
 }
 
-impl Kind {
-    /// As in a document's `kind`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Agent => "Agent",
-            Self::Service => "Service",
-            Self::Tenant => "TFRTenant",
-            Self::Cluster => "TFRCluster",
-            Self::Secret => "Secret",
-            Self::Application => "Application",
-            Self::Microservice => "Microservice",
-            Self::CatalogItem => "CatalogItem",
-            Self::Registry => "Registry",
-            Self::VolumeMount => "VolumeMount",
-            Self::Certificate => "Certificate",
+/// Each word and nickname of a kind, in the singular and the plural, with or without hyphens.
+pub fn parser() -> impl TypedValueParser<Value = Kind> {
+    let values = Kind::ALL.iter().map(|kind| {
+        let mut names = names(*kind).into_iter().map(|name| &*name.leak());
+        PossibleValue::new(names.next().unwrap_or_default()).aliases(names)
+    });
+    PossibleValuesParser::new(values).try_map(|typed| {
+        let is_it = |kind: &&Kind| names(**kind).contains(&typed.to_lowercase());
+        Kind::ALL.iter().find(is_it).copied().context("there is no such kind")
+    })
+}
+
+fn names(kind: Kind) -> Vec<String> {
+    let about = kind.about();
+    let hyphenated = |word: &&str| {
+        let parts = word
+            .trim_start_matches("TFR")
+            .chars()
+            .map(|c| format!("{}{c}", if c.is_uppercase() { "-" } else { "" }));
+        parts.collect::<String>().trim_start_matches('-').to_lowercase()
+    };
+    let words = about
+        .words
+        .iter()
+        .chain(about.nicknames)
+        .flat_map(|word| [hyphenated(word), word.to_lowercase()]);
+    words.flat_map(|word| [word.clone(), word + "s"]).collect()
+}
+
+impl Api {
+    /// One object, or all of a kind. Each node's router is read from the system routes.
+    pub async fn fetch(
+        &self,
+        kind: Kind,
+        name: Option<&str>,
+        tenant: &Tenant,
+    ) -> anyhow::Result<Value> {
+        let (one, all, _) = kind.about().routes;
+        let route = if name.is_some() { one } else { all };
+        let (mut path, mut application): (Vec<_>, _) = (route.split('/').skip(1).collect(), None);
+        match (kind, name.filter(|name| name.starts_with(SYSTEM_PREFIX))) {
+            (Kind::Application, Some(name)) => path.extend(["system", name]),
+            (Kind::Microservice, Some(name)) => {
+                application = Some(
+                    name.strip_suffix("/router")
+                        .context("a node's router is system-AGENT/router")?,
+                );
+                path.push("system");
+            }
+            _ => path.extend(name),
         }
+        let query = [("tenant", tenant.tenant.as_deref()), ("application", application)];
+        let answer: Value =
+            self.parse(&self.send(self.request(Method::GET, &path)?.query(&query)).await?)?;
+        if application.is_some() {
+            return items(kind, answer)?.pop().context("that node runs no router");
+        }
+        // Some names are also those of other routes, which answer with a list.
+        ensure!(
+            name.is_none() || answer["name"].is_string(),
+            "{}: not found",
+            kind.named(name.unwrap_or_default())
+        );
+        Ok(answer)
     }
 
-    /// The route of one object, or of all.
-    pub fn path(self, name: Option<&str>) -> Vec<&str> {
-        let collection = match self {
-            Self::Agent if name.is_none() => "iofog-list",
-            Self::Agent => "iofog",
-            Self::Service => "services",
-            Self::Tenant => "tenants",
-            Self::Cluster => "clusters",
-            Self::Secret => "secrets",
-            Self::Application => "application",
-            Self::Microservice => "microservices",
-            Self::CatalogItem => "catalog/microservices",
-            Self::Registry => "registries",
-            Self::VolumeMount => "volumeMounts",
-            Self::Certificate => "certificates",
-        };
-        collection.split('/').chain(name).collect()
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        kind: Kind,
+        tenant: &Tenant,
+    ) -> anyhow::Result<Vec<T>> {
+        items(kind, self.fetch(kind, None, tenant).await?)
     }
+}
 
-    /// The objects in an answer from the route of all.
-    pub fn items<T: serde::de::DeserializeOwned>(self, mut list: Value) -> anyhow::Result<Vec<T>> {
-        let key = match self {
-            Self::Agent => "fogs",
-            Self::Application => "applications",
-            Self::CatalogItem => "catalogItems",
-            _ => self.path(None)[0],
-        };
-        let items = list.get_mut(key).map(Value::take).unwrap_or(list);
-        serde_json::from_value(items).context("cannot read the controller's list")
-    }
+/// The objects in an answer from the route of all.
+pub fn items<T: DeserializeOwned>(kind: Kind, mut list: Value) -> anyhow::Result<Vec<T>> {
+    let items =
+        kind.about().routes.2.and_then(|key| list.get_mut(key)).map(Value::take).unwrap_or(list);
+    serde_json::from_value(items).context("cannot read the controller's list")
 }

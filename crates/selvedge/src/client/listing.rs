@@ -6,7 +6,7 @@ use anyhow::Context;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::output::{document, say};
+use crate::output::{json, say};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -23,7 +23,7 @@ impl Listing {
         table: fn(T) -> String,
     ) -> anyhow::Result<()> {
         if self.output.is_some() {
-            return Ok(document(&format!("{answer:#}"))?);
+            return Ok(json(&format!("{answer:#}"))?);
         }
         Ok(say(table(
             serde_json::from_value(answer).context("cannot read the controller's list")?,

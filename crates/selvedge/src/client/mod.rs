@@ -20,4 +20,3 @@ pub mod secret;
 pub mod sources;
 pub mod trace;
 pub mod views;
-mod workloads;

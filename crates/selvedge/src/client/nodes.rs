@@ -44,7 +44,7 @@ impl Revoke {
         let api = Api::from_environment()?;
         let path = ["iofog", &self.agent, "revoke"];
         let response: ApplyResponse = api.post(&path, &serde_json::json!({})).await?;
-        if self.agent == selvedge_model::fleet::DEFAULT_ROUTER {
+        if self.agent == selvedge_model::kinds::DEFAULT_ROUTER {
             say("default-router has new keys")?;
         } else {
             say(format!("Agent/{} revoked", self.agent))?;

@@ -21,6 +21,8 @@ pub struct Arguments {
     /// Its private key, in PEM
     #[arg(long, value_name = "FILE")]
     key: PathBuf,
+    #[command(flatten)]
+    tenant: super::kind::Tenant,
 }
 
 impl Arguments {
@@ -28,11 +30,15 @@ impl Arguments {
         let data = json!({"tls.crt": encoded(&self.cert)?, "tls.key": encoded(&self.key)?});
         let secret = json!({"name": self.name, "type": "tls", "data": data});
         let api = Api::from_environment()?;
+        let query = [("tenant", &self.tenant.tenant)];
         let is_taken = |refusal: &Refusal| refusal.status == StatusCode::CONFLICT;
-        let action = match api.send(api.request(Method::POST, &["secrets"])?.json(&secret)).await {
+        let action = match api
+            .send(api.request(Method::POST, &["secrets"])?.query(&query).json(&secret))
+            .await
+        {
             Err(error) if error.downcast_ref().is_some_and(is_taken) => {
                 let request = api.request(Method::PATCH, &["secrets", &self.name])?;
-                api.send(request.json(&secret)).await.map(|_| "updated")
+                api.send(request.query(&query).json(&secret)).await.map(|_| "updated")
             }
             outcome => outcome.map(|_| "created"),
         }?;

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use selvedge_model::api::SourceFile;
+use walkdir::{DirEntry, WalkDir};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
-/// In the order given, with each directory's files sorted by name.
+/// In the order given, with each directory's files sorted by name, and then its subdirectories.
 pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<SourceFile>> {
     let mut sources = Vec::new();
     for path in paths {
@@ -27,18 +28,24 @@ pub fn read(paths: &[PathBuf]) -> anyhow::Result<Vec<SourceFile>> {
 }
 
 fn yaml_files(directory: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    let name = directory.display();
-    let mut files = Vec::new();
-    for entry in directory.read_dir().with_context(|| format!("cannot read {name}"))? {
-        let entry = entry.with_context(|| format!("cannot read {name}"))?;
-        let file = entry.file_name().to_string_lossy().to_lowercase();
-        // Editors and macOS leave hidden files with the same ending.
-        if !file.starts_with('.') && (file.ends_with(".yaml") || file.ends_with(".yml")) {
-            files.push(entry.path());
-        }
-    }
-    ensure!(!files.is_empty(), "{name} holds no .yaml or .yml file");
-    files.sort();
+    // Editors and macOS leave hidden files with the same ending, and Kubernetes hidden directories.
+    let is_shown =
+        |it: &DirEntry| it.depth() == 0 || !it.file_name().to_string_lossy().starts_with('.');
+    let is_yaml = |path: &PathBuf| {
+        path.extension()
+            .is_some_and(|it| it.eq_ignore_ascii_case("yaml") || it.eq_ignore_ascii_case("yml"))
+            && !path.is_dir()
+    };
+    let entries = WalkDir::new(directory)
+        .follow_links(true)
+        .sort_by_key(|it| (it.file_type().is_dir(), it.file_name().to_owned()));
+    let paths =
+        entries.into_iter().filter_entry(is_shown).map(|entry| entry.map(DirEntry::into_path));
+    let mut files = paths
+        .collect::<Result<Vec<_>, _>>()
+        .with_context(|| format!("cannot read {}", directory.display()))?;
+    files.retain(is_yaml);
+    ensure!(!files.is_empty(), "{} holds no .yaml or .yml file", directory.display());
     Ok(files)
 }
 

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, ensure};
 use selvedge_model::api::{EndState, Hop, HopState, Trace, TraceOutcome, TraceRequest};
+use selvedge_model::kinds::Kind;
 
 use super::api::Api;
-use super::kind::Kind;
 use super::views::Service;
 use crate::output::{Json, milliseconds, table, word};
 use crate::progress::Progress;
@@ -17,12 +17,16 @@ pub struct Arguments {
     #[arg(long, value_name = "AGENT")]
     from: Option<String>,
     #[command(flatten)]
+    tenant: super::kind::Tenant,
+    #[command(flatten)]
     json: Json,
 }
 
 impl Arguments {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (api, service) = (Api::from_environment()?, self.service);
+        let tenant = selvedge_model::values::tenant(&self.tenant.tenant)?;
+        let (api, service) =
+            (Api::from_environment()?, Kind::Service.name_in(&self.service, tenant.as_ref()));
         let from = match self.from {
             Some(from) => from,
             None => first_listener(&api, &service).await?,
@@ -47,19 +51,15 @@ impl Arguments {
 
 /// A Service that only the gateway reaches has none, and is tried from there.
 async fn first_listener(api: &Api, name: &str) -> anyhow::Result<String> {
-    let service: Service = api.get(&Kind::Service.path(Some(name))).await?;
+    let service: Service = api.get(&["services", name]).await?;
     let listeners =
         service.live.listeners.into_iter().filter(|it| it.state != EndState::Unreported);
     if let Some(listener) = listeners.min_by_key(|it| it.state == EndState::Offline) {
         return Ok(listener.agent);
     }
-    let (clusters, mut agents) = (api.clusters().await?, api.agents().await?);
-    agents.retain(|agent| {
-        clusters.iter().any(|it| it.spec.runs_on(&agent.name, &agent.uuid, agent.is_system))
-    });
-    let gateway = agents.into_iter().min_by_key(|agent| !agent.live.online);
+    let gateway = service.live.gateways.into_iter().min_by_key(|it| it.state == EndState::Offline);
     let none = || format!("no node has a listener for {name}; tag one, or name it in `expose`");
-    Ok(gateway.with_context(none)?.name)
+    Ok(gateway.with_context(none)?.agent)
 }
 
 fn row(hop: &Hop) -> [String; 5] {

@@ -5,7 +5,6 @@ use std::time::Duration;
 use selvedge_controller::Kubernetes;
 use selvedge_kube::Cluster;
 use selvedge_kube::hub::Labels;
-use selvedge_model::fleet::checked_host;
 
 use super::DAY_SECONDS;
 
@@ -69,5 +68,5 @@ impl ControlPlane {
 }
 
 fn host(text: &str) -> Result<String, String> {
-    checked_host("host", text).map_err(|error| error.to_string())
+    selvedge_model::values::dialled_host("host", text).map_err(|error| error.to_string())
 }

@@ -94,7 +94,7 @@ async fn keep_up(
     mut links: watch::Receiver<String>,
 ) -> anyhow::Result<()> {
     if !files.is_empty() {
-        let request = ApplyRequest { files, dry_run: false };
+        let request = ApplyRequest { files, ..Default::default() };
         let mut response: ApplyResponse = api.post(&["apply"], &request).await?;
         // Here every port is on loopback, and the tour says which to try.
         response.opened_ports.clear();

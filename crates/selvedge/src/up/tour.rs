@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use selvedge_model::api::Concerned;
+use selvedge_model::api::{Concerned, NodeHealth};
 use selvedge_model::ids::loopback_address;
 use selvedge_model::tenancy::{ClusterSpec, Identifier, ROBOT_PLACEHOLDER};
 use tokio::time::Instant;
@@ -14,7 +14,7 @@ use super::nodes::Nodes;
 use crate::client::api::Api;
 use crate::client::views::{Agent, Cluster, Service};
 use crate::client::{apply, config};
-use crate::output::{endpoint, indented, note, say, table};
+use crate::output::{endpoint, indented, note, say, table, word};
 
 /// After this long, the tour shows what is wrong instead of waiting on.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -47,7 +47,7 @@ pub async fn give(
         let rows = agents.iter().map(|agent| {
             let process = nodes.process_id(agent).map(|id| id.to_string()).unwrap_or_default();
             let host = agent.host.clone().unwrap_or_default();
-            [agent.name.clone(), agent.role(), host, agent.state().into(), process]
+            [agent.name.clone(), agent.role.clone(), host, word(agent.state), process]
         });
         say(format!("\n{}", table(["NODE", "ROLE", "HOST", "STATE", "PROCESS"], rows)))?;
     }
@@ -81,13 +81,15 @@ async fn settle(api: &Api, nodes: &Nodes) -> anyhow::Result<()> {
     let agents = loop {
         let mut agents = api.agents().await?;
         agents.retain(|agent| nodes.runs(agent));
-        let Some(late) = agents.iter().find(|agent| agent.state() != "ready") else { break agents };
+        let Some(late) = agents.iter().find(|agent| agent.state != NodeHealth::Ready) else {
+            break agents;
+        };
         if start.elapsed() > PATIENCE {
             let live = &late.live;
             let errors = (live.listeners.iter().map(|listener| &listener.error))
                 .chain(live.links.iter().map(|link| &link.error));
             let cause = [&live.error].into_iter().chain(errors).flatten().next();
-            bail!("{} is {}: {}", late.name, late.state(), cause.map_or("see its log", |c| c));
+            bail!("{} is {}: {}", late.name, word(late.state), cause.map_or("see its log", |c| c));
         }
         tokio::time::sleep(Duration::from_millis(50)).await;
     };
@@ -95,6 +97,7 @@ async fn settle(api: &Api, nodes: &Nodes) -> anyhow::Result<()> {
         agents: agents.into_iter().map(|agent| agent.uuid.into()).collect(),
         services: api.services().await?.into_iter().map(|s| s.address.into()).collect(),
         gateway: true,
+        withdrawal: false,
     };
     apply::roll_out(api, &concerned, PATIENCE).await.map(drop)
 }

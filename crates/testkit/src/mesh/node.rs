@@ -101,6 +101,7 @@ impl Node {
             host: Some(at.ip().to_string()),
             port: at.port(),
             address: address.into(),
+            reach: None,
         };
         self.config.bridges.tcp_listeners.insert(address.into(), listener);
         Ok(at)

@@ -1,0 +1,73 @@
+//! A Service as the API returns it.
+
+use selvedge_model::api::{ServiceHealth, ServiceLive};
+use selvedge_model::ids::{Address, endpoint};
+use selvedge_model::kinds::{RouterRef, Service};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{Occasion, Resource, Style, View};
+use crate::core::cluster::ProvisioningStatus;
+use crate::health::live;
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ServiceStatus {
+    /// `NAME`, or `NAME.TENANT`: its name in paths and on the command line.
+    address: Address,
+    bridge_port: u16,
+    /// The host of the router that `defaultBridge` names; on Kubernetes, the address of the
+    /// Service's load balancer.
+    service_endpoint: Option<String>,
+    /// `pending` in the answer to a create, as ioFog's clients expect. `ready` means that the plans
+    /// are written, and on Kubernetes the cluster's objects; `live` tells what the nodes have made
+    /// of them. Only on Kubernetes can it stay `pending`, or be `failed`.
+    provisioning_status: ProvisioningStatus,
+    provisioning_error: Option<String>,
+    state: ServiceHealth,
+    /// What its first connector dials.
+    target: Option<String>,
+    listeners: usize,
+    /// Where it is declared open to a network: `NODE:PORT`, `gateway` or `kubernetes`.
+    open_at: Vec<String>,
+    live: ServiceLive,
+}
+
+impl Resource for Service {
+    const STYLE: Style = Style { parameter: "service", ..Style::USUAL };
+    type Status = ServiceStatus;
+
+    fn status(&self, View { state, presence, occasion, .. }: View<'_>) -> ServiceStatus {
+        let (fleet, live) = (&state.fleet, live::service(state, presence, self));
+        let provision = fleet.environment().kubernetes.then(|| state.provision(self));
+        let provisioning = provision.as_ref().map_or(ProvisioningStatus::Ready, |it| it.status);
+        let exposed = self.expose.iter().filter(|entry| {
+            let tenant = fleet.agent(&entry.agent).and_then(|agent| agent.tenant.as_ref());
+            !entry.address.is_loopback() && fleet.admits(self, tenant)
+        });
+        let mut open_at: Vec<_> =
+            exposed.map(|it| endpoint(fleet.name_of(&it.agent), self.port_of(it))).collect();
+        open_at.extend(live.gateways.first().map(|_| "gateway".into()));
+        open_at.extend(fleet.kubernetes_name(self).map(|_| "kubernetes".into()));
+        ServiceStatus {
+            address: self.address(),
+            bridge_port: self.bridge_port,
+            service_endpoint: match provision.as_ref().filter(|_| self.bridge == RouterRef::Default)
+            {
+                Some(provision) => provision.endpoint.clone(),
+                None => fleet.endpoint(&self.bridge).map(|router| router.host),
+            },
+            provisioning_status: if occasion == Occasion::Created {
+                ProvisioningStatus::Pending
+            } else {
+                provisioning
+            },
+            provisioning_error: provision.and_then(|provision| provision.error),
+            state: live::service_health(&live, provisioning),
+            target: live.backends.first().map(|end| endpoint(&end.host, end.port)),
+            listeners: live.listeners.len(),
+            open_at,
+            live,
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Applications and microservices as the API returns them.
+
+use selvedge_model::error::Error;
+use selvedge_model::fleet::Fleet;
+use selvedge_model::kind::{Object, from_json};
+use selvedge_model::kinds::{Application, ContainerSpec, Microservice};
+use serde::Serialize;
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{Resource, Style, View};
+use crate::api::{Answer, Refusal};
+use crate::health::workloads::MicroserviceStatus;
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ApplicationStatus {
+    id: u64,
+    is_system: bool,
+    /// `active` or `stopped`.
+    state: &'static str,
+    /// How many of its microservices run, of how many, as in `1/2`.
+    running: String,
+    #[schema(value_type = Vec<MicroserviceState>)]
+    microservices: Vec<Value>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MicroserviceState {
+    uuid: String,
+    /// `APPLICATION/NAME`, with `@TENANT` if it has one.
+    key: String,
+    application_id: u64,
+    /// False once it, or its application, is stopped.
+    is_activated: bool,
+    status: MicroserviceStatus,
+}
+
+impl Resource for Application {
+    const STYLE: Style = Style { put: true, ..Style::USUAL };
+    type Status = ApplicationStatus;
+
+    fn status(&self, view: View<'_>) -> ApplicationStatus {
+        let all: Vec<_> = view.state.fleet.microservices_of(self).collect();
+        let running = all.iter().filter(|one| one.status(view).status.is_running()).count();
+        ApplicationStatus {
+            id: self.id,
+            is_system: false,
+            state: if self.activated { "active" } else { "stopped" },
+            running: format!("{running}/{}", all.len()),
+            microservices: all.into_iter().map(|one| view.object(one)).collect(),
+        }
+    }
+
+    /// ioFog's command line looks for these words.
+    fn missing(name: &str) -> Refusal {
+        Refusal::not_found(format!("Invalid application id '{}'", name.escape_debug()))
+    }
+
+    fn check_body(body: &Value, is_new: bool) -> Result<(), Error> {
+        let mut listed = body["microservices"].as_array().into_iter().flatten();
+        listed.try_for_each(|one| Microservice::check_body(one, is_new))
+    }
+}
+
+impl Resource for Microservice {
+    const STYLE: Style = Style { parameter: "uuid", ..Style::USUAL };
+    type Status = MicroserviceState;
+
+    fn status(&self, View { state, presence, is_admin, .. }: View<'_>) -> MicroserviceState {
+        MicroserviceState {
+            uuid: self.uuid.clone(),
+            key: self.key(),
+            application_id: state.fleet.application_of(self).map_or(0, |it| it.id),
+            is_activated: state.fleet.is_active(self),
+            status: MicroserviceStatus::of(state, self, &presence.seen(&self.node), is_admin),
+        }
+    }
+
+    fn listed<'a>(fleet: &'a Fleet, application: Option<&str>) -> Answer<Vec<&'a Self>> {
+        let Some(name) = application else { return Ok(fleet.microservices.values().collect()) };
+        let application = fleet.applications.get(name).ok_or_else(|| Application::missing(name))?;
+        Ok(fleet.microservices_of(application).collect())
+    }
+
+    fn check_body(body: &Value, _: bool) -> Result<(), Error> {
+        from_json::<ContainerSpec>(body.clone()).map(drop)
+    }
+}

@@ -1,0 +1,197 @@
+//! Whole YAML files: applying them, deleting by them, writing them out, and following a change.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::DefaultBodyLimit;
+use axum::http::header::{CONTENT_TYPE, HeaderName};
+use selvedge_model::api::{
+    ApplyRequest, ApplyResponse, Concerned, NamedObject, Rollout, SourceFile, Validation,
+};
+use selvedge_model::documents::{self, Documents, Reading};
+use selvedge_model::error::ObjectRef;
+use selvedge_model::ids::Address;
+use selvedge_model::kinds::Kind;
+use selvedge_model::values;
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::{Answer, Refusal, Routes};
+use crate::api::app::{App, Shared};
+use crate::api::auth::users::Caller;
+use crate::api::auth::viewers;
+use crate::api::http::extract::{Body, FLEET_BODY_LIMIT, Query};
+use crate::api::resources::check_owner;
+use crate::core::ledger::{Mode, Written};
+use crate::core::reconcile;
+use crate::core::state::{Report, State};
+use crate::health::rollout::rollout;
+
+pub fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(apply_files))
+        .routes(routes!(delete_by_files))
+        .routes(routes!(get_rollout))
+        .layer(DefaultBodyLimit::max(FLEET_BODY_LIMIT))
+        .routes(routes!(export_objects))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct ExportQuery {
+    /// As in a document's `kind`.
+    kind: String,
+    tenant: Option<String>,
+    /// Every object of the kind if absent.
+    name: Option<String>,
+}
+
+/// Checks every document, then stores all of them or none.
+#[utoipa::path(post, path = "/apply", tag = "files", request_body = ApplyRequest,
+    responses((status = 200, body = ApplyResponse)))]
+async fn apply_files(
+    app: Shared,
+    Body(request): Body<ApplyRequest>,
+) -> Answer<Json<ApplyResponse>> {
+    if !request.objects.is_empty() || request.cascade {
+        return Err(Refusal::invalid("objects and cascade are for /delete"));
+    }
+    write_files(&app, request, State::apply).await
+}
+
+/// Deletes every object that is named, or none. In files, one that is already gone gives a warning.
+#[utoipa::path(post, path = "/delete", tag = "files", request_body = ApplyRequest,
+    responses((status = 200, body = ApplyResponse)))]
+async fn delete_by_files(
+    app: Shared,
+    Body(request): Body<ApplyRequest>,
+) -> Answer<Json<ApplyResponse>> {
+    let cascade = request.cascade;
+    if request.objects.is_empty() {
+        return write_files(&app, request, move |state, documents| {
+            state.delete_declared(documents, cascade)
+        })
+        .await;
+    } else if !request.files.is_empty() {
+        return Err(Refusal::invalid("give files or objects, not both"));
+    }
+    let written = app.ledger.write(mode(&request), move |state: &mut State| {
+        let named = |NamedObject { kind, name }: &NamedObject| -> Answer<ObjectRef> {
+            let kind = kind_of(kind)?;
+            let object = kind.named(kind.name_in(name, values::tenant(&request.tenant)?.as_ref()));
+            check_owner(state, &object, &request.tenant).map(|()| object)
+        };
+        let objects = request.objects.iter().map(named).collect::<Answer<Vec<_>>>()?;
+        Ok::<_, Refusal>(state.delete(&objects, cascade)?)
+    });
+    respond(written.await?).await
+}
+
+/// Which of the online nodes that a change concerns still lack their plan, links or routes.
+#[utoipa::path(post, path = "/rollout", tag = "files", request_body = Concerned,
+    responses((status = 200, body = Rollout)))]
+async fn get_rollout(app: Shared, Body(concerned): Body<Concerned>) -> Answer<Json<Rollout>> {
+    app.read(move |app, state| Ok(Json(rollout(state, &app.presence, &concerned)))).await
+}
+
+/// Declared objects as documents that can be applied again.
+#[utoipa::path(get, path = "/export", tag = "files", params(ExportQuery),
+    responses((status = 200, body = String, content_type = "application/yaml")))]
+async fn export_objects(
+    app: Shared,
+    caller: axum::Extension<Caller>,
+    Query(query): Query<ExportQuery>,
+) -> Answer<([(HeaderName, &'static str); 1], String)> {
+    let kind = kind_of(&query.kind)?;
+    if !(caller.is_admin() || viewers::may_export(kind)) {
+        return Err(Refusal::needs_admin());
+    }
+    let yaml = app.read(move |_, state| {
+        let tenant = values::tenant(&query.tenant)?;
+        Ok(documents::export(
+            &state.fleet,
+            kind,
+            query.name.as_deref(),
+            query.tenant.map(|_| tenant.as_ref()),
+        )?)
+    });
+    Ok(([(CONTENT_TYPE, "application/yaml")], yaml.await?))
+}
+
+/// Parses before taking a turn to write, and off the async threads.
+pub async fn parse(app: &Arc<App>, files: Vec<SourceFile>, reading: Reading) -> Answer<Documents> {
+    app.read(move |_, _| {
+        Ok(Documents::parse(files.iter().map(|it| (&it.name, &it.text)), reading)?)
+    })
+    .await
+}
+
+fn kind_of(word: &str) -> Answer<Kind> {
+    Kind::of_word(word).ok_or_else(|| Refusal::invalid(format!("kind: there is no kind {word:?}")))
+}
+
+fn mode(request: &ApplyRequest) -> Mode {
+    if request.dry_run { Mode::DryRun } else { Mode::Commit }
+}
+
+async fn write_files(
+    app: &Arc<App>,
+    request: ApplyRequest,
+    edit: impl FnOnce(&mut State, &Documents) -> Result<Report, selvedge_model::error::Error>
+    + Send
+    + 'static,
+) -> Answer<Json<ApplyResponse>> {
+    let (mode, lenient) = (mode(&request), request.validate == Validation::Warn);
+    let reading = Reading { tenant: request.tenant, lenient, partial_nodes: request.partial_nodes };
+    let documents = parse(app, request.files, reading).await?;
+    let written = app.ledger.write(mode, move |state: &mut State| {
+        let report = edit(state, &documents).map_err(|error| documents.locate(error))?;
+        let warnings = [documents.notes(), documents.locate_warnings(report.warnings)].concat();
+        Ok::<_, Refusal>(Report { warnings, ..report })
+    });
+    respond(written.await?).await
+}
+
+pub async fn respond(written: Written<Report>) -> Answer<Json<ApplyResponse>> {
+    tokio::task::spawn_blocking(move || {
+        let effects =
+            written.after.planner().effects_since(&written.before.planner(), &written.scope);
+        Json(ApplyResponse {
+            version: written.after.version,
+            opened_ports: effects.opened,
+            closed_ports: effects.closed,
+            concerned: concerned(&written, effects.services),
+            changes: written.value.changes,
+            warnings: written.value.warnings.iter().map(ToString::to_string).collect(),
+        })
+    })
+    .await
+    .map_err(Refusal::internal)
+}
+
+/// The objects that were named, even if unchanged; the nodes whose plan changed; and `services`.
+fn concerned(written: &Written<Report>, mut services: BTreeSet<Address>) -> Concerned {
+    let fleet = &written.after.fleet;
+    let names = |kind: Kind| {
+        let changes = written.value.changes.iter().filter(move |it| it.kind == kind.as_str());
+        changes.map(|change| change.name.as_str())
+    };
+    let gateway = names(Kind::Cluster).next().is_some();
+    let gateways = fleet.gateways().filter(|_| gateway).map(|(agent, _)| agent);
+    let named = names(Kind::Agent).filter_map(|name| fleet.agents.find(name)).chain(gateways);
+    let applications = names(Kind::Application).filter_map(|name| fleet.applications.get(name));
+    let workloads = names(Kind::Microservice).filter_map(|name| fleet.microservices.get(name));
+    let workloads = workloads.chain(applications.flat_map(|it| fleet.microservices_of(it)));
+    let mut agents: BTreeSet<_> =
+        named.map(|it| &it.uuid).chain(workloads.map(|it| &it.node)).cloned().collect();
+    agents.extend(
+        reconcile::replanned(&written.before, &written.after)
+            .into_iter()
+            .filter(|id| fleet.agent(id).is_some()),
+    );
+    services.extend(names(Kind::Service).map(Address::from));
+    let (agents, services) = (agents.into_iter().collect(), services.into_iter().collect());
+    Concerned { agents, services, gateway, withdrawal: false }
+}

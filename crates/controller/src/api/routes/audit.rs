@@ -1,0 +1,56 @@
+//! Reading the record of changes.
+
+use axum::Json;
+use selvedge_model::api::{AuditEntry, AuditTrail};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::{Answer, Routes};
+use crate::api::app::Shared;
+use crate::api::http::extract::Query;
+
+const DEFAULT_LIMIT: usize = 100;
+
+pub fn routes() -> Routes {
+    Routes::new().routes(routes!(list_changes))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct AuditQuery {
+    /// 100 if absent.
+    limit: Option<usize>,
+    /// Only this user's changes.
+    user: Option<String>,
+    /// Only changes that name this object, as `KIND/NAME` or `NAME`, or too many to name.
+    object: Option<String>,
+}
+
+/// The latest changes, with who made each.
+#[utoipa::path(get, path = "/audit", tag = "users", params(AuditQuery),
+    responses((status = 200, body = AuditTrail)))]
+async fn list_changes(app: Shared, Query(query): Query<AuditQuery>) -> Answer<Json<AuditTrail>> {
+    app.read(move |_, state| {
+        let found = crate::core::audit::newest_first(state)
+            .into_iter()
+            .filter(|entry| query.selects(entry));
+        let entries = found.take(query.limit.unwrap_or(DEFAULT_LIMIT)).cloned().collect();
+        Ok(Json(AuditTrail { entries }))
+    })
+    .await
+}
+
+impl AuditQuery {
+    fn selects(&self, entry: &AuditEntry) -> bool {
+        let names = |wanted: &str, line: &str| {
+            let object = line.rsplit_once(' ').map_or(line, |(object, _verb)| object);
+            object.eq_ignore_ascii_case(wanted)
+                || object.split_once('/').is_some_and(|(_kind, name)| name == wanted)
+        };
+        // An entry that leaves objects unnamed may be the one that changed it.
+        let wanted = self.object.as_deref().filter(|_| entry.more == 0);
+        (self.user.is_none() || self.user == entry.actor.user)
+            && wanted.is_none_or(|wanted| entry.objects.iter().any(|line| names(wanted, line)))
+    }
+}

@@ -1,0 +1,105 @@
+//! Who changed what. An entry is stored in the same transaction as its change.
+
+mod author;
+mod objects;
+
+pub use author::{Author, current};
+use jiff::Timestamp;
+use selvedge_model::api::AuditEntry;
+use selvedge_model::table::{Row, Table};
+use serde::{Deserialize, Serialize};
+
+use crate::core::state::State;
+
+/// In each of the two tables.
+pub const MAX_ENTRIES: usize = 10_000;
+/// Named in one entry.
+const MAX_OBJECTS: usize = 20;
+
+/// By revision.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Entry<const BY_ADMIN: bool>(AuditEntry);
+
+impl<const BY_ADMIN: bool> Row for Entry<BY_ADMIN> {
+    const TABLE: &str = if BY_ADMIN { "audit-admin" } else { "audit-other" };
+}
+
+pub fn newest_first(state: &State) -> Vec<&AuditEntry> {
+    let of_admins = state.admins_audit.values().map(|entry| &entry.0);
+    let mut all: Vec<_> =
+        of_admins.chain(state.others_audit.values().map(|entry| &entry.0)).collect();
+    all.sort_by_key(|entry| std::cmp::Reverse(entry.revision));
+    all
+}
+
+/// The last write's entry, for a log collector, which can keep it for longer and out of an admin's reach.
+pub fn log(state: &State) {
+    let key = key(state.version.revision);
+    let of_admin = state.admins_audit.get(&key).map(|entry| &entry.0);
+    let Some(entry) = of_admin.or(state.others_audit.get(&key).map(|entry| &entry.0)) else {
+        return;
+    };
+    let AuditEntry { revision, actor, objects, more, .. } = entry;
+    tracing::info!(
+        revision,
+        user = actor.user,
+        token = actor.token,
+        agent = actor.agent,
+        source = actor.source,
+        action = actor.action,
+        objects = objects.join(", "),
+        more,
+        "change stored"
+    );
+}
+
+/// Adds the entry that describes a write, unless that is mere bookkeeping.
+pub fn record(author: Author, before: &State, after: &mut State, time: Timestamp) {
+    let mut objects = objects::changed(before, after);
+    objects.extend(after.remark.take());
+    if objects.is_empty() {
+        return;
+    }
+    let more = objects.len().saturating_sub(MAX_OBJECTS);
+    objects.truncate(MAX_OBJECTS);
+    objects.shrink_to_fit();
+    let revision = after.version.revision;
+    let entry = AuditEntry { revision, time, actor: author.actor, objects, more };
+    match author.is_admin {
+        true => append(&mut after.admins_audit, entry),
+        false => append(&mut after.others_audit, entry),
+    }
+}
+
+fn append<const BY_ADMIN: bool>(table: &mut Table<Entry<BY_ADMIN>>, entry: AuditEntry) {
+    table.put(&key(entry.revision), Entry(entry));
+    let excess = table.count().saturating_sub(MAX_ENTRIES);
+    for (oldest, _) in table.clone().iter().take(excess) {
+        table.remove(oldest);
+    }
+}
+
+fn key(revision: u64) -> String {
+    format!("{revision:020}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_by_others_is_bounded_and_pushes_out_no_admins_entry() {
+        let mut state = State::default();
+        for revision in 1..=MAX_ENTRIES as u64 + 3 {
+            state.version.revision = revision;
+            let mut author = current();
+            author.is_admin = revision == 1;
+            state.remark = Some("Backup taken".into());
+            record(author, &state.clone(), &mut state, Timestamp::UNIX_EPOCH);
+        }
+        let kept = newest_first(&state);
+        let oldest: Vec<_> = kept[MAX_ENTRIES - 1..].iter().map(|entry| entry.revision).collect();
+        assert_eq!(oldest, [4, 1]);
+    }
+}

@@ -1,0 +1,17 @@
+//! What one replica may tell the others.
+
+use serde::{Deserialize, Serialize};
+
+use crate::core::accounts::throttle::Attempt;
+use crate::health::presence::Sighting;
+use crate::health::trace;
+
+/// Replicas of different releases meet during an upgrade, so variants and fields may only be added.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Message {
+    Sighting(Sighting),
+    FailedLogin(Attempt),
+    Trace(trace::Order),
+    Traced(Box<trace::Answer>),
+}

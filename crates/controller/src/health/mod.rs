@@ -1,0 +1,9 @@
+//! What nodes report, and the one place that decides what state anything is in.
+
+pub mod live;
+pub mod message;
+pub mod presence;
+pub mod rollout;
+pub mod survey;
+pub mod trace;
+pub mod workloads;

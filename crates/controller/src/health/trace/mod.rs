@@ -1,0 +1,57 @@
+//! Has a node open one real connection to a Service, and says where it got to.
+
+mod orders;
+mod path;
+mod verdict;
+
+use std::time::Duration;
+
+pub use orders::{Answer, Order, Traces};
+use selvedge_model::api::{Trace, TraceOutcome, TraceRequest};
+use selvedge_model::ids::Address;
+use selvedge_model::status::Probe;
+use tokio::time::{sleep, timeout};
+use verdict::Case;
+
+use crate::core::Error;
+use crate::core::ledger::Ledger;
+use crate::health::presence::Presence;
+
+/// How long the backend's node has to report why its dial failed.
+const DETAIL_WAIT: Duration = Duration::from_secs(2);
+const DETAIL_POLL: Duration = Duration::from_millis(50);
+
+pub async fn run(ledger: &Ledger, traces: &Traces, request: TraceRequest) -> Result<Trace, Error> {
+    let (asked, presence) = (request.clone(), traces.presence.clone());
+    let opened = ledger.read::<_, Error>(move |state| {
+        let case = Case::open(state, &presence, &asked)?;
+        Ok((case.from.uuid.clone(), case.foregone()))
+    });
+    let ((node, foregone), presence) = (opened.await?, traces.presence.clone());
+    if let Some(trace) = foregone {
+        return Ok(trace);
+    }
+    let address = Address::from(request.service.as_str());
+    let probe = traces.ask(node, address.clone()).await?;
+    if let Some(probe) = &probe {
+        let _ = timeout(DETAIL_WAIT, backend_agrees(&presence, &address, probe)).await;
+    }
+    ledger.read(move |state| Ok(Case::open(state, &presence, &request)?.judge(probe))).await
+}
+
+/// Waits until the status of the backend's node shows what the probe met there.
+async fn backend_agrees(presence: &Presence, address: &Address, probe: &Probe) {
+    use TraceOutcome::{BackendRefused, NameNotResolved, Ok, TimedOut};
+    let was_dialled = matches!(probe.outcome, Ok | BackendRefused | NameNotResolved | TimedOut);
+    let Some(server) = probe.server.as_ref().filter(|_| was_dialled && !probe.unanswered) else {
+        return;
+    };
+    let differs = || {
+        let seen = presence.seen(server);
+        let backend = verdict::reported_backend(&seen, address);
+        backend.is_some_and(|backend| backend.error.is_none() != (probe.outcome == Ok))
+    };
+    while differs() {
+        sleep(DETAIL_POLL).await;
+    }
+}
