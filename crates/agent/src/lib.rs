@@ -40,7 +40,7 @@ use tokio_util::sync::CancellationToken;
 use crate::client::Client;
 use crate::data_path::DataPath;
 use crate::directory::Directory;
-pub use crate::hosts::THIS_NODE;
+pub use crate::hosts::{THIS_NODE, localise};
 use crate::node::{Node, Offer};
 use crate::traces::PollObserver;
 use crate::vitals::Vitals;

@@ -7,13 +7,14 @@ use selvedge_gateway::Gateway;
 use selvedge_handover::{Failure, Predecessor, Successor};
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::{NodePlan, PlanVersion};
-use selvedge_model::status::{HeldCertificate, NodeStatus};
+use selvedge_model::status::{Feature, HeldCertificate, NodeStatus};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use crate::Options;
 use crate::data_path::DataPath;
 use crate::directory::Directory;
+use crate::follow::Received;
 use crate::placement::{Placement, place};
 use crate::plan_store::PlanStore;
 use crate::vitals::{self, Running, Vitals};
@@ -37,6 +38,8 @@ pub struct Node<'a> {
     with_containers: Option<(Arc<NodePlan>, Influence)>,
     store: PlanStore,
     newest: Option<Arc<NodePlan>>,
+    /// The newest plan has yet to be put in force.
+    is_pending: bool,
     applied: Option<PlanVersion>,
     certificates: Vec<HeldCertificate>,
     /// Why the last plan to arrive was turned away.
@@ -68,12 +71,13 @@ impl<'a> Node<'a> {
             options,
             directory,
             vitals,
-            workloads: Workloads::new(id.clone(), directory.path(), options.bind),
+            workloads: Workloads::new(id.clone(), directory, options),
             with_containers: None,
             id,
             data_path: DataPath::default(),
             store: PlanStore::new(directory.clone()),
             newest: None,
+            is_pending: false,
             applied: None,
             certificates: Vec::new(),
             refusal: None,
@@ -125,25 +129,21 @@ impl<'a> Node<'a> {
         self.data_path
     }
 
-    pub async fn receive(&mut self, sent: Arc<Vec<u8>>) {
-        match serde_json::from_slice(&sent) {
+    pub async fn receive(&mut self, plan: Received) {
+        match plan {
             Ok(plan) => self.accept(plan, true).await,
-            // The parser's own message may quote the plan, which holds keys.
-            Err(error) => self.refuse(format!(
-                "this release cannot read the plan (at byte {}); upgrade selvedge on this node",
-                error.column()
-            )),
+            Err(reason) => self.refuse(reason),
         }
     }
 
     /// Applies the newest plan, and then starts to store it. Neither needs the other to succeed:
     /// a full disk must not keep access open that has been withdrawn.
     pub async fn catch_up(&mut self) {
-        if let Some(plan) = self.newest.clone().filter(|plan| self.applied != Some(plan.version)) {
+        if let Some(plan) = self.newest.clone().filter(|_| self.is_pending) {
             let failure = self.apply(&plan).await.err();
             match &failure {
                 None => {
-                    self.applied = Some(plan.version);
+                    (self.applied, self.is_pending) = (Some(plan.version), false);
                     self.certificates = vitals::certificates(&plan);
                     let revision = plan.version.revision;
                     tracing::info!(agent = %plan.name, revision, "plan applied");
@@ -162,16 +162,15 @@ impl<'a> Node<'a> {
         if *influence == self.workloads.view().influence(&plan.workloads) {
             return;
         }
-        // It counts as not in force meanwhile, in case this is cancelled.
-        let (plan, applied) = (plan.clone(), self.applied.take());
-        match self.apply(&plan).await {
-            Ok(()) => self.applied = applied,
-            Err(_) => self.catch_up().await,
+        let plan = plan.clone();
+        // In case this is cancelled, or fails.
+        let was_pending = std::mem::replace(&mut self.is_pending, true);
+        if self.apply(&plan).await.is_ok() {
+            self.is_pending = was_pending;
+        } else {
+            self.applied = None;
+            self.catch_up().await;
         }
-    }
-
-    pub fn newest_version(&self) -> PlanVersion {
-        self.newest.as_ref().map(|plan| plan.version).unwrap_or_default()
     }
 
     /// It also brings the vitals up to date.
@@ -198,6 +197,7 @@ impl<'a> Node<'a> {
             engine: view.engine,
             workloads: view.statuses,
             certificates: self.certificates.clone(),
+            features: Feature::ALL.into(),
         };
         let plan = self.with_containers.as_ref().map(|(plan, _)| &plan.workloads);
         self.vitals.show(Running {
@@ -257,19 +257,25 @@ impl<'a> Node<'a> {
         if plan.node != self.id {
             return self.refuse(format!("refused a plan meant for the node {}", plan.node));
         }
-        if plan.version < self.newest_version() {
+        let newest = self.newest.as_ref().map(|plan| plan.version).unwrap_or_default();
+        if plan.version < newest {
             let show = |v: PlanVersion| format!("epoch {}, revision {}", v.epoch, v.revision);
             return self.refuse(format!(
                 "refused a plan ({}) older than the one in force ({}); if the controller's \
                  database was put back from a copy, take a backup of it and restore that",
                 show(plan.version),
-                show(self.newest_version()),
+                show(newest),
             ));
         }
-        if is_unsaved {
-            self.store.replace(plan.clone());
+        self.refusal = None;
+        // Each start fetches the plan whole. At the same version it differs only if the one on
+        // disk was stored by a release that passed over some of it.
+        if self.newest.as_ref() != Some(&plan) {
+            if is_unsaved {
+                self.store.replace(plan.clone());
+            }
+            (self.newest, self.is_pending) = (Some(plan), true);
         }
-        (self.newest, self.refusal) = (Some(plan), None);
         self.catch_up().await;
         let _ = timeout(BRIEF_WRITE, self.store.idle()).await;
     }

@@ -2,6 +2,7 @@
 
 use selvedge_model::ids::NodeId;
 use selvedge_model::policy::Denial;
+use selvedge_model::status::DUPLICATE_NODE;
 
 use crate::wire::Malformed;
 
@@ -94,7 +95,7 @@ pub enum LinkError {
     #[error("a newer link from the same node replaced it")]
     Replaced,
     #[error(
-        "another machine is linked as this node, as happens when an agent directory is copied; declare a node for each machine, and join each with its own invite"
+        "{DUPLICATE_NODE}, as happens when an agent directory is copied; declare a node for each machine, and join each with its own invite"
     )]
     Duplicate(NodeId),
     /// Peers know this text, and dial again at once.

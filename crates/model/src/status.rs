@@ -15,6 +15,8 @@ use crate::workload::{EngineStatus, WorkloadStatus};
 pub const MAX_LISTED_EDGE_LINKS: usize = 256;
 /// The same for duplicate nodes, and for tenants at their limits.
 pub const MAX_LISTED_FAULTS: usize = 64;
+/// In the error of a link that was refused as a second machine's.
+pub const DUPLICATE_NODE: &str = "another machine is linked as this node";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -34,6 +36,34 @@ pub struct NodeStatus {
     /// The router's container too, if it has one.
     pub workloads: Vec<WorkloadStatus>,
     pub certificates: Vec<HeldCertificate>,
+    /// Those of [`Feature::ALL`] that the node's release has.
+    pub features: Vec<Feature>,
+}
+
+/// An optional part of a plan, which older releases pass over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Feature {
+    ContainerRestrictions,
+    BridgeSubnet,
+    /// A hub's containers reach its bridge ports.
+    HubWorkloads,
+    PlainHttp,
+    /// A hub holds tenants to `limits.streams` and `limits.megabitsPerSecond`.
+    TenantLimits,
+    /// One of a later release.
+    #[serde(other)]
+    Other,
+}
+
+impl Feature {
+    pub const ALL: &[Self] = &[
+        Self::ContainerRestrictions,
+        Self::BridgeSubnet,
+        Self::HubWorkloads,
+        Self::PlainHttp,
+        Self::TenantLimits,
+    ];
 }
 
 /// A certificate in the plan that is in force, which may be older than the controller's.

@@ -180,7 +180,7 @@ impl Fleet {
         Ok(self.cli(&["invite", name])?.ok()?.stdout.trim().to_owned())
     }
 
-    /// Returns once the node has applied a plan, and the controller knows.
+    /// Returns once the node has applied and stored a plan, and the controller knows.
     pub fn join(&mut self, name: &str) -> Result<()> {
         self.join_with(name, &[], &[])
     }
@@ -224,7 +224,7 @@ impl Fleet {
         self.launch(name, &[&["agent"], args].concat()).map(drop)
     }
 
-    /// Waits until each running agent has its plan, and its links to running agents are up.
+    /// Waits until each running agent has its plan in force and on disk, and its links to running agents are up.
     pub fn settle(&self) -> Result<()> {
         let is_running = |agent: &&Value| {
             let process = agent["name"].as_str().and_then(|name| self.processes.get(name));
@@ -351,7 +351,10 @@ impl Launch {
 }
 
 fn is_current(live: &Value) -> bool {
-    live["online"] == true && live["appliedRevision"] == live["desiredRevision"]
+    let is_applied = live["appliedRevision"] == live["desiredRevision"];
+    // One that cannot be stored has an error, and is not waited for.
+    let is_being_stored = live["unsaved"] == true && live["error"].is_null();
+    live["online"] == true && is_applied && !is_being_stored
 }
 
 fn items(array: &Value) -> impl Iterator<Item = &Value> {

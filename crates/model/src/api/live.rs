@@ -14,6 +14,8 @@ pub struct AgentLive {
     /// The revision at which the node's plan last changed.
     pub desired_revision: u64,
     pub applied_revision: Option<u64>,
+    /// The plan in force is not on the node's disk yet.
+    pub unsaved: bool,
     pub error: Option<String>,
     pub links: Vec<LinkStatus>,
     /// Edges' links to this hub beyond those in `links`. Each edge lists its own.
@@ -72,5 +74,33 @@ pub enum EndState {
     Unrouted,
     /// It is on the hub of a Kubernetes control plane, which has no agent to report.
     Unreported,
+    Ready,
+}
+
+/// A node's state in one word. The controller decides it, so that every client shows the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum NodeHealth {
+    #[default]
+    NotJoined,
+    Revoked,
+    Offline,
+    Updating,
+    /// A link is not up, a port is not bound, or the plan failed. A backend's fault is its Service's.
+    Degraded,
+    Ready,
+}
+
+/// A Service's state in one word: `ready` if every end is, `degraded` if some client can still reach
+/// some backend, and otherwise the state of the end that is in the way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ServiceHealth {
+    Offline,
+    #[default]
+    Pending,
+    Failed,
+    Unrouted,
+    Degraded,
     Ready,
 }

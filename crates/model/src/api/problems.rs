@@ -30,6 +30,9 @@ pub struct Problem {
     pub message: String,
     /// What to do about it.
     pub hint: String,
+    /// What viewers are told in place of `message`, if that may quote a secret.
+    #[serde(skip)]
+    pub for_viewers: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -48,11 +51,16 @@ pub enum ProblemKind {
     AgentSilent,
     AgentNotJoined,
     PlanNotApplied,
+    AgentTooOld,
+    HandoverFailed,
+    DuplicateNode,
     ProvisioningFailed,
     CertificateExpiring,
     LinkDown,
     LinkSuspect,
     PortNotBound,
+    OutOfFiles,
+    TenantLimited,
     WorkloadFailed,
     BackendFailed,
     NoRoute,
@@ -62,17 +70,22 @@ pub enum ProblemKind {
 }
 
 impl ProblemKind {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 19] = [
         Self::AgentRevoked,
         Self::AgentOffline,
         Self::AgentSilent,
         Self::AgentNotJoined,
         Self::PlanNotApplied,
+        Self::AgentTooOld,
+        Self::HandoverFailed,
+        Self::DuplicateNode,
         Self::ProvisioningFailed,
         Self::CertificateExpiring,
         Self::LinkDown,
         Self::LinkSuspect,
         Self::PortNotBound,
+        Self::OutOfFiles,
+        Self::TenantLimited,
         Self::WorkloadFailed,
         Self::BackendFailed,
         Self::NoRoute,

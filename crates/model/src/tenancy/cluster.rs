@@ -277,6 +277,10 @@ impl Ingress {
             );
         }
         self.tenant_limits.check("spec.ingress.tenantLimits", problems);
+        if self.tenant_limits.limits_hubs() {
+            let advice = "megabitsPerSecond and streams limit hubs, not the gateway; set them on each TFRTenant";
+            problems.add("spec.ingress.tenantLimits", advice);
+        }
     }
 }
 

@@ -75,15 +75,15 @@ impl Limits {
         *self == Self::default()
     }
 
-    /// These limits, with `defaults` where they are silent. A burst goes with its own rate.
+    /// Whether any of them is for hubs to enforce, and not for gateways.
+    pub fn limits_hubs(&self) -> bool {
+        self.megabits_per_second.or(self.streams).is_some()
+    }
+
+    /// These limits on a gateway, with `defaults` where they are silent. A burst goes with its own rate.
     pub(super) fn or(self, defaults: Self) -> Self {
         let rate = if self.requests_per_second.is_some() { self } else { defaults };
-        Self {
-            connections: self.connections.or(defaults.connections),
-            megabits_per_second: self.megabits_per_second.or(defaults.megabits_per_second),
-            streams: self.streams.or(defaults.streams),
-            ..rate
-        }
+        Self { connections: self.connections.or(defaults.connections), ..rate }
     }
 
     pub(super) fn check(&self, field: &str, problems: &mut Problems) {

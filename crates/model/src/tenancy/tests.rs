@@ -64,6 +64,7 @@ fn each_mistake_in_a_cluster_names_its_field() {
         (json!({"ingress": {"tls": {"secretName": "s", "port": 80}}}), "ingress.tls.port"),
         (json!({"ingress": {"cors": {"origins": ["http://a/"]}}}), "ingress.cors.origins[0]"),
         (json!({"ingress": {"tenantLimits": {"burst": 5}}}), "ingress.tenantLimits.burst"),
+        (json!({"ingress": {"tenantLimits": {"streams": 5}}}), "ingress.tenantLimits"),
         (json!({"routing": {"queryNames": {"robotId": "a b"}}}), "routing.queryNames.robotId"),
         (headers("X_Real_IP"), "routing.headerNames.robotId"),
         (headers("x_tf_namespace"), "routing.headerNames.robotId"),

@@ -29,6 +29,9 @@ fn an_invite_joins_one_machine_and_may_stay_in_its_command_line() -> Result<()> 
     for _ in 0..2 {
         let hub = Process::spawn("hub", &mut agent(&fleet, "hub", &["--join", &token]))?;
         hub.wait_for_line(&["plan applied"])?;
+        selvedge_testkit::wait_until("the plan to be stored", || {
+            fleet.dir("hub").join("plan").exists()
+        })?;
         Output::of(&mut agent(&fleet, "hub", &[]), "")?.refused(&["another agent is running"])?;
         assert!(!hub.log().contains(&token) && !hub.log().contains("PRIVATE KEY"));
     }

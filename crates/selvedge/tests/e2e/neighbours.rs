@@ -144,12 +144,14 @@ fn a_copied_directory_is_named_and_the_first_machine_keeps_its_link() -> Result<
     ["hub", "plant", "office"].into_iter().try_for_each(|name| fleet.join(name))?;
     let front = fleet.front("office", "echo")?;
     wait_for_echo(front)?;
+    fleet.settle()?;
     let flow = Flow::start(front)?;
 
     run(Command::new("cp").arg("-a").arg(fleet.dir("plant")).arg(fleet.dir("copy")))?;
     fleet.start_agent("copy")?;
     fleet.process("copy").wait_for_line(&["cannot link", "directory is copied"])?;
-    fleet.wait_for_problem("duplicateNode", &["plant", "hub"])?;
+    fleet.wait_for_problem("duplicateNode", &["two machines run as plant", "hub is linked"])?;
+    assert!(fleet.problems()?.iter().all(|problem| !problem.to_string().contains("firewalls")));
     flow.finish()?;
     assert_eq!(fleet.process("copy").lines_with(&["link up"]), [""; 0]);
 

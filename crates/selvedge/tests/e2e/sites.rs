@@ -41,6 +41,8 @@ impl ThreeSites {
         }
         let front = fleet.front("office", "echo")?;
         wait_for_echo(front)?;
+        // Each join changes the hub's plan, and tests go on to restart nodes from their disks.
+        fleet.settle()?;
         Ok(Self { fleet, backend, front })
     }
 }

@@ -42,6 +42,7 @@ impl Site {
         ["hub", "plant", "office"].into_iter().try_for_each(|name| fleet.join(name))?;
         let (front, echo_front) = (fleet.front("office", "work")?, fleet.front("office", "echo")?);
         wait_for_echo(echo_front)?;
+        fleet.settle()?;
         Ok(Self { fleet, front, echo: echo_front, _echo: echo })
     }
 }

@@ -3,9 +3,11 @@
 use std::os::unix::net::UnixDatagram;
 
 use selvedge_testkit::net::{connect_echo, echoes, expect_reset};
-use selvedge_testkit::{Backend, Fleet, PATIENCE, Result, Signal, connect, retry, wait_until};
+use selvedge_testkit::{
+    Backend, Fleet, PATIENCE, Result, Signal, connect, ensure, retry, wait_until,
+};
 
-use super::Site;
+use super::{NODES, Site};
 use crate::BIN;
 use crate::health::Operator;
 
@@ -42,6 +44,13 @@ fn the_first_process_id_stands_for_the_node_after_handovers() -> Result<()> {
     handed_over_twice(&fleet)?;
     fleet.settle()?;
     fleet.wait_for_only(&[])?;
+    retry("every node's release", || {
+        let agents = fleet.cli(&["get", "agents"])?.ok()?.stdout;
+        let versions =
+            agents.lines().filter(|row| row.trim_end().ends_with(env!("CARGO_PKG_VERSION")));
+        ensure!(agents.contains("VERSION") && versions.count() == NODES.len(), "{agents}");
+        Ok(())
+    })?;
     fleet.cli(&["revoke", "office"])?.ok()?;
     assert_eq!(fleet.process("office").wait()?.code(), Some(NEEDS_INVITE));
     fleet.start_agent("office")?;

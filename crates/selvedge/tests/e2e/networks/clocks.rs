@@ -60,6 +60,7 @@ fn a_clock_in_1970_is_named_and_the_node_recovers_once_it_is_set() -> Result<()>
     branch.wait_for_echo(0)?;
 
     // A reboot without a battery: now the link meets the wrong clock too.
+    agent.wait_for_line(&["plan stored"])?;
     drop(agent);
     clock.set_to_1970()?;
     let agent = clock.run_agent(&headquarters, &branch)?;

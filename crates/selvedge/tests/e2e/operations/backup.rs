@@ -56,6 +56,7 @@ fn nodes_follow_a_restored_controller_back_in_time_and_to_a_new_address() -> Res
     wait_for_echo(front)?;
 
     // Once is enough: the node has kept the address.
+    fleet.settle()?;
     fleet.kill("office")?;
     fleet.start_agent("office")?;
     withdraw(&fleet)

@@ -89,6 +89,7 @@ fn a_node_with_a_full_disk_keeps_its_invite_and_still_withdraws_access() -> Resu
     disk.free()?;
     fleet.begin_join_by("small", &invite)?;
     wait_for_echo(front)?;
+    fleet.settle()?;
 
     let plan = || fs::read(disk.0.join("plan"));
     let before = plan()?;
