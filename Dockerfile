@@ -2,7 +2,7 @@
 #
 #   docker build -t selvedge:0.1.0 .
 #
-# With no registry in reach, build the binary outside. docs/install.md shows how to put it, and
+# With no registry in reach, build the binary outside. docs/guides/install.md shows how to put it, and
 # the C libraries that it needs, into DIR/rootfs:
 #
 #   docker build -t selvedge:0.1.0 --target prebuilt -f Dockerfile DIR

@@ -10,6 +10,7 @@ use selvedge_model::api::{
 };
 use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::status::{NodeStatus, Probe};
+use tokio::time::{Instant, timeout};
 
 use crate::Error;
 use crate::controllers::Controllers;
@@ -17,8 +18,12 @@ use crate::identity::{Identity, Signer};
 use crate::traces::PollObserver;
 use crate::transport::{self, Pins, SetupError, Trust, Unreachable};
 
+/// How long an answer may take, beyond the time for which a poll is held.
+const ANSWER_SECONDS: u64 = 15;
+/// In a large fleet, where polls are most of what the controller does at rest.
+const LONGEST_WAIT_SECONDS: u64 = 100;
 /// A limit on silence, not on the whole request: a large plan may crawl over a slow line.
-const READ_TIMEOUT: Duration = Duration::from_secs(DEFAULT_WAIT_SECONDS + 15);
+const READ_TIMEOUT: Duration = Duration::from_secs(LONGEST_WAIT_SECONDS + ANSWER_SECONDS);
 /// A report with more listeners and backends than this is sent as its changes.
 const LONG_REPORT: usize = 64;
 pub(crate) const CLOCK_WARNING_SECONDS: i64 = 120;
@@ -69,6 +74,8 @@ pub struct Client {
     pub(crate) observer: Option<PollObserver>,
     is_polling: AtomicBool,
     spread_seconds: AtomicU8,
+    /// Something on the way, such as a balancer, has ended a poll that was longer than usual.
+    cuts_long_polls: AtomicBool,
 }
 
 pub enum Poll {
@@ -115,11 +122,18 @@ impl Endpoint {
         self.http.request(method, format!("{}{PREFIX}/agent/{route}", self.controllers.current()))
     }
 
-    /// After a fault that another replica might not have, the next request goes to another.
     async fn send(&self, request: RequestBuilder) -> Result<Response, Fault> {
-        let url = self.controllers.current();
-        let response =
-            request.send().await.map_err(|error| self.unreachable(&url, error.into()))?;
+        self.send_held(request, DEFAULT_WAIT_SECONDS).await
+    }
+
+    /// After a fault that another replica might not have, the next request goes to another.
+    async fn send_held(&self, request: RequestBuilder, seconds: u64) -> Result<Response, Fault> {
+        let (url, seconds) = (self.controllers.current(), seconds + ANSWER_SECONDS);
+        let response = match timeout(Duration::from_secs(seconds), request.send()).await {
+            Ok(response) => response.map_err(Unreachable::from),
+            Err(_) => Err(Unreachable::Network(format!("it did not answer within {seconds} s"))),
+        };
+        let response = response.map_err(|cause| self.unreachable(&url, cause))?;
         self.compare_clocks(&response);
         let status = response.status();
         if status.is_success() {
@@ -178,6 +192,7 @@ impl Client {
             observer: None,
             is_polling: false.into(),
             spread_seconds: 0.into(),
+            cuts_long_polls: false.into(),
         })
     }
 
@@ -186,14 +201,31 @@ impl Client {
         Duration::from_secs(self.spread_seconds.load(Ordering::Relaxed).into())
     }
 
+    /// The spread grows with the fleet, so the controller gets a steady number of polls a second.
+    fn wait_seconds(&self) -> u64 {
+        match self.cuts_long_polls.load(Ordering::Relaxed) {
+            true => DEFAULT_WAIT_SECONDS,
+            false => self.spread().as_secs().clamp(DEFAULT_WAIT_SECONDS, LONGEST_WAIT_SECONDS),
+        }
+    }
+
     /// Waits a while for a plan whose version is not `known`. With `delta`, a delta from that one will do.
     pub async fn poll(&self, known: PlanVersion, delta: bool) -> Result<Poll, Fault> {
         let PlanVersion { epoch, revision } = known;
-        let query = PlanQuery { epoch, revision, wait: Some(DEFAULT_WAIT_SECONDS), changes: delta };
+        let (began, wait) = (Instant::now(), self.wait_seconds());
+        let query = PlanQuery { epoch, revision, wait: Some(wait), changes: delta };
         let request = self.signed(Method::GET, "plan")?.query(&query);
         self.is_polling.store(true, Ordering::Relaxed);
-        let response = self.endpoint.send(request).await;
+        let response = self.endpoint.send_held(request, wait).await;
         self.is_polling.store(false, Ordering::Relaxed);
+        // Only a controller's own refusal has a name.
+        let is_named =
+            |fault: &Fault| matches!(fault, Fault::Refused { body, .. } if !body.name.is_empty());
+        if response.as_ref().is_err_and(|fault| !is_named(fault))
+            && (DEFAULT_WAIT_SECONDS..wait).contains(&began.elapsed().as_secs())
+        {
+            self.cuts_long_polls.store(true, Ordering::Relaxed);
+        }
         if let Some(observer) = &self.observer {
             observer.observe(response.as_ref().ok().map(Response::headers));
         }

@@ -2,7 +2,7 @@
 //!
 //! [`codec`] turns frames into bytes and back. The engine is the server's side of one connection,
 //! with its sessions and links. An [`Exchange`] holds a router's connections and carries messages
-//! among them, and to other routers over *trunks*. `docs/amqp.md` describes what clients see.
+//! among them, and to other routers over *trunks*. `docs/reference/amqp.md` describes what clients see.
 //!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 

@@ -88,6 +88,8 @@ enum Scenario {
     Websockets,
     /// One controller and one hub with thousands of nodes
     Scale,
+    /// A controller whose 1,000 nodes each listen for 1,000 Services
+    Dense,
     /// One bulk stream over a 200 ms round trip (needs root)
     LongLink,
     /// What an idle link sends in a day (needs root)
@@ -125,6 +127,7 @@ impl Scenario {
             Self::Tenants => gateway::many_tenants(settings),
             Self::Websockets => gateway::websockets(settings),
             Self::Scale => scale::run(settings),
+            Self::Dense => scale::dense::run(settings),
             Self::LongLink => fabric::wide_area::long_link(settings),
             Self::IdleLink => fabric::wide_area::idle_link(settings),
         };

@@ -1,4 +1,4 @@
-//! Every bound of the gateway. The table under "Limits" in `docs/gateway.md` gives the same.
+//! Every bound of the gateway. `docs/reference/limits.md` gives the same.
 
 use std::time::Duration;
 

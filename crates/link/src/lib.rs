@@ -1,7 +1,7 @@
 //! The Selvedge link protocol: streams, credit, routing and resumption.
 //!
 //! A [`Node`] is one router's whole protocol state. It is given bytes and the time, and hands back
-//! bytes, events and its next deadline; it does no I/O and reads no clock. `docs/protocol.md`
+//! bytes, events and its next deadline; it does no I/O and reads no clock. `docs/internals/protocol.md`
 //! describes the wire format and the memory bounds.
 //!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.

@@ -116,6 +116,6 @@ impl<'a> Planner<'a> {
             }
         };
         let name = format!("{address}-connector");
-        Some(TcpConnector { name, host, port, address, process_id: Some(process_id) })
+        Some(TcpConnector { name, host, port, address, process_id: Some(process_id), down: false })
     }
 }

@@ -66,7 +66,11 @@ impl Backends {
         let (first, count) = (self.turn.fetch_add(1, Ordering::Relaxed), self.connectors.len());
         let mut refusal = Reason::NoConnector;
         for index in (0..count).map(|step| first.wrapping_add(step) % count) {
-            let TcpConnector { address, host, port, .. } = &self.connectors[index];
+            let TcpConnector { address, host, port, down, .. } = &self.connectors[index];
+            if *down {
+                refusal = Reason::BackendRefused;
+                continue;
+            }
             let outcome =
                 connect(&Asker::for_backend_of(address), host, *port).await.and_then(|socket| {
                     prepare_bridged(SockRef::from(&socket)).map_err(ConnectError::Socket)?;

@@ -11,6 +11,8 @@ mod output;
 mod places;
 mod process;
 mod progress;
+#[cfg(test)]
+mod reference;
 mod serve;
 mod up;
 
@@ -205,22 +207,6 @@ mod tests {
         for server in ["up", "controller", "agent", "router", "operator"] {
             for flag in program.find_subcommand(server).unwrap().get_arguments() {
                 assert!(flag.get_env().is_some() || flag.is_hide_set(), "{server} {flag}");
-            }
-        }
-    }
-
-    #[test]
-    fn the_manual_names_every_command_flag_and_variable() {
-        let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/cli.md");
-        let manual = std::fs::read_to_string(manual).unwrap();
-        for command in Arguments::command().get_subcommands() {
-            let flags = command.get_arguments().filter(|flag| !flag.is_hide_set());
-            let words = flags.flat_map(|flag| {
-                let variable = flag.get_env().map(|name| name.to_string_lossy().into_owned());
-                [flag.get_long().map(|long| format!("--{long}")), variable]
-            });
-            for word in words.flatten().chain([format!("`{}", command.get_name())]) {
-                assert!(manual.contains(&word), "docs/cli.md lacks {word}");
             }
         }
     }

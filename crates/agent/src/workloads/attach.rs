@@ -1,7 +1,7 @@
 //! Joins a router that shares the node's network to the workloads on the bridge.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
 use selvedge_model::router_config::{Listener, PortRole, RouterConfig, TcpListener};
 use selvedge_model::status::RouterStatus;
@@ -50,14 +50,14 @@ pub fn dial_workloads(config: &mut RouterConfig, plan: &WorkloadPlan, network: &
     }
 }
 
-/// Points the connectors of workloads that are not running at port 0, which refuses at once. Their
-/// names must not go to the node's resolver, which might know `shop.dev`.
+/// Marks the connectors of workloads that are not running. Their names must not go to the node's
+/// resolver, which might know `shop.dev`.
 pub fn refuse_absent(config: &mut RouterConfig, plan: &WorkloadPlan, network: &Network) {
     let by_name = by_name(plan);
     for connector in config.bridges.tcp_connectors.values_mut() {
         let workload = by_name.get(connector.host.as_str());
         if workload.is_some_and(|workload| !network.addresses.contains_key(&workload.id)) {
-            (connector.host, connector.port) = (Ipv4Addr::LOCALHOST.to_string(), 0);
+            (connector.host, connector.down) = (String::new(), true);
         }
     }
 }

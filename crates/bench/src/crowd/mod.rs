@@ -50,7 +50,6 @@ pub struct Tally {
     pub ready: usize,
     /// Received so far.
     pub plans: usize,
-    pub plan_bytes: usize,
 }
 
 #[derive(Clone, Default)]

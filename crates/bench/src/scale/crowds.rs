@@ -41,14 +41,13 @@ impl Crowds {
         for process in &self.0 {
             let log = process.log();
             let tally = log.lines().rev().find_map(|line| serde_json::from_str(line).ok());
-            let Tally { linked, ready, plans, plan_bytes } = tally.unwrap_or_default();
+            let Tally { linked, ready, plans } = tally.unwrap_or_default();
             if !process.is_running() {
                 process.finish()?;
             }
             sum.linked += linked;
             sum.ready += ready;
             sum.plans += plans;
-            sum.plan_bytes += plan_bytes;
         }
         Ok(sum)
     }

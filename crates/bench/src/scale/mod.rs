@@ -1,6 +1,7 @@
 //! One controller and one hub, with thousands of nodes.
 
 mod crowds;
+pub mod dense;
 
 use std::fmt::Write;
 use std::net::SocketAddr;
@@ -8,7 +9,6 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use selvedge_model::api::DEFAULT_WAIT_SECONDS;
 use selvedge_testkit::net::connect_echo;
 use selvedge_testkit::{Backend, Fleet, PATIENCE, Relay, free_address, retry};
 use serde_json::Value;
@@ -37,6 +37,7 @@ pub fn run(settings: &Settings) -> Result<Table> {
         let crowds = trial.join()?;
         trial.rest(settings.rest_seconds)?;
         let front = trial.add_services(&crowds, settings.changes as usize)?;
+        trial.apply_idly(settings.changes as usize)?;
         trial.restart_hub(&crowds, front)?;
         trial.list()?;
         Ok(trial.readings)
@@ -44,7 +45,7 @@ pub fn run(settings: &Settings) -> Result<Table> {
 }
 
 /// Long enough for every node to poll, report and beat once.
-pub const REST_SECONDS: u64 = DEFAULT_WAIT_SECONDS;
+pub const REST_SECONDS: u64 = 100;
 
 struct Trial {
     fleet: Fleet,
@@ -111,7 +112,7 @@ impl Trial {
     /// Returns where the last of them can be reached.
     fn add_services(&mut self, crowds: &Crowds, count: usize) -> Result<SocketAddr> {
         let (processors, bytes) = (self.processor_seconds()?, self.relay.bytes());
-        let (tally, derived) = (crowds.tally()?, self.plans_derived());
+        let tally = crowds.tally()?;
         let (mut echoes, mut rollouts, mut last) = (Vec::new(), Vec::new(), None);
         for number in 0..count {
             let front = *last.insert(free_address(self.fleet.ip(NEAR))?);
@@ -143,17 +144,38 @@ impl Trial {
         let each = |total: usize| total as f64 / count as f64;
         let [controller, hub] = self.processor_seconds_since(processors, count as f64 / 1000.0)?;
         let to_hub = (self.relay.bytes() - bytes) as usize;
-        let to_edges = crowds.tally()?.plan_bytes - tally.plan_bytes;
+
         let plans = crowds.tally()?.plans - tally.plans;
         let whole = std::fs::metadata(self.fleet.dir(HUB).join("plan"))?.len();
         self.note("New Service: controller's processor time, ms", controller);
         self.note("New Service: hub's processor time, ms", hub);
-        self.note("New Service: plans derived", each(self.plans_derived() - derived));
+
         self.note("New Service: plans sent to the load tool's nodes", each(plans));
-        self.note("New Service: their size together, KiB", each(to_edges) / 1024.0);
+
         self.note("New Service: to and from the hub's agent, KiB", each(to_hub) / 1024.0);
         self.note("The hub's whole plan, KiB", whole as f64 / 1024.0);
         last.context("no Service was added")
+    }
+
+    /// Changes that concern no node.
+    fn apply_idly(&mut self, count: usize) -> Result<()> {
+        let unchanged = self.fleet.edge_yaml(NEAR, &[]);
+        let registry = |number| {
+            format!("kind: Registry\nmetadata: {{name: r{number}}}\nspec: {{url: r.example}}")
+        };
+        let cases: [(_, &dyn Fn(usize) -> String); 2] = [
+            ("Unchanged `apply`: controller's processor time, ms", &|_| unchanged.clone()),
+            ("Unused Registry: controller's processor time, ms", &registry),
+        ];
+        for (row, yaml) in cases {
+            let before = self.processor_seconds()?;
+            for number in 0..count {
+                self.fleet.cli_with_input(&["apply", "-f", "-"], &yaml(number))?.ok()?;
+            }
+            let [controller, _] = self.processor_seconds_since(before, count as f64 / 1000.0)?;
+            self.note(row, controller);
+        }
+        Ok(())
     }
 
     fn restart_hub(&mut self, crowds: &Crowds, front: SocketAddr) -> Result<()> {
@@ -187,12 +209,6 @@ impl Trial {
 
     fn sites(&self) -> usize {
         self.nodes.div_ceil(SITE)
-    }
-
-    fn plans_derived(&self) -> usize {
-        let lines = self.fleet.process(CONTROLLER).lines_with(&["plans derived"]);
-        let count = |line: &String| crate::tools::number_after("derived=", line).ok();
-        lines.iter().filter_map(count).sum::<f64>() as usize
     }
 
     /// Of the controller and of the hub.

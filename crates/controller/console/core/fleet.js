@@ -1,14 +1,19 @@
 // The map and the problems, which every page shares.
 
 import { feed } from "./feed.js";
-import { count } from "./format.js";
 import { api } from "./session.js";
 
 const TRAFFIC_SAMPLES = 60;
-const ABSENT = new Map([
+const HEALTH = new Map([
+  ["ready", { tone: "good", text: "Ready" }],
+  ["updating", { tone: "idle", text: "Updating" }],
+  ["pending", { tone: "idle", text: "Pending" }],
+  ["not-joined", { tone: "idle", text: "Not joined" }],
+  ["degraded", { tone: "warn", text: "Degraded" }],
+  ["unrouted", { tone: "bad", text: "No route" }],
+  ["failed", { tone: "bad", text: "Failed" }],
   ["offline", { tone: "bad", text: "Offline" }],
   ["revoked", { tone: "bad", text: "Revoked" }],
-  ["notJoined", { tone: "idle", text: "Not joined" }],
 ]);
 
 /** In bytes a second. Below it, a link carries little but its own heartbeats. */
@@ -64,17 +69,13 @@ async function read() {
     link.from.links.push(link);
     link.to.links.push(link);
   }
-  for (const node of nodes) node.health = healthOf(node);
+  for (const node of nodes) node.health = healthOf(node.health);
   const traffic = trafficOf(links);
   if (trafficHistory.push(traffic) > TRAFFIC_SAMPLES) trafficHistory.shift();
   return { nodes, links, byName: new Map(nodes.map((node) => [node.name, node])), traffic, problems };
 }
 
-function healthOf({ state, role, upstreams, errors, warnings }) {
-  if (state !== "online") return ABSENT.get(state) ?? { tone: "warn", text: state };
-  // The edges of a lost hub have no problem of their own, and yet carry nothing.
-  const isCutOff = role === "edge" && upstreams.every((link) => link.state === "down");
-  if (isCutOff) return { tone: "bad", text: "No link" };
-  if (errors) return { tone: "bad", text: count(errors, "error") };
-  return warnings ? { tone: "warn", text: count(warnings, "warning") } : { tone: "good", text: "Online" };
+/** How to show the controller's word for the state of a node or a Service. */
+export function healthOf(word) {
+  return HEALTH.get(word) ?? { tone: "warn", text: word };
 }

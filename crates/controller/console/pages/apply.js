@@ -35,7 +35,7 @@ export function applyPage({ query }) {
     rollout = dryRun ? null : follow(answer.concerned);
     return { ...answer, dryRun };
   });
-  const [changes, ports] = [changeList(), portList()];
+  const [changes, opened, closed] = [changeList(), portList("Open to"), portList("Was open to")];
 
   function change(text) {
     draft.text = text;
@@ -54,7 +54,9 @@ export function applyPage({ query }) {
     answer.warnings.map((warning) => note("warn", prose(warning))),
     card(answer.dryRun ? "Would change" : "Changes", changes(answer.changes)),
     answer.openedPorts.length > 0 &&
-      card(answer.dryRun ? "Ports that would open" : "Ports that open", ports(answer.openedPorts)),
+      card(answer.dryRun ? "Ports that would open" : "Ports that open", opened(answer.openedPorts)),
+    answer.closedPorts.length > 0 &&
+      card(answer.dryRun ? "Ports that would close" : "Ports that close", closed(answer.closedPorts)),
   ];
   const advice = h(
     ".card",
@@ -144,16 +146,16 @@ function changeList() {
   });
 }
 
-function portList() {
+function portList(reach) {
   return list({
     noun: "port",
     isPart: true,
     fieldsOf: ({ agent, port, purpose }) => ({ node: agent, port, purpose }),
     columns: [
-      { title: "Node", class: "name", cell: (port) => port.agent },
+      { title: "Node", class: "name", cell: ({ agent, more }) => (more ? `${agent} and ${more} more` : agent) },
       { title: "Address", cell: (port) => h("code", endpoint(port.host, port.port)) },
       { title: "For", class: "wraps", cell: (port) => port.purpose },
-      { title: "Open to", cell: (port) => (port.localOnly ? "That node" : h("strong", "The network")) },
+      { title: reach, cell: (port) => (port.localOnly ? "That node" : h("strong", "The network")) },
     ],
   });
 }

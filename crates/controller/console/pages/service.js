@@ -10,7 +10,7 @@ import { declaration } from "../parts/declaration.js";
 import { problemCard } from "../parts/problems.js";
 import { list } from "../parts/table.js";
 import { card, empty, facts, heading, loaded, named, status, tags, withCause } from "../parts/widgets.js";
-import { serviceHealth } from "./services.js";
+import { openAt, serviceHealth } from "./services.js";
 
 const STATES = {
   ready: { tone: "good", text: "Ready" },
@@ -58,7 +58,8 @@ function details(service) {
     ["Type", service.type],
     ["Tenant", named("tenants", service.tenant)],
     ["Bridge port", service.bridgePort],
-    ["Private", service.private ? "Yes: the hub listens on loopback only" : "No"],
+    ["Open to a network at", openAt(service)],
+    ["Private", service.private ? "Yes: kept from the gateway and from hubs’ containers" : "No"],
     ["Tags", tags(service.tags)],
   ]);
 }

@@ -2,8 +2,8 @@
 
 import { h } from "../core/dom.js";
 import { feed } from "../core/feed.js";
-import { TONES } from "../core/fleet.js";
-import { NONE, count, endpoint, number } from "../core/format.js";
+import { TONES, healthOf } from "../core/fleet.js";
+import { NONE, endpoint, number } from "../core/format.js";
 import { list } from "../parts/table.js";
 import { empty, heading, loaded, named, status, tags } from "../parts/widgets.js";
 
@@ -67,6 +67,7 @@ export function serviceList(options) {
         order: (service) => service.tenant,
       },
       { title: "Backend", cell: backend },
+      { title: "Open to a network at", cell: openAt, order: (service) => -service.openAt.length },
       { title: "Tags", cell: (service) => tags(service.tags) },
       {
         title: "Bridge port",
@@ -85,23 +86,10 @@ export function serviceList(options) {
   });
 }
 
-/** The worst that its ends report, the backend's first. */
-export function serviceHealth({ provisioningStatus, live: { listeners, backends, gateways = [] } }) {
-  const among = (ends, noun, state) => having(ends, state) > 0 && count(having(ends, state), noun);
-  const some = (state, tone, text) => {
-    const which = among(listeners, "listener", state) || among(gateways, "gateway", state);
-    return which && { tone, text: `${which} ${text}` };
-  };
-  if (provisioningStatus === "failed") return { tone: "bad", text: "Provisioning failed" };
-  if (provisioningStatus === "pending") return { tone: "idle", text: "Pending" };
-  if (!backends.length) return { tone: "bad", text: "No backend" };
-  if (having(backends, "failed")) return { tone: "bad", text: "Backend failed" };
-  if (having(backends, "offline") === backends.length) return { tone: "bad", text: "Backend’s node offline" };
-  if (having(backends, "unrouted")) return { tone: "bad", text: "Backend’s node has no link" };
-  if (!having(backends, "ready")) return { tone: "idle", text: "Pending" };
-  const worst =
-    some("failed", "bad", "failed") ||
-    some("unrouted", "bad", "without a route") ||
-    some("offline", "warn", "offline");
-  return worst || some("pending", "idle", "pending") || { tone: "good", text: "Ready" };
+export function serviceHealth(service) {
+  return healthOf(service.state);
+}
+
+export function openAt({ openAt }) {
+  return openAt.length ? h("strong", openAt.join(", ")) : NONE;
 }

@@ -80,7 +80,7 @@ async fn a_given_password_replaces_the_old_one_and_ends_its_sessions() {
     api.restart().await;
     profile(&api, &old["accessToken"]).await.is(200);
 
-    api.options.admin_password = Some("chosen".into());
+    api.options.admin_password = Some("a chosen password".into());
     api.restart().await;
     assert_eq!(api.config.password, None);
     profile(&api, &old["accessToken"]).await.is(401);
@@ -88,14 +88,15 @@ async fn a_given_password_replaces_the_old_one_and_ends_its_sessions() {
 
     (api.options.admin_username, api.options.admin_password) = (Some("ops".into()), None);
     api.restart().await;
-    log_in(&api, "admin", "chosen").await.is(401);
-    log_in(&api, "ops", "chosen").await.is(200);
+    log_in(&api, "admin", "a chosen password").await.is(401);
+    log_in(&api, "ops", "a chosen password").await.is(200);
 }
 
 #[tokio::test]
 async fn a_lasting_token_works_until_it_is_deleted() {
     let api = Api::start().await;
-    let issued = api.call("POST", "/tokens", json!({"name": "laptop"})).await.is(201);
+    let issued =
+        api.call("POST", "/tokens", json!({"name": "laptop", "role": "admin"})).await.is(201);
     profile(&api, &issued["token"]).await.is(200);
     let listed = api.get("/tokens").await;
     assert!(each(&listed["tokens"], "name").contains(&"laptop"));

@@ -13,7 +13,7 @@ async fn an_apply_reports_changes_and_ports_and_a_second_changes_nothing() {
     let ports = first["openedPorts"].as_array().unwrap();
     let hub_port =
         ports.iter().find(|port| port["agent"] == "hub" && port["purpose"] == "Service web");
-    has(hub_port.unwrap(), json!({"host": "hub.example", "port": 10024, "localOnly": false}));
+    has(hub_port.unwrap(), json!({"host": "127.0.0.1", "port": 10024, "localOnly": true}));
 
     let second = api.apply(&yaml).await.is(200);
     assert_eq!(each(&second["changes"], "action"), ["unchanged"; 4]);
@@ -43,11 +43,11 @@ async fn a_dry_run_and_a_refusal_store_nothing() {
 }
 
 #[tokio::test]
-async fn an_unknown_key_warns_with_the_nearest_known_one() {
+async fn an_unknown_key_is_refused_with_the_nearest_known_one() {
     let api = Api::with_fleet().await;
-    let applied = api.apply(&WEB.replace("8080", "8080, privat: true")).await.is(200);
-    let warning = applied["warnings"][0].as_str().unwrap();
-    assert!(warning.contains("fleet.yaml:5") && warning.contains("`private`"), "{warning}");
+    let slip = WEB.replace("8080", "8080, privat: true");
+    api.apply(&slip).await.refuses(400, &["fleet.yaml:5", "`private`"]);
+    api.upload("POST", "/services/yaml", "service", &slip).await.refuses(400, &["`private`"]);
 }
 
 #[tokio::test]

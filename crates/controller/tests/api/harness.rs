@@ -79,10 +79,20 @@ impl Reply {
 }
 
 pub async fn send(request: RequestBuilder) -> Reply {
-    let response = request.send().await.unwrap();
+    let (client, request) = request.build_split();
+    let request = request.unwrap();
+    let (method, url) = (request.method().clone(), request.url().clone());
+    let response = client.execute(request).await.unwrap();
     let (status, headers) = (response.status().as_u16(), response.headers().clone());
     let text = response.text().await.unwrap();
-    Reply { status, headers, body: serde_json::from_str(&text).unwrap_or(Value::String(text)) }
+    let body = serde_json::from_str(&text).unwrap_or(Value::String(text));
+    let reply = Reply { status, headers, body };
+    assert_eq!(
+        crate::contract::check(method.as_str(), url.path(), &reply),
+        Ok(()),
+        "{method} {url}"
+    );
+    reply
 }
 
 impl Api {

@@ -176,6 +176,11 @@ async fn the_command_line_deploys_describes_and_deletes() {
     cli.deploy_agent("hub", "192.0.2.1").await;
     let mill = cli.deploy_agent("mill", "192.0.2.2").await;
     assert_eq!(cli.deploy_agent("mill", "192.0.2.3").await, mill);
+    // A file without a host makes the client send this field back as one.
+    let host = cli.get("/iofog/hub").await["ipAddressExternal"].take();
+    cli.call("PATCH", "/iofog/hub", json!({"name": "hub", "host": host})).await.is(204);
+    cli.call("PATCH", "/iofog/hub", json!({"host": "0.0.0.0"})).await.refuses(400, &["host"]);
+    assert_eq!(cli.get("/router").await["host"], "192.0.2.1");
     let item = json!({"name": "audit", "registryId": 1, "images": [
         {"archId": 1, "containerImage": "example/audit:1"}, {"archId": 2, "containerImage": ""},
     ]});

@@ -91,7 +91,8 @@ fn paths(route: &str, names: &[&str]) -> Vec<String> {
     let kinds = "Agent Service TFRTenant TFRCluster Application Microservice Registry Secret";
     match route.as_str() {
         "/export" => kinds.split(' ').map(|kind| format!("/export?kind={kind}")).collect(),
-        _ => vec![format!("{route}?center=default-router")],
+        _ if route.ends_with("subgraph") => vec![format!("{route}?center=default-router")],
+        _ => vec![route],
     }
 }
 
@@ -270,7 +271,8 @@ async fn a_users_tokens_and_logins_follow_the_role_the_password_and_the_deletion
     let login = as_ada("/user/token", json!({"email": "ada", "password": PASSWORD})).await.is(201)
         ["token"]
         .take();
-    let made = as_ada("/tokens", json!({"name": "ci"})).await.is(201)["token"].take();
+    let made =
+        as_ada("/tokens", json!({"name": "ci", "role": "admin"})).await.is(201)["token"].take();
 
     api.call("PATCH", "/users/ada", json!({"role": "viewer"})).await.is(204);
     for credential in [&session, &login, &made] {
@@ -302,6 +304,7 @@ async fn a_users_tokens_and_logins_follow_the_role_the_password_and_the_deletion
         .await
         .refuses(409, &["first admin"]);
 
-    let brief = api.call("POST", "/tokens", json!({"expiresInSeconds": 1})).await.is(201);
+    let brief =
+        api.call("POST", "/tokens", json!({"expiresInSeconds": 1, "role": "admin"})).await.is(201);
     eventually(async || profile(&api, &brief["token"]).await.status == 401).await;
 }

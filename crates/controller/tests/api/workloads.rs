@@ -45,17 +45,17 @@ async fn a_connector_follows_its_microservice_through_every_placement() {
     let uuid = api.get("/microservices/orders%2Fcheckout").await["uuid"].take();
     has(&api.get("/services/checkout").await, json!({"resource": uuid, "bridgePort": 10024}));
 
-    for (node, container, host, warns) in [
-        ("b", "{}", "orders.checkout", false),
-        ("a", "{hostNetworkMode: true}", "edgelet.default.svc.bridge.local", false),
-        ("hub", "{}", "127.0.0.1", true),
-        ("hub", "{ports: [{internal: 80, external: 8080}]}", "127.0.0.1", false),
-        ("hub", "{hostNetworkMode: true}", "127.0.0.1", false),
-        ("a", "{}", "orders.checkout", false),
+    for (node, container, host, port) in [
+        ("b", "{}", "orders.checkout", "8080"),
+        ("a", "{hostNetworkMode: true}", "edgelet.default.svc.bridge.local", "8080"),
+        ("hub", "{}", "orders.checkout", "8080"),
+        ("hub", "{ports: [{internal: 80, external: 8080}]}", "orders.checkout", "80"),
+        ("hub", "{hostNetworkMode: true}", "127.0.0.1", "8080"),
+        ("a", "{}", "orders.checkout", "8080"),
     ] {
         let answer = api.apply(&orders(node, container)).await.is(200);
-        assert_eq!(answer["warnings"] != json!([]), warns, "{answer}");
-        has(&connector(&api, node).await, json!({"host": host, "port": "8080", "processId": uuid}));
+        assert_eq!(answer["warnings"], json!([]));
+        has(&connector(&api, node).await, json!({"host": host, "port": port, "processId": uuid}));
         for other in ["a", "b", "hub"].into_iter().filter(|other| *other != node) {
             assert_eq!(connector(&api, other).await, Value::Null);
             assert_eq!(workloads(&api, other).await, []);
@@ -104,6 +104,11 @@ async fn a_refusal_names_the_line_and_the_key_and_stores_nothing() {
             "{env: [{key: A, valueFromSecret: db/pin}]}".into(),
             "env[0].valueFromSecret",
             "no Secret",
+        ),
+        (
+            "{volumes: [{hostDestination: /x, containerDestination: /x, readOnly: true}]}".into(),
+            "readOnly",
+            "accessMode: ro",
         ),
         ("{env: [{key: A=B}]}".into(), "env[0].key", "without `=`"),
         (
@@ -286,8 +291,8 @@ async fn a_patch_keeps_what_it_leaves_out_and_status_follows_the_nodes_report() 
 async fn the_engine_docker_puts_the_router_in_a_container_unless_the_node_runs_the_gateway() {
     let api = Api::with_fleet().await;
     assert_eq!(api.plan("hub").await.workloads.router, None);
-    let engines =
-        ["hub", "a"].map(|name| document("Agent", name, "{containerEngine: docker, tags: []}"));
+    let engines = ["hub", "a"]
+        .map(|name| document("Agent", name, "{containerEngine: docker, host: h.example}"));
     api.apply(&(engines.concat() + &document("CatalogItem", "Router", "{auto: 'own/router:2'}")))
         .await
         .is(200);

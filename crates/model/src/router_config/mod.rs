@@ -176,6 +176,9 @@ pub struct TcpConnector {
     pub address: Address,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process_id: Option<String>,
+    /// Set by the agent while the backend's container is not running. Its clients are refused.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub down: bool,
 }
 
 impl RouterConfig {

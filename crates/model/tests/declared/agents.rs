@@ -1,4 +1,5 @@
-use selvedge_model::fleet::{Action, Change, ErrorKind};
+use selvedge_model::api::Action;
+use selvedge_model::error::ErrorKind;
 use serde_json::json;
 
 use crate::{Controller, assert_error, assert_has, assert_invalid, assert_warns, interior, merged};
@@ -13,7 +14,7 @@ fn the_first_agent_becomes_the_hub_whatever_it_asks_for() {
             "edgeRouterPort": 45671, "interRouterPort": 55671, "upstreamRouters": [],
         });
         assert_has(&controller.agent("hub"), expected);
-        assert_eq!(controller.fleet.router_view().unwrap().host, "hub.example");
+        assert_eq!(controller.fleet.router_view().unwrap().host.unwrap(), "hub.example");
     }
 }
 
@@ -22,7 +23,7 @@ fn later_agents_are_edges_of_the_default_router() {
     let expected = json!({
         "isSystem": false, "routerMode": "edge", "natsMode": "leaf", "messagingPort": 5671,
         "edgeRouterPort": null, "networkRouter": null, "upstreamRouters": ["default-router"],
-        "containerEngine": "edgelet", "statusFrequency": 10, "arch": {"id": 1, "name": "amd64"},
+        "containerEngine": "edgelet", "statusFrequency": 10, "archId": 1,
     });
     assert_has(&Controller::small().agent("a"), expected);
 }
@@ -39,6 +40,10 @@ fn bad_fields_are_refused_by_name() {
         (json!({"archId": 5}), "archId: 5 is not"),
         (json!({"host": ""}), "host: is required"),
         (json!({"host": "https://c.example"}), "leave out any scheme"),
+        (json!({"host": "0.0.0.0"}), "is no machine's address"),
+        (json!({"host": "::ffff:0.0.0.0"}), "is no machine's address"),
+        (json!({"tenant": ""}), "tenant: is empty"),
+        (json!({"bridgeSubnet": "10.89.0.1/24"}), "bridgeSubnet"),
         (json!({"host": "10.0.1"}), "not an IP address or a host name"),
         (json!({"routerMode": "hub"}), "not one of edge, interior, none"),
         (json!({"routerMode": "interior"}), "edgeRouterPort: is required"),
@@ -108,7 +113,7 @@ fn an_update_changes_only_what_it_gives() {
 
     let repeated = controller.patch("a", json!({"location": "Hall 2"})).unwrap();
     assert_eq!(repeated.changes[0].action, Action::Unchanged);
-    assert_eq!(controller.fleet.find_agent("a").unwrap().history.generation, 3);
+    assert_eq!(controller.fleet.agents.find("a").unwrap().history.generation, 3);
 }
 
 #[test]
@@ -156,12 +161,12 @@ fn the_users_of_a_router_that_goes_move_to_the_default_router() {
 fn the_default_router_can_go_only_after_a_promotion_or_last_of_all() {
     let mut controller = Controller::small();
     assert_error(controller.delete("hub"), ErrorKind::Conflict, "promote another");
-    assert_invalid(controller.change(Change::Promote("a".into())), "only a system agent");
+    assert_invalid(controller.promote("a"), "only a system agent");
 
     controller.create_interior("spare", json!({"standby": true})).unwrap();
     let both = json!(["default-router", controller.uuid("spare")]);
     assert_eq!(controller.agent("a")["upstreamRouters"], both);
-    controller.change(Change::Promote("spare".into())).unwrap();
+    controller.promote("spare").unwrap();
     controller.delete("hub").unwrap();
     assert_has(&controller.agent("spare"), json!({"isDefault": true, "upstreamRouters": []}));
     assert_eq!(controller.agent("a")["upstreamRouters"], json!(["default-router"]));
@@ -175,17 +180,15 @@ fn the_default_router_can_go_only_after_a_promotion_or_last_of_all() {
 
 #[test]
 fn putting_the_router_moves_the_hub_or_registers_one() {
-    let put = || {
-        let fields = json!({"host": "lb.example", "edgeRouterPort": 443, "interRouterPort": 0});
-        Change::PutRouter(merged(json!({}), fields))
-    };
+    let fields = json!({"host": "lb.example", "edgeRouterPort": 443, "interRouterPort": 0});
+    let router = merged(json!({}), fields);
     let expected = json!({"host": "lb.example", "edgeRouterPort": 443, "interRouterPort": 55671});
     let mut controller = Controller::small();
-    controller.change(put()).unwrap();
+    controller.change(|draft| draft.put_router(&router)).unwrap();
     assert_has(&controller.agent("hub"), expected.clone());
 
     let mut controller = Controller::default();
-    controller.change(put()).unwrap();
+    controller.change(|draft| draft.put_router(&router)).unwrap();
     controller.create("first", json!({})).unwrap();
     assert_has(&json!(controller.fleet.router_view()), expected);
     let first =
@@ -210,7 +213,7 @@ fn a_promoted_standby_that_named_the_default_router_keeps_its_link_to_the_old_on
     let mut controller = Controller::small();
     let standby = json!({"standby": true, "upstreamRouters": ["default-router"]});
     controller.create_interior("spare", standby).unwrap();
-    controller.change(Change::Promote("spare".into())).unwrap();
+    controller.promote("spare").unwrap();
     assert_eq!(controller.agent("spare")["upstreamRouters"], json!([controller.uuid("hub")]));
 }
 

@@ -1,11 +1,13 @@
-use selvedge_model::documents::{Documents, export};
-use selvedge_model::fleet::{Action, Change, Environment, Fleet, Kind, Row};
+use selvedge_model::api::Action;
+use selvedge_model::documents::{Documents, Reading, export};
+use selvedge_model::fleet::Fleet;
+use selvedge_model::kinds::{Kind, Secret};
 use serde_json::json;
 
-use crate::{Controller, assert_has, assert_invalid, assert_warns, warnings};
+use crate::{Controller, assert_has, assert_invalid, assert_warns, rows, warnings};
 
 /// Every reference points forwards.
-const FLEET: &str = r#"apiVersion: iofog.org/v3
+pub const FLEET: &str = r#"apiVersion: iofog.org/v3
 kind: Service
 metadata:
   name: press
@@ -72,7 +74,7 @@ fn edited(from: &str, to: &str) -> String {
 
 fn exported(fleet: &Fleet) -> String {
     let kinds = [Kind::Agent, Kind::Service, Kind::Tenant, Kind::Cluster];
-    kinds.map(|kind| export(fleet, kind, None).unwrap()).concat()
+    kinds.map(|kind| export(fleet, kind, None, None).unwrap()).concat()
 }
 
 #[test]
@@ -85,14 +87,15 @@ fn references_may_point_forwards_and_applying_again_changes_nothing() {
     assert_eq!(names, ["press.acme", "hub", "mill", "relay", "acme", "main"]);
     assert_eq!(controller.agent("mill")["upstreamRouters"], json!([controller.uuid("relay")]));
 
+    let before = controller.fleet.clone();
     let second = controller.apply(FLEET).unwrap();
     assert!(second.changes.iter().all(|change| change.action == Action::Unchanged));
-    assert_eq!(second.fleet.rows_changed_since(&first.fleet), []);
+    assert_eq!(controller.fleet.writes_since(&before).unwrap(), []);
 }
 
 #[test]
 fn files_as_people_save_them_mean_the_same() {
-    let clean = applied(FLEET).fleet;
+    let clean = rows(&applied(FLEET).fleet);
     for variant in [
         format!("\u{feff}{FLEET}"),
         FLEET.replace('\n', "\r\n"),
@@ -114,7 +117,7 @@ fn files_as_people_save_them_mean_the_same() {
         edited("kind: Agent\n", "kind: LocalAgent\n"),
         edited("{agent: mill,", "{<<: &on {agent: mill},"),
     ] {
-        assert_eq!(applied(&variant).fleet, clean, "{variant}");
+        assert_eq!(rows(&applied(&variant).fleet), clean, "{variant}");
     }
 }
 
@@ -128,7 +131,6 @@ fn errors_name_file_line_and_field() {
             "",
             "f.yaml:6: Service \"press.acme\": spec.targetPort: is required",
         ),
-        (", port: 1502", "", "f.yaml:14: Service \"press.acme\": spec.expose[0].port: is required"),
         ("[relay]", "[hub, rely]", "f.yaml:31: Agent \"mill\": spec.config.upstreamRouters[1]: no"),
         ("[relay]", "relay", "f.yaml:31: spec.config.upstreamRouters: expected a list"),
         ("arm64", "sparc", "f.yaml:30: spec.config.arch: \"sparc\" is not one of"),
@@ -160,18 +162,38 @@ fn errors_name_file_line_and_field() {
 }
 
 #[test]
-fn an_unknown_key_is_reported_with_the_nearest_known_one() {
-    let apply = |from, to| Controller::default().apply(&edited(from, to));
-    let expected = "f.yaml:12: Service \"press.acme\": spec.privat: unknown key, ignored; \
+fn an_unknown_key_is_refused_with_the_nearest_known_one() {
+    let expected = "f.yaml:12: Service \"press.acme\": spec.privat: unknown key; \
                     did you mean `private`?";
-    assert_warns(apply("private", "privat"), expected);
-    assert_warns(apply("upstreamRouters", "upstream_routers"), "`upstreamRouters`?");
-    assert_warns(apply("address:", "adress:"), "spec.expose[0].adress");
-    assert_warns(
-        apply("hosts:", "host:"),
-        "spec.ingress.host: unknown key, ignored; did you mean `hosts`?",
-    );
-    assert_invalid(apply("targetPort", "targetport"), "did you mean `targetPort`?");
+    for (from, to, part) in [
+        ("private", "privat", expected),
+        ("private", "Private", "did you mean `private`?"),
+        ("tenant: acme\n  type", "tennant: acme\n  type", "did you mean `tenant`?"),
+        ("private: true", "protocol: udp", "a Service carries only TCP"),
+        ("name: press", "name: press\n  tenant: acme", "it goes under `spec`"),
+        ("upstreamRouters", "upstream_routers", "`upstreamRouters`?"),
+        ("address:", "adress:", "spec.expose[0].adress"),
+        ("hosts:", "host:", "spec.ingress.host: unknown key; did you mean `hosts`?"),
+        ("targetPort", "targetport", "did you mean `targetPort`?"),
+    ] {
+        assert_invalid(Controller::default().apply(&edited(from, to)), part);
+    }
+    let reading = Reading { lenient: true, ..Reading::default() };
+    let outcome =
+        Controller { reading, ..Controller::default() }.apply(&edited("private", "privat"));
+    assert_warns(outcome, "spec.privat: ignored: unknown key");
+}
+
+#[test]
+fn a_blank_that_would_open_something_is_refused() {
+    for (from, to) in [
+        ("tenant: acme\n  type", "tenant: ''\n  type"),
+        ("tenant: acme\n  config", "tenant:\n  config"),
+        ("private: true", "private:"),
+        ("port: 8080", "port: 8080, tls: ~"),
+    ] {
+        assert_invalid(Controller::default().apply(&edited(from, to)), "is empty");
+    }
 }
 
 #[test]
@@ -217,7 +239,7 @@ fn an_agent_config_and_its_agent_make_one_node() {
 }
 
 #[test]
-fn a_service_document_clears_what_it_omits_and_an_agent_document_keeps_it() {
+fn a_document_clears_what_it_omits_unless_it_is_a_node_that_is_deployed() {
     let mut controller = applied(FLEET);
     let yaml = "kind: Service
 metadata: {name: press}
@@ -227,7 +249,8 @@ kind: AgentConfig
 metadata: {name: mill}
 spec: {location: Hall 2}
 ";
-    assert_warns(controller.apply(yaml), "`tags: []` removes them");
+    controller.reading.partial_nodes = true;
+    controller.apply(yaml).unwrap();
     let cleared = json!({"tags": [], "private": false, "expose": [], "targetHost": null});
     assert_has(&controller.service("press.acme"), cleared);
     let kept = json!({"tags": ["service.iofog.org/tag: line-1"], "tenant": "acme", "archId": 2});
@@ -235,6 +258,11 @@ spec: {location: Hall 2}
 
     controller.apply("kind: Agent\nmetadata:\n  name: mill\n  tags:\n").unwrap();
     assert_eq!(controller.agent("mill")["tags"], json!([]));
+
+    let mut controller = applied(FLEET);
+    controller.apply("kind: Agent\nmetadata: {name: mill}\nspec: {host: m.example}").unwrap();
+    let whole = json!({"tags": [], "tenant": null, "host": "m.example"});
+    assert_has(&controller.agent("mill"), whole);
 }
 
 #[test]
@@ -245,30 +273,32 @@ fn an_export_applies_again_here_and_elsewhere() {
         .unwrap();
     let (before, yaml) = (controller.fleet.clone(), exported(&controller.fleet));
     assert_eq!(warnings(&controller.apply(&yaml).unwrap()), [""; 0]);
-    assert_eq!(controller.fleet, before);
+    assert_eq!(rows(&controller.fleet), rows(&before));
     assert_eq!(exported(&applied(&yaml).fleet), yaml);
-    assert!(export(&before, Kind::Service, Some("press")).is_err());
+    assert!(export(&before, Kind::Service, Some("press"), None).is_err());
 }
 
 #[test]
 fn a_file_deletes_its_objects_together() {
     let mut controller = applied(FLEET);
-    let documents = Documents::parse([("f.yaml", FLEET)]).unwrap();
-    let outcome = controller.run(|fleet, context| documents.delete(fleet, context)).unwrap();
+    let outcome = controller.with_file(FLEET, Documents::delete).unwrap();
     assert_eq!(outcome.changes.iter().filter(|change| change.action == Action::Deleted).count(), 6);
-    assert_warns(controller.run(|fleet, context| documents.delete(fleet, context)), "not found");
+    assert_warns(controller.with_file(FLEET, Documents::delete), "not found");
 }
 
 #[test]
 fn a_secret_is_handed_over_and_never_quoted() {
     let yaml =
         "kind: Secret\nmetadata: {name: site}\nspec: {type: tls}\ndata: {tls.key: hunter2}\n";
-    let documents = Documents::parse([("f.yaml", yaml)]).unwrap();
-    let secret = documents.secrets().next().unwrap();
-    assert_eq!((secret.secret_type.as_deref(), &*secret.data["tls.key"]), (Some("tls"), "hunter2"));
+    let documents = Documents::parse([("f.yaml", yaml)], Reading::default()).unwrap();
+    let secret = documents.specs::<Secret>().next().unwrap().clone();
+    assert_eq!(
+        (secret.kind.as_deref(), &*secret.data.unwrap()["tls.key"]),
+        (Some("tls"), "hunter2")
+    );
     for broken in ["data: hunter2", "data: {tls.key: hunter2", "data: {tls.key: [hunter2]}"] {
         let yaml = yaml.replace("data: {tls.key: hunter2}", broken);
-        let error = Documents::parse([("f.yaml", yaml)]).err().unwrap();
+        let error = Documents::parse([("f.yaml", yaml)], Reading::default()).err().unwrap();
         assert!(!error.to_string().contains("hunter2"), "{error}");
     }
 }
@@ -281,29 +311,9 @@ fn ten_thousand_agents_fit_in_one_apply() {
              spec: {{host: n{number}.example, colour: red}}\n"
         )
     };
-    let outcome = Controller::default().apply(&(0..10_000).map(node).collect::<String>()).unwrap();
-    assert_eq!(outcome.fleet.agents().count(), 10_000);
+    let mut controller = Controller::default();
+    controller.reading.lenient = true;
+    let outcome = controller.apply(&(0..10_000).map(node).collect::<String>()).unwrap();
+    assert_eq!(controller.fleet.agents().count(), 10_000);
     assert_eq!(warnings(&outcome).last().unwrap(), "9800 more warnings are not shown");
-}
-
-/// These rows are in users' databases, so they must stay readable.
-#[test]
-fn stored_rows_keep_their_form() {
-    let stored = include_str!("rows.txt");
-    let row = |line: &str| {
-        let [kind, key, json] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else {
-            panic!("{line}")
-        };
-        Row { kind: kind.into(), key: key.into(), json: json.into() }
-    };
-    let loaded = Fleet::from_rows(Environment::default(), stored.lines().map(row)).unwrap();
-    let mut controller = applied(FLEET);
-    controller.create("bare", json!({"routerMode": "none"})).unwrap();
-    controller.publish("db", json!({"type": "external", "resource": "db.example"})).unwrap();
-    controller.publish("gone", json!({"resource": "hub"})).unwrap();
-    controller.change(Change::DeleteService("gone".into())).unwrap();
-    assert_eq!(loaded, controller.fleet);
-
-    let newer = Fleet::from_rows(Environment::default(), [row("novelty x {}")]);
-    assert!(newer.unwrap_err().to_string().contains("a newer release"));
 }

@@ -1,5 +1,5 @@
 use selvedge_model::documents::export;
-use selvedge_model::fleet::Kind;
+use selvedge_model::kinds::Tenant;
 
 use super::*;
 
@@ -8,7 +8,7 @@ fn cluster() -> Controller {
     let environment = Environment { kubernetes: true, ..Environment::default() };
     let mut controller = Controller::in_environment(environment);
     let router = merged(json!({}), json!({"host": "hub.example"}));
-    assert!(controller.change(Change::PutRouter(router)).unwrap().warnings.is_empty());
+    assert!(controller.change(|draft| draft.put_router(&router)).unwrap().warnings.is_empty());
     controller.create("a", json!({})).unwrap();
     controller
 }
@@ -18,7 +18,7 @@ fn fronted(fields: Value) -> Value {
 }
 
 fn kubernetes_name(controller: &Controller, address: &str) -> Option<String> {
-    controller.fleet.kubernetes_name(controller.fleet.service(address).unwrap())
+    controller.fleet.kubernetes_name(controller.fleet.services.get(address).unwrap())
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn a_service_in_front_of_the_hub_needs_a_port_a_type_and_a_usable_name() {
     controller.publish("web", fronted(json!({}))).unwrap();
     controller.patch_service("web", json!({"targetPort": 81})).unwrap();
     assert_has(&controller.service("web"), json!({"servicePort": 80, "bridgePort": 10024}));
-    let exported = export(&controller.fleet, Kind::Service, None).unwrap();
+    let exported = export(&controller.fleet, Kind::Service, None, None).unwrap();
     controller.apply(&exported).unwrap();
     assert_has(&controller.service("web"), json!({"servicePort": 80}));
 }
@@ -66,14 +66,12 @@ fn only_an_open_hub_listener_gets_a_kubernetes_service() {
     let bridged = json!({"type": "k8s", "resource": "db", "defaultBridge": "b"});
     assert_invalid(controller.publish("db", bridged), "must be default-router for type k8s");
 
-    let allowing = |namespaces: Value| {
-        let spec = merged(json!({}), json!({"extraAllowedNamespaces": namespaces}));
-        Change::PutTenant("acme".into(), spec)
-    };
-    controller.change(allowing(json!([]))).unwrap();
+    let allowing =
+        |namespaces: Value| json!({"name": "acme", "spec": {"extraAllowedNamespaces": namespaces}});
+    controller.put::<Tenant>(allowing(json!([]))).unwrap();
     controller.publish("web", json!({"tenant": "acme"})).unwrap();
     assert_eq!(kubernetes_name(&controller, "web.acme"), None);
-    controller.change(allowing(json!(["default"]))).unwrap();
+    controller.put::<Tenant>(allowing(json!(["default"]))).unwrap();
     assert_eq!(kubernetes_name(&controller, "web.acme").unwrap(), "web--acme");
     assert_invalid(controller.publish("web--acme", fronted(json!({}))), "like that of web.acme");
 }

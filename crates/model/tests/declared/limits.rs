@@ -1,6 +1,6 @@
 //! Input at a stated limit is taken, and input past it is refused with the limit's value.
 
-use selvedge_model::documents::{Documents, MAX_BYTES};
+use selvedge_model::documents::{Documents, MAX_BYTES, Reading};
 use serde_json::json;
 
 use crate::{Controller, assert_invalid};
@@ -37,8 +37,8 @@ fn aliases_cannot_multiply_within_a_file_or_across_files() {
 
     let forty_mebibytes = format!("[&a {}{}]", "x".repeat(64 << 10), ", *a".repeat(640));
     let files = ["a", "b"].map(|name| (name, tenant(name, &forty_mebibytes)));
-    assert!(Documents::parse(files[..1].to_vec()).is_ok());
-    let refusal = Documents::parse(files).err().unwrap().to_string();
+    assert!(Documents::parse(files[..1].to_vec(), Reading::default()).is_ok());
+    let refusal = Documents::parse(files, Reading::default()).err().unwrap().to_string();
     assert!(refusal.starts_with("b:") && refusal.contains("64 MiB of text"), "{refusal}");
 }
 

@@ -1,4 +1,5 @@
 //! The rules of the declared state, through the JSON and YAML that users send.
+
 #![cfg(test)]
 
 mod agents;
@@ -6,14 +7,18 @@ mod documents;
 mod kubernetes;
 mod limits;
 mod manual;
+mod owners;
 mod services;
+mod stored;
 mod tenants;
 
-use selvedge_model::documents::Documents;
-use selvedge_model::fleet::{
-    Change, Context, Environment, Error, ErrorKind, Fleet, Outcome, Row, RowChange,
-};
+use selvedge_model::api::ObjectChange;
+use selvedge_model::documents::{Documents, Reading};
+use selvedge_model::error::{Error, ErrorKind, Warning};
+use selvedge_model::fleet::{Context, Draft, Environment, Fleet};
 use selvedge_model::ids::NodeId;
+use selvedge_model::kind::{Object, from_json};
+use selvedge_model::kinds::{Agent, Kind, Service};
 use serde_json::{Value, json};
 
 /// A fleet, and the uuids and clock that a controller would supply.
@@ -22,6 +27,14 @@ struct Controller {
     fleet: Fleet,
     ids: u32,
     seconds: i64,
+    cascade: bool,
+    reading: Reading,
+}
+
+#[derive(Debug)]
+struct Outcome {
+    changes: Vec<ObjectChange>,
+    warnings: Vec<Warning>,
 }
 
 impl Controller {
@@ -38,9 +51,9 @@ impl Controller {
         controller
     }
 
-    fn run(
+    fn change<T>(
         &mut self,
-        work: impl FnOnce(&Fleet, Context<'_>) -> Result<Outcome, Error>,
+        edit: impl FnOnce(&mut Draft<'_>) -> Result<T, Error>,
     ) -> Result<Outcome, Error> {
         self.seconds += 1;
         let now = jiff::Timestamp::from_second(self.seconds).unwrap();
@@ -48,24 +61,40 @@ impl Controller {
             self.ids += 1;
             NodeId::from(format!("uuid-{}", self.ids))
         };
-        let outcome = work(&self.fleet, Context { now, new_id: &mut new_id })?;
-        assert_eq!(replayed(&self.fleet, &outcome.fleet), outcome.fleet);
-        self.fleet = outcome.fleet.clone();
-        Ok(outcome)
+        let context = Context { now, new_id: &mut new_id, cascade: self.cascade };
+        let outcome = self.fleet.change(context, |draft| edit(draft).map(drop))?;
+        assert_eq!(rows(&replayed(&self.fleet, &outcome.fleet)), rows(&outcome.fleet));
+        self.fleet = outcome.fleet;
+        Ok(Outcome { changes: outcome.changes, warnings: outcome.warnings })
     }
 
-    fn change(&mut self, change: Change) -> Result<Outcome, Error> {
-        self.run(|fleet, context| fleet.change(vec![change], context))
+    fn with_file(
+        &mut self,
+        yaml: &str,
+        edit: fn(&Documents, &mut Draft<'_>) -> Result<(), Error>,
+    ) -> Result<Outcome, Error> {
+        let documents = Documents::parse([("f.yaml", yaml)], self.reading.clone())?;
+        let outcome = self.change(|draft| edit(&documents, draft));
+        let outcome = outcome.map_err(|error| documents.locate(error))?;
+        let warnings = [documents.notes(), documents.locate_warnings(outcome.warnings)].concat();
+        Ok(Outcome { warnings, ..outcome })
     }
 
     fn apply(&mut self, yaml: &str) -> Result<Outcome, Error> {
-        let documents = Documents::parse([("f.yaml", yaml)])?;
-        self.run(|fleet, context| documents.apply(fleet, context))
+        self.with_file(yaml, Documents::apply)
+    }
+
+    fn put<K: Object>(&mut self, spec: Value) -> Result<Outcome, Error> {
+        self.change(|draft| draft.put::<K>(from_json(spec)?))
+    }
+
+    fn remove(&mut self, kind: Kind, name: &str) -> Result<Outcome, Error> {
+        self.change(|draft| draft.delete(&kind.named(name)))
     }
 
     fn create(&mut self, name: &str, fields: Value) -> Result<Outcome, Error> {
         let base = json!({"name": name, "archId": 1, "host": format!("{name}.example")});
-        self.change(Change::CreateAgent(merged(base, fields)))
+        self.change(|draft| draft.create::<Agent>(merged(base, fields)))
     }
 
     fn create_interior(&mut self, name: &str, fields: Value) -> Result<Outcome, Error> {
@@ -73,46 +102,57 @@ impl Controller {
     }
 
     fn patch(&mut self, name: &str, fields: Value) -> Result<Outcome, Error> {
-        self.change(Change::PatchAgent(self.uuid(name).into(), merged(json!({}), fields)))
+        self.change(|draft| draft.patch::<Agent>(name, fields))
+    }
+
+    fn promote(&mut self, name: &str) -> Result<Outcome, Error> {
+        self.change(|draft| draft.promote(name))
     }
 
     fn delete(&mut self, name: &str) -> Result<Outcome, Error> {
-        self.change(Change::DeleteAgent(name.into()))
+        self.remove(Kind::Agent, name)
     }
 
     /// A Service on `a`, unless `fields` say otherwise.
     fn publish(&mut self, name: &str, fields: Value) -> Result<Outcome, Error> {
         let base = json!({"name": name, "type": "agent", "resource": "a", "targetPort": 8080});
-        self.change(Change::CreateService(merged(base, fields)))
+        self.change(|draft| draft.create::<Service>(merged(base, fields)))
     }
 
     fn patch_service(&mut self, address: &str, fields: Value) -> Result<Outcome, Error> {
-        self.change(Change::PatchService(address.into(), merged(json!({"name": address}), fields)))
+        let patch = merged(json!({"name": address}), fields);
+        self.change(|draft| draft.patch::<Service>(address, patch))
     }
 
     fn uuid(&self, name: &str) -> String {
-        self.fleet.find_agent(name).unwrap().uuid.to_string()
+        self.fleet.agents.find(name).unwrap().uuid.to_string()
     }
 
     fn agent(&self, name: &str) -> Value {
-        json!(self.fleet.agent_view(self.fleet.find_agent(name).unwrap()))
+        let agent = self.fleet.agents.find(name).unwrap();
+        let status = json!({"isDefault": self.fleet.is_default_router(&agent.uuid)});
+        merged(json!(agent.view(&self.fleet)), status)
     }
 
     fn service(&self, address: &str) -> Value {
-        json!(self.fleet.service_view(self.fleet.service(address).unwrap()))
+        let service = self.fleet.services.get(address).unwrap();
+        merged(json!(service.view(&self.fleet)), json!({"bridgePort": service.bridge_port}))
     }
+}
+
+/// All that is stored, one row a line.
+fn rows(fleet: &Fleet) -> Vec<String> {
+    let writes = fleet.writes_since(&Fleet::default()).unwrap().into_iter();
+    writes.map(|row| format!("{} {} {}", row.table, row.key, row.json.unwrap())).collect()
 }
 
 /// What a replica that held `before` makes of the rows that lead to `after`.
 fn replayed(before: &Fleet, after: &Fleet) -> Fleet {
-    let (mut deleted, mut rows) = (Vec::new(), Vec::new());
-    for RowChange { kind, key, json } in after.rows_changed_since(before) {
-        match json {
-            Some(json) => rows.push(Row { kind, key, json }),
-            None => deleted.push((kind, key)),
-        }
+    let mut replica = before.clone();
+    for row in after.writes_since(before).unwrap() {
+        replica.load(row.table, &row.key, row.json.as_deref()).unwrap().unwrap();
     }
-    before.with_rows(deleted, rows).unwrap()
+    replica
 }
 
 fn interior(name: &str) -> Value {

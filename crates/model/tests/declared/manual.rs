@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use selvedge_model::documents::Documents;
+use selvedge_model::documents::{Documents, Reading};
 use serde_json::Value;
 
 use crate::{Controller, warnings};
@@ -21,7 +21,7 @@ fn examples(page: &Path) -> Vec<String> {
 
 #[test]
 fn the_reference_pages_apply_as_they_stand_without_a_warning() {
-    for page in ["services.md", "reference-yaml.md"] {
+    for page in ["guides/services.md", "reference/yaml.md"] {
         let examples = examples(&Path::new(DOCS).join(page));
         assert!(examples.len() >= 3, "{page} has lost its examples");
         let mut controller = Controller::default();
@@ -35,7 +35,9 @@ fn the_reference_pages_apply_as_they_stand_without_a_warning() {
 
 #[test]
 fn every_example_on_every_page_is_parsed() {
-    let pages = fs::read_dir(DOCS).unwrap().map(|entry| entry.unwrap().path());
+    let parts = ["guides", "reference", "internals"].map(|part| Path::new(DOCS).join(part));
+    let pages = parts.iter().flat_map(|part| fs::read_dir(part).unwrap());
+    let pages = pages.map(|entry| entry.unwrap().path());
     let pages = pages.filter(|page| page.extension().is_some_and(|ending| ending == "md"));
     let mut declarations = 0;
     for page in pages.chain([Path::new(DOCS).join("../README.md")]) {
@@ -45,7 +47,8 @@ fn every_example_on_every_page_is_parsed() {
                 example.insert_str(0, CLUSTER);
             }
             if ["iofog.org/v3", "selvedge.dev/v1"].iter().any(|ours| example.contains(ours)) {
-                Documents::parse([(&*name, &*example)]).unwrap_or_else(|error| panic!("{error}"));
+                Documents::parse([(&*name, &*example)], Reading::default())
+                    .unwrap_or_else(|error| panic!("{error}"));
                 declarations += 1;
             } else {
                 // Another program's settings, such as Helm's or Prometheus's.

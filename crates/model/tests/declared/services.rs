@@ -1,19 +1,19 @@
-use selvedge_model::fleet::{Change, Environment, ErrorKind};
+use selvedge_model::error::ErrorKind;
+use selvedge_model::fleet::Environment;
+use selvedge_model::kinds::Kind;
 use serde_json::json;
 
 use crate::{Controller, assert_error, assert_has, assert_invalid, assert_warns, merged};
 
 #[test]
-fn a_service_reads_back_with_its_port_and_endpoint() {
+fn a_service_reads_back_with_its_port() {
     let mut controller = Controller::small();
     controller.publish("web", json!({"bridgePort": 7, "servicePort": 80})).unwrap();
     let expected = json!({
         "resource": controller.uuid("a"), "defaultBridge": "default-router", "bridgePort": 10024,
-        "servicePort": 10024, "serviceEndpoint": "hub.example",
+        "servicePort": 10024,
     });
     assert_has(&controller.service("web"), expected);
-    controller.patch("hub", json!({"host": "moved.example"})).unwrap();
-    assert_eq!(controller.service("web")["serviceEndpoint"], "moved.example");
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn bad_fields_are_refused_by_name() {
         (json!({"defaultBridge": "b"}), "b is not an interior"),
         (json!({"type": "external", "defaultBridge": "hub"}), "must be default-router"),
         (json!({"type": "external", "targetHost": "x"}), "is for type agent"),
-        (expose(json!([{"agent": "b"}])), "expose[0].port: is required"),
+        (expose(json!([{"port": 80}])), "expose[0].agent: is required"),
         (expose(json!([{"agent": "b", "address": "b.example", "port": 1}])), "not an IP address"),
         (expose(json!([{"agent": "bare", "port": 1}])), "needs a router"),
         (expose(json!([{"agent": "hub", "port": 45671}])), "also the edgeRouterPort"),
@@ -93,7 +93,7 @@ fn a_bridge_must_be_on_the_backends_island() {
     let cut = json!({"upstreamRouters": ["west"]});
     assert_invalid(controller.patch("east", cut.clone()), "no chain of interior links");
 
-    controller.change(Change::DeleteService("web".into())).unwrap();
+    controller.remove(Kind::Service, "web").unwrap();
     assert_warns(controller.patch("east", cut), "joins it to the default router");
     assert_invalid(controller.publish("web", json!({"defaultBridge": "west"})), "no chain");
 }
@@ -106,7 +106,7 @@ fn fresh_ports_come_first_and_the_longest_freed_next() {
     controller.create("a", json!({})).unwrap();
     let mut step = |delete: &[&str], create: &str| {
         for name in delete {
-            controller.change(Change::DeleteService((*name).into())).unwrap();
+            controller.remove(Kind::Service, name).unwrap();
         }
         controller
             .publish(create, json!({}))
@@ -147,9 +147,12 @@ fn deleting_an_agent_leaves_no_service_naming_it() {
     let uses = json!({"expose": [{"agent": "relay", "port": 80}]});
     controller.publish("bridged", merged(uses, json!({"defaultBridge": "relay"}))).unwrap();
 
-    assert_warns(controller.delete("relay"), "Service \"backed\": deleted with its agent relay");
-    assert!(controller.fleet.service("backed").is_none());
-    let expected = json!({"defaultBridge": "default-router", "private": true, "expose": []});
+    let refusal = "would also delete Service \"backed\"; delete those first";
+    assert_error(controller.delete("relay"), ErrorKind::Conflict, refusal);
+    controller.cascade = true;
+    assert_warns(controller.delete("relay"), "Service \"backed\": deleted with Agent \"relay\"");
+    assert!(controller.fleet.services.get("backed").is_none());
+    let expected = json!({"defaultBridge": "default-router", "expose": []});
     assert_has(&controller.service("bridged"), expected);
 }
 

@@ -1,10 +1,11 @@
-use selvedge_model::fleet::{Change, Error, ErrorKind, Outcome};
+use selvedge_model::error::{Error, ErrorKind};
+use selvedge_model::kinds::{Cluster, Kind, Tenant};
 use serde_json::{Value, json};
 
-use crate::{Controller, assert_error, assert_has, assert_invalid, assert_warns, merged};
+use crate::{Controller, Outcome, assert_error, assert_has, assert_invalid, assert_warns};
 
 /// The edge `a` belongs to `acme`; `globex` has no node.
-fn with_tenants() -> Controller {
+pub fn with_tenants() -> Controller {
     let mut controller = Controller::small();
     allow(&mut controller, "acme", &[]).unwrap();
     allow(&mut controller, "globex", &[]).unwrap();
@@ -13,13 +14,11 @@ fn with_tenants() -> Controller {
 }
 
 fn allow(controller: &mut Controller, tenant: &str, extra: &[&str]) -> Result<Outcome, Error> {
-    let spec = merged(json!({}), json!({"extraAllowedNamespaces": extra}));
-    controller.change(Change::PutTenant(tenant.into(), spec))
+    controller.put::<Tenant>(json!({"name": tenant, "spec": {"extraAllowedNamespaces": extra}}))
 }
 
 fn gateway(controller: &mut Controller, name: &str, ingress: Value) -> Result<Outcome, Error> {
-    controller
-        .change(Change::PutCluster(name.into(), merged(json!({}), json!({"ingress": ingress}))))
+    controller.put::<Cluster>(json!({"name": name, "spec": {"ingress": ingress}}))
 }
 
 #[test]
@@ -28,7 +27,7 @@ fn every_tenant_can_have_its_own_service_of_one_name() {
     controller.publish("redis", json!({"tenant": "acme"})).unwrap();
     controller.publish("redis.globex", json!({"tenant": "globex", "resource": "b"})).unwrap();
     controller.publish("redis", json!({"resource": "b"})).unwrap();
-    let expected = json!({"name": "redis", "tenant": "globex", "address": "redis.globex"});
+    let expected = json!({"name": "redis", "tenant": "globex"});
     assert_has(&controller.service("redis.globex"), expected);
     controller.patch_service("redis.acme", json!({"name": "redis", "targetPort": 1})).unwrap();
     assert_invalid(
@@ -70,15 +69,25 @@ fn a_tenants_node_is_never_made_the_hub() {
 }
 
 #[test]
-fn a_tenant_in_use_cannot_be_deleted() {
+fn a_tenant_goes_with_its_objects_only_when_asked_to() {
     let mut controller = with_tenants();
     controller.publish("web", json!({"tenant": "acme"})).unwrap();
-    let delete = || Change::DeleteTenant("acme".into());
-    let members = "it still has Agent \"a\", Service \"web.acme\"";
-    assert_error(controller.change(delete()), ErrorKind::Conflict, members);
-    controller.delete("a").unwrap();
-    controller.change(delete()).unwrap();
-    assert!(controller.fleet.tenant("acme").is_none());
+    let members = "would also delete Agent \"a\", Service \"web.acme\"";
+    assert_error(controller.remove(Kind::Tenant, "acme"), ErrorKind::Conflict, members);
+    controller.cascade = true;
+    assert_eq!(controller.remove(Kind::Tenant, "acme").unwrap().changes.len(), 3);
+    assert!(controller.fleet.tenants.get("acme").is_none());
+}
+
+#[test]
+fn the_next_tenant_of_a_name_inherits_no_access() {
+    let mut controller = with_tenants();
+    assert_invalid(allow(&mut controller, "acme", &["later"]), "no TFRTenant is named \"later\"");
+    allow(&mut controller, "acme", &["globex", "default"]).unwrap();
+    controller.remove(Kind::Tenant, "globex").unwrap();
+    allow(&mut controller, "globex", &[]).unwrap();
+    let allowed = &controller.fleet.tenants.get("acme").unwrap().spec.extra_allowed_namespaces;
+    assert_eq!(*allowed, ["default".into()]);
 }
 
 #[test]
@@ -95,7 +104,7 @@ fn exposing_needs_the_tenants_leave_which_can_always_be_withdrawn() {
 fn a_gateway_needs_nodes_that_can_run_it() {
     let mut controller = with_tenants();
     for (ingress, part) in [
-        (json!({"agents": ["z"]}), "spec.ingress.agents[0]: no agent"),
+        (json!({"agents": ["z"]}), "spec.ingress.agents[0]: no Agent"),
         (json!({"agents": ["a"]}), "cannot belong to a tenant"),
         (json!({"port": 45671}), "spec.ingress.port: port 45671 on hub"),
     ] {
@@ -105,7 +114,7 @@ fn a_gateway_needs_nodes_that_can_run_it() {
     assert_invalid(gateway(&mut controller, "twin", json!({"agents": ["b"]})), "runs only one");
     assert_invalid(controller.patch("b", json!({"tenant": "acme"})), "it runs the gateway");
     assert_invalid(controller.patch("b", json!({"routerMode": "none"})), "needs a router");
-    assert_error(controller.delete("b"), ErrorKind::Conflict, "it runs the gateway");
+    assert_error(controller.delete("b"), ErrorKind::Conflict, "it is used by TFRCluster");
 
     controller.publish("web", json!({"resource": "b"})).unwrap();
     assert_eq!(controller.service("web")["bridgePort"], 10025);

@@ -1,10 +1,10 @@
 //! The configs, certificates and bridges that ioFog's documentation works through.
 
-use selvedge_model::fleet::{Change, Context, Fleet};
-use selvedge_plan::{Planner, certificates};
+use selvedge_model::fleet::Fleet;
+use selvedge_plan::{Scope, certificates, router_container};
 use serde_json::json;
 
-use crate::{apply, bridges, config, keys, plans};
+use crate::{apply, bridges, change, config, planner, plans};
 
 const INTERIOR: &str = "routerMode: interior, edgeRouterPort: 45671, interRouterPort: 55671";
 
@@ -88,7 +88,7 @@ fn connectors_follow_their_upstreams_host_and_port() {
 fn certificates_have_their_names_authorities_and_hosts() {
     let fleet = apply(&hub_and_plant(), "Agent {name: bare} {routerMode: none}");
     let wanted = |agent| -> Vec<String> {
-        let all = certificates(&fleet, fleet.find_agent(agent).unwrap());
+        let all = certificates(&fleet, fleet.agents.find(agent).unwrap());
         all.iter()
             .map(|c| format!("{} {} {}", c.name, c.authority.name(), c.hosts.join(",")))
             .collect()
@@ -118,18 +118,13 @@ fn the_router_microservice_publishes_link_ports_and_mounts_certificates() {
         &hub_and_plant(),
         "Service {name: web} {type: agent, resource: plant-a, targetPort: 80}",
     );
-    let planner = Planner::new(&fleet, &keys(&fleet));
-    let of = |agent| planner.router_microservice(fleet.find_agent(agent).unwrap()).unwrap();
-    let ports =
-        |agent| of(agent).container.ports.iter().map(|port| port.external).collect::<Vec<_>>();
-    assert_eq!(
-        (ports("hub"), of("hub").container.host_network_mode),
-        (vec![5671, 45671, 55671], true)
-    );
-    assert_eq!((ports("plant-a"), of("plant-a").container.host_network_mode), (vec![5671], false));
+    let of = |agent| router_container(fleet.agents.find(agent).unwrap());
+    let ports = |agent| of(agent).ports.iter().map(|port| port.external).collect::<Vec<_>>();
+    assert_eq!((ports("hub"), of("hub").host_network_mode), (vec![5671, 45671, 55671], true));
+    assert_eq!((ports("plant-a"), of("plant-a").host_network_mode), (vec![5671], false));
 
     let router = json!(of("plant-a"));
-    assert_eq!(router["application"], "system-plant-a");
+
     assert_eq!(router["capAdd"], json!(["NET_RAW"]));
     assert_eq!(router["env"][3], json!({"key": "SKUPPER_SITE_ID", "value": "plant-a-uuid"}));
     let mount = json!({
@@ -137,8 +132,6 @@ fn the_router_microservice_publishes_link_ports_and_mounts_certificates() {
         "containerDestination": "/etc/skupper-router-certs/router-site-server-plant-a",
     });
     assert_eq!(router["volumeMappings"][0], mount);
-    let embedded: serde_json::Value = serde_json::from_str(&of("plant-a").config).unwrap();
-    assert_eq!(embedded, config(&fleet, "plant-a"));
 }
 
 #[test]
@@ -154,7 +147,11 @@ fn a_service_is_a_connector_at_the_backend_and_listeners_elsewhere() {
         "tcpListeners": {"checkout-listener": {"name": "checkout-listener", "port": "10024", "address": "checkout"}},
         "tcpConnectors": {},
     });
-    for node in ["hub", "tagged", "greedy"] {
+    let mut on_the_hub = listener.clone();
+    let entry = &mut on_the_hub["tcpListeners"]["checkout-listener"];
+    (entry["host"], entry["reach"]) = (json!("127.0.0.1"), json!("workloads"));
+    assert_eq!(config(&fleet, "hub")["bridges"], on_the_hub);
+    for node in ["tagged", "greedy"] {
         assert_eq!(config(&fleet, node)["bridges"], listener, "{node}");
     }
     let connector = json!({
@@ -212,8 +209,7 @@ fn a_standby_has_the_hubs_bridges_and_a_promotion_moves_no_link() {
     assert_eq!(bridges(&fleet, "spare"), ["db-listener", "db-connector"]);
     assert_eq!(bridges(&fleet, "hub"), bridges(&fleet, "spare"));
 
-    let context = Context { now: jiff::Timestamp::UNIX_EPOCH, new_id: &mut || unreachable!() };
-    let promoted = fleet.change(vec![Change::Promote("spare".into())], context).unwrap().fleet;
+    let promoted = change(&fleet, &mut || unreachable!(), |draft| draft.promote("spare")).unwrap();
     let links = |fleet| {
         let mut links = Vec::new();
         for (name, plan) in plans(fleet) {
@@ -230,7 +226,7 @@ fn a_standby_has_the_hubs_bridges_and_a_promotion_moves_no_link() {
 }
 
 #[test]
-fn an_apply_tells_which_ports_it_opens() {
+fn an_apply_tells_which_ports_it_opens_and_closes() {
     let before = hub_and_plant();
     let after = apply(
         &before,
@@ -238,18 +234,42 @@ fn an_apply_tells_which_ports_it_opens() {
          Service {name: open, tags: [x]} {type: external, resource: db.example, targetPort: 1}
          Service {name: shut} {type: agent, resource: hub, targetPort: 1, private: true, expose: [{agent: plant-a, address: 0.0.0.0, port: 80}]}",
     );
-    let (old, new) = (Planner::new(&before, &keys(&before)), Planner::new(&after, &keys(&after)));
-    let opened = new.ports_opened_since(&old, &selvedge_plan::Scope::Everything);
-    let opened = opened
-        .iter()
-        .map(|p| format!("{} {}:{} {} {}", p.agent, p.host, p.port, p.purpose, p.local_only));
-    assert_eq!(
-        opened.collect::<Vec<_>>(),
-        [
-            "hub 127.0.0.1:10025 Service shut true",
-            "hub 203.0.113.1:10024 Service open false",
-            "plant-a 127.0.0.1:10024 Service open true",
-            "plant-a 203.0.113.10:80 Service shut false",
-        ]
+    let list = |ports: Vec<selvedge_model::api::OpenedPort>| {
+        let line = |p: selvedge_model::api::OpenedPort| {
+            format!("{} {}:{} {} {}", p.agent, p.host, p.port, p.purpose, p.local_only)
+        };
+        ports.into_iter().map(line).collect::<Vec<_>>()
+    };
+    let expected = [
+        "plant-a 203.0.113.10:80 Service shut false",
+        "hub 127.0.0.1:10024 Service open true",
+        "plant-a 127.0.0.1:10024 Service open true",
+        "hub 127.0.0.1:10025 Service shut true",
+    ];
+    let effects = |from, to| planner(to).effects_since(&planner(from), &Scope::everything());
+    assert_eq!(list(effects(&before, &after).opened), expected);
+    assert_eq!(list(effects(&after, &before).closed), expected);
+}
+
+#[test]
+fn only_expose_opens_a_port_of_an_interior() {
+    let fleet = apply(
+        &hub_and_plant(),
+        &format!(
+            "Agent {{name: spare}} {{host: s.example, standby: true, {INTERIOR}}}
+             Agent {{name: relay, tags: ['service.iofog.org/tag: all']}} {{host: r.example, {INTERIOR}}}
+             Service {{name: plain}} {{type: agent, resource: plant-a, targetPort: 1}}
+             Service {{name: shut}} {{type: agent, resource: plant-a, targetPort: 1, private: true}}
+             Service {{name: web}} {{type: agent, resource: plant-a, targetPort: 1, expose: [{{agent: default-router, address: 0.0.0.0}}]}}"
+        ),
     );
+    for (node, web) in [("hub", "0.0.0.0"), ("spare", "0.0.0.0"), ("relay", "127.0.0.1")] {
+        let listeners = &config(&fleet, node)["bridges"]["tcpListeners"];
+        let of = |name, field| listeners[format!("{name}-listener")][field].as_str().unwrap();
+        assert_eq!(
+            ["plain", "shut", "web"].map(|it| of(it, "host")),
+            ["127.0.0.1", "127.0.0.1", web]
+        );
+        assert_eq!(["plain", "shut"].map(|it| of(it, "reach")), ["workloads", "node"]);
+    }
 }

@@ -3,16 +3,70 @@
 
 use std::collections::BTreeSet;
 
-use selvedge_model::fleet::{AgentView, Fleet, RouterMode, ServiceType, ServiceView};
+use selvedge_model::fleet::Fleet;
+use selvedge_model::ids::{Address, NodeId, TenantName};
+use selvedge_model::kind::Object;
+use selvedge_model::kinds::{RouterMode, ServiceType};
 use selvedge_model::node_plan::NodePlan;
 use selvedge_model::policy::Role;
 use selvedge_model::router_config::{PortRole, RouterConfig};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use crate::Plans;
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct AgentView {
+    uuid: NodeId,
+    name: String,
+    host: Option<String>,
+    tenant: Option<TenantName>,
+    tags: Vec<String>,
+    is_default: bool,
+    is_system: bool,
+    standby: bool,
+    router_mode: RouterMode,
+    network_router: Option<String>,
+    upstream_routers: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ServiceView {
+    name: String,
+    address: Address,
+    tenant: Option<TenantName>,
+    tags: Vec<String>,
+    #[serde(rename = "type")]
+    service_type: ServiceType,
+    resource: String,
+    default_bridge: String,
+    bridge_port: u16,
+    expose: Vec<ExposeView>,
+}
+
+#[derive(Deserialize)]
+struct ExposeView {
+    agent: String,
+    address: String,
+    port: u16,
+}
+
+fn view<T: DeserializeOwned>(fleet: &Fleet, object: &impl Object, status: Value) -> T {
+    let mut view = json!(object.view(fleet));
+    view.as_object_mut().unwrap().extend(status.as_object().unwrap().clone());
+    serde_json::from_value(view).unwrap()
+}
+
 pub fn broken(fleet: &Fleet, plans: &Plans) -> Vec<String> {
-    let agents: Vec<_> = fleet.agent_views().collect();
-    let services: Vec<_> = fleet.services().map(|service| fleet.service_view(service)).collect();
+    let agents = fleet.agents().map(|it| {
+        view(fleet, it, json!({"uuid": it.uuid, "isDefault": fleet.is_default_router(&it.uuid)}))
+    });
+    let services = (fleet.services.values())
+        .map(|it| view(fleet, it, json!({"address": it.address(), "bridgePort": it.bridge_port})));
+    let (agents, services): (Vec<_>, Vec<_>) = (agents.collect(), services.collect());
     let mut check =
         Check { fleet, plans, agents: &agents, services: &services, broken: Vec::new() };
     check.fleet();
@@ -71,7 +125,7 @@ impl<'a> Check<'a> {
             let is_shared = is_interior || self.plans[name].gateway.is_some();
             self.that(!is_shared || agent.tenant.is_none(), name, "a shared node has a tenant");
             let known =
-                agent.tenant.iter().all(|tenant| self.fleet.tenant(tenant.as_str()).is_some());
+                agent.tenant.iter().all(|tenant| self.fleet.tenants.get(tenant.as_str()).is_some());
             self.that(known, name, "unknown tenant");
             let routed =
                 agent.network_router.iter().all(|r| self.agent(r).is_some_and(runs_router));
@@ -79,8 +133,10 @@ impl<'a> Check<'a> {
         }
         for service in self.services {
             let name = service.address.as_str();
-            let known =
-                service.tenant.iter().all(|tenant| self.fleet.tenant(tenant.as_str()).is_some());
+            let known = service
+                .tenant
+                .iter()
+                .all(|tenant| self.fleet.tenants.get(tenant.as_str()).is_some());
             self.that(known, name, "unknown tenant");
             let bridge = self.agent(&service.default_bridge).map(|agent| agent.router_mode);
             self.that(bridge == Some(RouterMode::Interior), name, "its bridge is no interior");
@@ -213,7 +269,7 @@ impl<'a> Check<'a> {
     ) -> BTreeSet<(Option<String>, u16)> {
         let namespace = agent.tenant.as_ref().map_or("default", |tenant| tenant.as_str());
         if let Some(owner) =
-            service.tenant.as_ref().and_then(|name| self.fleet.tenant(name.as_str()))
+            service.tenant.as_ref().and_then(|name| self.fleet.tenants.get(name.as_str()))
             && owner.name != namespace
             && !owner.spec.extra_allowed_namespaces.contains(&namespace.into())
         {
@@ -221,23 +277,25 @@ impl<'a> Check<'a> {
         }
         let has_token =
             |token: &str| agent.tags.contains(&format!("service.iofog.org/tag: {token}"));
-        let by_name = service
-            .tags
-            .iter()
-            .any(|tag| tag != "all" && !tag.contains([':', '=']) && has_token(tag));
+        let by_name = service.tags.iter().any(|tag| {
+            let is_meant =
+                agent.tenant.is_none() || service.tenant.is_some() || *tag == service.name;
+            tag != "all" && !tag.contains([':', '=']) && has_token(tag) && is_meant
+        });
         let by_all = has_token("all") && (agent.tenant.is_none() || service.tenant.is_some());
-        let is_hub = match service.default_bridge.as_str() {
+        let is_it = |reference: &str| match reference {
             "default-router" => agent.is_default || agent.standby,
             uuid => agent.uuid.as_str() == uuid,
         };
-        let exposed = service.expose.iter().filter(|entry| entry.agent == agent.uuid);
+        let is_hub = is_it(&service.default_bridge);
+        let exposed = service.expose.iter().filter(|entry| is_it(&entry.agent));
         let mut listeners: BTreeSet<_> =
             exposed.map(|e| (Some(e.address.to_string()), e.port)).collect();
         if (is_hub || by_name || by_all)
             && listeners.iter().all(|(_, port)| *port != service.bridge_port)
         {
             listeners.insert((
-                (is_hub && service.private).then(|| "127.0.0.1".into()),
+                (agent.router_mode == RouterMode::Interior).then(|| "127.0.0.1".into()),
                 service.bridge_port,
             ));
         }
@@ -249,7 +307,7 @@ impl<'a> Check<'a> {
         let listened = config.bridges.tcp_listeners.values().map(|listener| &listener.address);
         let served = config.bridges.tcp_connectors.values().map(|connector| &connector.address);
         let used: BTreeSet<_> = listened.chain(served).collect();
-        let exists = used.iter().all(|address| self.fleet.service(address.as_str()).is_some());
+        let exists = used.iter().all(|address| self.fleet.services.get(address.as_str()).is_some());
         self.that(exists, &agent.name, "a bridge outlives its Service");
         if agent.router_mode == RouterMode::Edge {
             let few_nodes = plan.policy.nodes.len() == 1 + config.connectors.len();

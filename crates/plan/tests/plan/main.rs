@@ -1,24 +1,45 @@
 //! Plans for known fleets, and the invariants that hold for every fleet.
+
 #![cfg(test)]
 
 mod examples;
 mod invariants;
 mod random_changes;
+mod slips;
 mod tenants;
 
 use std::collections::BTreeMap;
 
-use selvedge_model::documents::Documents;
-use selvedge_model::fleet::{Context, CurrentKeys, Fleet};
-use selvedge_model::ids::NodeId;
-use selvedge_model::node_plan::{Credentials, NodePlan, PlanVersion};
-use selvedge_plan::Planner;
+use selvedge_model::documents::{Documents, Reading};
+use selvedge_model::error::Error;
+use selvedge_model::fleet::{Context, Draft, Fleet};
+use selvedge_model::ids::{KeyId, NodeId};
+use selvedge_model::kinds::{Agent, Arch, Kind};
+use selvedge_model::node_plan::{Credentials, NodePlan};
+use selvedge_plan::{Facts, Part, Planner};
 
 /// By the agent's name.
 type Plans = BTreeMap<String, NodePlan>;
 
-/// Applies documents written as `KIND METADATA SPEC` in flow style, one a line. A new agent's uuid
-/// is `NAME-uuid`.
+/// Each key is named as its agent is.
+struct Issued;
+
+impl Facts for Issued {
+    fn key(&self, certificate: &str) -> Option<KeyId> {
+        certificate.splitn(4, '-').last().map(KeyId::from)
+    }
+
+    fn credentials(&self, name: &str) -> Option<Credentials> {
+        Some(Credentials { ca: String::new(), certificate: name.into(), key: String::new() })
+    }
+
+    fn detected_arch(&self, _: &NodeId) -> Option<Arch> {
+        None
+    }
+}
+
+/// Applies documents written as `KIND METADATA SPEC` in flow style, one a line. A node's changes
+/// only what it gives.
 fn apply(fleet: &Fleet, lines: &str) -> Fleet {
     let document = |line: &str| {
         let (kind, rest) = line.trim().split_once(' ').unwrap();
@@ -26,27 +47,38 @@ fn apply(fleet: &Fleet, lines: &str) -> Fleet {
         format!("---\nkind: {kind}\nmetadata: {metadata}}}\nspec: {spec}\n")
     };
     let yaml: String = lines.trim().lines().map(document).collect();
-    let documents = Documents::parse([("fleet.yaml", yaml)]).unwrap();
-    let agents = documents.objects().filter(|object| object.kind.as_str() == "Agent");
-    let mut new = agents.filter(|agent| fleet.find_agent(&agent.name).is_none());
-    let mut new_id = || NodeId::from(format!("{}-uuid", new.next().unwrap().name));
-    let context = Context { now: jiff::Timestamp::UNIX_EPOCH, new_id: &mut new_id };
-    let fleet = documents.apply(fleet, context).unwrap().fleet;
+    let reading = Reading { partial_nodes: true, ..Reading::default() };
+    let fleet = apply_file(fleet, &yaml, reading).unwrap();
     assert_eq!(invariants::broken(&fleet, &plans(&fleet)), [""; 0]);
     fleet
 }
 
-fn keys(fleet: &Fleet) -> CurrentKeys {
-    fleet.agents().map(|agent| (agent.uuid.clone(), [agent.name.as_str().into()].into())).collect()
+/// A new agent's uuid is `NAME-uuid`.
+fn apply_file(fleet: &Fleet, yaml: &str, reading: Reading) -> Result<Fleet, Error> {
+    let documents = Documents::parse([("fleet.yaml", yaml)], reading)?;
+    let agents = documents.objects().filter(|object| object.kind == Kind::Agent);
+    let new = agents.filter(|agent| fleet.agents.find(&agent.name).is_none());
+    let others = (0..).map(|number| format!("other-{number}"));
+    let mut ids = new.map(|agent| format!("{}-uuid", agent.name)).chain(others);
+    change(fleet, &mut || ids.next().unwrap().into(), |draft| documents.apply(draft))
+}
+
+fn change(
+    fleet: &Fleet,
+    new_id: &mut dyn FnMut() -> NodeId,
+    edit: impl FnOnce(&mut Draft<'_>) -> Result<(), Error>,
+) -> Result<Fleet, Error> {
+    let context = Context { now: jiff::Timestamp::UNIX_EPOCH, new_id, cascade: true };
+    Ok(fleet.change(context, edit)?.fleet)
+}
+
+fn planner(fleet: &Fleet) -> Planner<'_> {
+    Planner { fleet, facts: &Issued }
 }
 
 fn plans(fleet: &Fleet) -> Plans {
-    let planner = Planner::new(fleet, &keys(fleet)).with_client_keys(&keys(fleet));
-    let secret = |name: &str| {
-        Some(Credentials { ca: String::new(), certificate: name.into(), key: String::new() })
-    };
-    let plan = |id| planner.node_plan(id, PlanVersion::default(), secret).unwrap();
-    fleet.agents().map(|agent| (agent.name.clone(), plan(&agent.uuid))).collect()
+    let plan = |agent: &Agent| (agent.name.clone(), planner(fleet).plan(agent, &Part::whole()));
+    fleet.agents().map(plan).collect()
 }
 
 fn config(fleet: &Fleet, agent: &str) -> serde_json::Value {

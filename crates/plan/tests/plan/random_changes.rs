@@ -1,18 +1,18 @@
 //! Seeded sequences of changes, drawn from few enough names and ports that they often collide.
 
-use std::collections::BTreeMap;
-
 use fastrand::Rng;
-use selvedge_model::documents::{Documents, export};
-use selvedge_model::fleet::{Change, Context, Environment, Fleet, Kind, Row, RowChange};
+use selvedge_model::documents::{Documents, Reading, export};
+use selvedge_model::error::Error;
+use selvedge_model::fleet::{Draft, Environment, Fleet};
+use selvedge_model::kinds::{Agent, Cluster, Kind, Service, Tenant};
 use serde_json::{Value, json};
 
-use crate::{apply, invariants, plans};
+use crate::{apply, change, invariants, plans};
 
 const AGENTS: [&str; 7] = ["n0", "n1", "n2", "n3", "n4", "n5", "n6"];
 const SERVICES: [&str; 4] = ["web", "db", "tfrobot-http", "tf-robot-1"];
 const TENANTS: [&str; 2] = ["acme", "globex"];
-const TOKENS: [&str; 4] = ["red", "blue", "all", "k=v"];
+const TOKENS: [&str; 4] = ["red", "web", "all", "k=v"];
 const PORTS: [u16; 7] = [80, 5672, 10024, 10025, 10026, 45671, 55671];
 const STEPS: usize = 150;
 
@@ -51,45 +51,35 @@ fn the_checker_notices_a_damaged_plan() {
 fn run(seed: u64) -> usize {
     let mut dice = Dice(Rng::with_seed(seed));
     let environment = Environment { bridge_ports: 10024..=10032, ..Environment::default() };
-    let (mut fleet, mut stored) = (Fleet::new(environment.clone()), BTreeMap::new());
+    let (mut fleet, mut stored) = (Fleet::new(environment.clone()), Fleet::new(environment));
     let (mut accepted, mut ids) = (0, Rng::with_seed(seed));
     let mut new_id = || format!("{:x}", ids.u64(..)).into();
-    let now = jiff::Timestamp::UNIX_EPOCH;
     for step in 0..STEPS {
         let count = if dice.one_in(5) { 3 } else { 1 };
-        let batch: Vec<_> = (0..count).map(|_| dice.change(&fleet)).collect();
+        let batch = |draft: &mut Draft<'_>| (0..count).try_for_each(|_| dice.change(draft));
         let place = format!("seed {seed}, step {step}");
-        let Ok(outcome) = fleet.change(batch, Context { now, new_id: &mut new_id }) else {
-            continue;
-        };
+        let Ok(next) = change(&fleet, &mut new_id, batch) else { continue };
         accepted += 1;
-        let (next, planned) = (&outcome.fleet, plans(&outcome.fleet));
-        assert_eq!(invariants::broken(next, &planned), [""; 0], "{place}");
-        for service in next.services() {
-            let earlier = fleet.service(service.address().as_str());
-            assert!(
-                earlier.is_none_or(|earlier| earlier.bridge_port == service.bridge_port),
-                "{place}"
-            );
+        let planned = plans(&next);
+        assert_eq!(invariants::broken(&next, &planned), [""; 0], "{place}");
+        for (address, service) in next.services.iter() {
+            let earlier = fleet.services.get(address);
+            assert!(earlier.is_none_or(|it| it.bridge_port == service.bridge_port), "{place}");
         }
 
-        for RowChange { kind, key, json } in next.rows_changed_since(&fleet) {
-            stored.insert((kind, key), json);
+        for row in next.writes_since(&fleet).unwrap() {
+            stored.load(row.table, &row.key, row.json.as_deref()).unwrap().unwrap();
         }
-        let rows = stored.clone().into_iter();
-        let rows = rows.filter_map(|((kind, key), json)| Some(Row { kind, key, json: json? }));
-        let reloaded = Fleet::from_rows(environment.clone(), rows).unwrap();
-        assert_eq!(&reloaded, next, "{place}");
-        assert_eq!(plans(&reloaded), planned, "{place}");
+        assert_eq!(plans(&stored), planned, "{place}");
 
         let kinds = [Kind::Agent, Kind::Service, Kind::Tenant, Kind::Cluster];
-        let yaml = kinds.map(|kind| export(next, kind, None).unwrap()).concat();
+        let yaml = kinds.map(|kind| export(&next, kind, None, None).unwrap()).concat();
         if !yaml.is_empty() && dice.one_in(4) {
-            let documents = Documents::parse([("export", yaml)]).unwrap();
-            let again = documents.apply(next, Context { now, new_id: &mut new_id });
-            assert_eq!(again.map(|again| again.fleet).as_ref(), Ok(next), "{place}");
+            let documents = Documents::parse([("export", yaml)], Reading::default()).unwrap();
+            let again = change(&next, &mut new_id, |draft| documents.apply(draft));
+            assert_eq!(again.map(|it| it.changes_since(&next)), Ok(Vec::new()), "{place}");
         }
-        fleet = outcome.fleet;
+        fleet = next;
     }
     accepted
 }
@@ -109,31 +99,35 @@ impl Dice {
         (0..self.0.usize(..3)).map(|_| self.pick(choices)).collect()
     }
 
-    fn change(&mut self, fleet: &Fleet) -> Change {
+    fn change(&mut self, draft: &mut Draft<'_>) -> Result<(), Error> {
         let (agent, tenant) = (self.pick(&AGENTS), self.pick(&TENANTS));
         let address = self.pick(&SERVICES).to_owned() + self.pick(&["", ".acme", ".globex"]);
         match self.0.u8(..24) {
-            0..=9 => Change::ApplyAgent(typed(self.agent(agent))),
-            10..=15 => Change::ApplyService(typed(self.service())),
+            0..=6 if draft.fleet.agents.find(agent).is_some() => {
+                draft.patch::<Agent>(agent, self.agent(agent)).map(drop)
+            }
+            0..=9 => draft.put::<Agent>(typed(self.agent(agent))).map(drop),
+            10..=15 => draft.put::<Service>(typed(self.service())).map(drop),
             16 | 17 => {
-                let extra = self.few(&["default", "acme", "globex"]);
-                Change::PutTenant(tenant.into(), typed(json!({"extraAllowedNamespaces": extra})))
+                let spec =
+                    json!({"extraAllowedNamespaces": self.few(&["default", "acme", "globex"])});
+                draft.put::<Tenant>(typed(json!({"name": tenant, "spec": spec}))).map(drop)
             }
             18 => {
                 let ingress = json!({"agents": self.few(&AGENTS), "port": self.pick(&PORTS)});
-                Change::PutCluster(
-                    self.pick(&["main", "side"]).into(),
-                    typed(json!({"ingress": ingress})),
-                )
+                let name = self.pick(&["main", "side"]);
+                let cluster = json!({"name": name, "spec": {"ingress": ingress}});
+                draft.put::<Cluster>(typed(cluster)).map(drop)
             }
-            19 => Change::DeleteAgent(agent.into()),
-            20 => Change::DeleteService(address.into()),
-            21 if self.one_in(2) => Change::DeleteTenant(tenant.into()),
-            21 => Change::DeleteCluster("main".into()),
-            22 if fleet.default_router().is_some() => Change::PutRouter(typed(
-                json!({"host": "lb.example", "edgeRouterPort": self.pick(&PORTS)}),
-            )),
-            _ => Change::Promote(agent.into()),
+            19 => draft.delete(&Kind::Agent.named(agent)),
+            20 => draft.delete(&Kind::Service.named(address)),
+            21 if self.one_in(2) => draft.delete(&Kind::Tenant.named(tenant)),
+            21 => draft.delete(&Kind::Cluster.named("main")),
+            22 if draft.fleet.default_router().is_some() => {
+                let port = self.pick(&PORTS);
+                draft.put_router(&typed(json!({"host": "lb.example", "edgeRouterPort": port})))
+            }
+            _ => draft.promote(agent),
         }
     }
 
@@ -151,7 +145,7 @@ impl Dice {
             self.few(&TOKENS).into_iter().map(|token| format!("service.iofog.org/tag: {token}"));
         for (key, value, odds) in [
             ("tags", json!(tags.collect::<Vec<_>>()), 2),
-            ("tenant", json!(self.pick(&["acme", "globex", ""])), 4),
+            ("tenant", json!(self.pick(&["acme", "globex", "default"])), 4),
             ("upstreamRouters", json!(self.few(&routers)), 3),
             ("networkRouter", json!(self.pick(&routers)), 3),
             ("messagingPort", json!(self.pick(&PORTS)), 8),
@@ -164,14 +158,15 @@ impl Dice {
     }
 
     fn service(&mut self) -> Value {
-        let expose = self.few(&AGENTS).into_iter().map(|agent| {
-            let address = self.pick(&["0.0.0.0", "127.0.0.1", "192.0.2.1"]);
-            json!({"agent": agent, "address": address, "port": self.pick(&PORTS)})
-        });
+        let expose =
+            self.few(&[&AGENTS[..], &["default-router"]].concat()).into_iter().map(|agent| {
+                let address = self.pick(&["0.0.0.0", "127.0.0.1", "192.0.2.1"]);
+                json!({"agent": agent, "address": address, "port": self.pick(&PORTS)})
+            });
         let expose: Vec<_> = expose.collect();
         json!({
             "name": self.pick(&SERVICES),
-            "tenant": self.pick(&["acme", "globex", ""]),
+            "tenant": self.pick(&["acme", "globex", "default"]),
             "type": self.pick(&["agent", "agent", "agent", "external"]),
             "resource": self.pick(&AGENTS),
             "targetPort": self.pick(&PORTS),

@@ -10,12 +10,12 @@ fn two_tenants() -> Fleet {
         "Agent {name: hub} {host: hub.example}
          Agent {name: door} {host: door.example}
          Agent {name: a, tags: ['service.iofog.org/tag: all']} {host: a.example, tenant: acme}
-         Agent {name: g, tags: ['service.iofog.org/tag: all', 'service.iofog.org/tag: time']} {host: g.example, tenant: globex}
+         Agent {name: g, tags: ['service.iofog.org/tag: all', 'service.iofog.org/tag: ntp']} {host: g.example, tenant: globex}
          TFRTenant {name: acme} {}
          TFRTenant {name: globex} {}
          Service {name: tfrobot-http} {tenant: acme, type: agent, resource: a, targetPort: 80}
          Service {name: redis} {tenant: globex, type: agent, resource: g, targetPort: 6379}
-         Service {name: ntp, tags: [time]} {type: external, resource: ntp.example, targetPort: 123}",
+         Service {name: ntp, tags: [ntp]} {type: external, resource: ntp.example, targetPort: 123}",
     )
 }
 
@@ -52,7 +52,9 @@ fn a_tenants_node_learns_nothing_of_another_tenant() {
 fn a_gateway_node_may_dial_its_targets_and_no_more() {
     let fleet = apply(
         &two_tenants(),
-        "TFRCluster {name: main} {ingress: {agents: [door], tls: {secretName: site}}}",
+        "Secret {name: site} {type: tls, data: {tls.crt: c2l0ZQ==, tls.key: a2V5}}
+         TFRCluster {name: main} {ingress: {agents: [door], tls: {secretName: site}}}
+         Service {name: tfrobot-http} {tenant: globex, type: agent, resource: g, targetPort: 80, private: true}",
     );
     let plans = plans(&fleet);
     let (door, gateway) = (&plans["door"], plans["door"].gateway.as_ref().unwrap());
@@ -64,7 +66,9 @@ fn a_gateway_node_may_dial_its_targets_and_no_more() {
     let target = "tfrobot-http.acme".into();
     let stamp = door.policy.may_dial(&door.node, &target).unwrap();
     assert_eq!(plans["a"].policy.may_accept(&plans["a"].node, &target, &stamp), Ok(()));
-    assert!(plans["hub"].policy.may_dial(&door.node, &"redis.globex".into()).is_err());
+    for other in ["redis.globex", "tfrobot-http.globex"] {
+        assert!(plans["hub"].policy.may_dial(&door.node, &other.into()).is_err(), "{other}");
+    }
 }
 
 #[test]
@@ -92,4 +96,16 @@ fn an_edge_speaks_amqp_only_for_the_tenants_of_its_own_clients() {
     assert_eq!(connect("hub", "guest"), Ok(Some("acme".into())));
     assert_eq!(connect("a", "guest"), Err(Denial::NotClient));
     assert_eq!(connect("door", "an earlier key"), Err(Denial::RetiredKey));
+}
+
+#[test]
+fn a_tag_gives_a_tenants_node_the_operators_service_only_by_its_name() {
+    let fleet = apply(
+        &two_tenants(),
+        "Agent {name: a, tags: ['service.iofog.org/tag: db']} {}
+         Service {name: billing, tags: [db]} {type: agent, resource: door, targetPort: 1, private: true}",
+    );
+    assert_eq!(bridges(&fleet, "a"), ["tfrobot-http.acme-connector"]);
+    let verdict = plans(&fleet)["hub"].policy.may_dial(&"a-uuid".into(), &"billing".into());
+    assert_eq!(verdict, Err(Denial::NoListener));
 }

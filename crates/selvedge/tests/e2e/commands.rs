@@ -45,14 +45,15 @@ fn bad_input_names_file_line_and_field_and_stores_nothing() -> Result<()> {
 }
 
 #[test]
-fn an_unknown_key_gives_a_warning_with_the_nearest_known_one() -> Result<()> {
+fn an_unknown_key_is_refused_with_the_nearest_known_one_unless_a_warning_is_asked_for() -> Result<()>
+{
     let fleet = Fleet::start(BIN)?;
-    let applied = fleet.apply(&declared(&fleet).replace("targetHost", "targetHots"))?;
-    let warning = applied.stderr.lines().find(|line| line.contains("targetHots")).unwrap();
-    assert!(
-        warning.starts_with("warning: stdin:14") && warning.contains("targetHost"),
-        "{warning}"
-    );
+    let yaml = declared(&fleet).replace("targetHost", "targetHots");
+    let words = ["stdin:14", "targetHots", "`targetHost`"];
+    fleet.cli_with_input(&["apply", "-f", "-"], &yaml)?.refused(&words)?;
+    assert_eq!(list(&fleet, "agents")?["fogs"], json!([]));
+    let said = fleet.cli_with_input(&["apply", "-f", "-", "--validate=warn"], &yaml)?.ok()?.stderr;
+    assert!(said.starts_with("warning") && words.iter().all(|word| said.contains(word)), "{said}");
     Ok(())
 }
 
@@ -73,7 +74,8 @@ fn a_directory_applies_in_sorted_order_and_a_dry_run_stores_nothing() -> Result<
     let dir = fleet.dir("site");
     fs::create_dir(&dir)?;
     let service = fleet.service_yaml("web", "alpha", (fleet.ip("alpha"), 80).into());
-    fs::write(dir.join("30.yml"), fleet.edge_yaml("alpha", &[]))?;
+    fs::create_dir(dir.join("edges"))?;
+    fs::write(dir.join("edges/00.yml"), fleet.edge_yaml("alpha", &[]))?;
     fs::write(dir.join("10.yaml"), service)?;
     fs::write(dir.join("20.yaml"), fleet.hub_yaml("omega"))?;
     fs::write(dir.join("._10.yaml"), [0xff, 0])?;
@@ -81,7 +83,7 @@ fn a_directory_applies_in_sorted_order_and_a_dry_run_stores_nothing() -> Result<
     let dir = dir.to_string_lossy();
 
     let trial = fleet.cli(&["deploy", "-f", &dir, "--dry-run"])?.ok()?.stdout;
-    assert!(trial.contains(&format!("{}:10024", fleet.ip("omega"))), "{trial}");
+    assert!(trial.contains("127.0.0.1:10024"), "{trial}");
     assert_eq!(list(&fleet, "services")?, json!([]));
     fleet.cli(&["deploy", "-f", &dir])?.ok()?;
     assert_eq!(fleet.get("AgentConfig", "omega")?["isSystem"], true);
@@ -117,7 +119,9 @@ fn every_kind_can_be_listed_described_exported_applied_again_and_deleted() -> Re
     }
     fleet.cli(&["delete", "tenant", "tenant-b"])?.refused(&["site-b"])?;
     fleet.cli(&["delete", "service", "../iofog/site-b"])?.refused(&[])?;
-    let with_agent = fleet.cli(&["delete", "agent", "site-a"])?.ok()?.stdout;
+    fleet.cli(&["delete", "agent", "site-a"])?.refused(&["tfrobot-http.tenant-a", "--cascade"])?;
+    fleet.cli(&["delete", "agent", "site-a", "--cascade", "--dry-run"])?.ok()?;
+    let with_agent = fleet.cli(&["delete", "agent", "site-a", "--cascade"])?.ok()?.stdout;
     assert!(with_agent.contains("Service/tfrobot-http.tenant-a deleted"), "{with_agent}");
     fleet.cli(&["delete", "service", "tf-robot-robot-1.tenant-b"])?.ok()?;
     for (kind, name) in objects {
@@ -173,7 +177,8 @@ fn login_needs_the_authority_and_the_password_and_then_lasts() -> Result<()> {
 
 #[test]
 fn the_yaml_in_the_guide_is_accepted_without_a_warning() -> Result<()> {
-    let guide = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/fleet.md"))?;
+    let guide =
+        fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/guides/fleet.md"))?;
     let blocks = guide.split("```yaml\n").skip(1).filter_map(|rest| rest.split("```").next());
     let yaml = blocks.collect::<Vec<_>>().join("---\n");
     let fleet = Fleet::start(BIN)?;

@@ -125,6 +125,7 @@ impl Node {
             port: backend.port(),
             address: address.into(),
             process_id: None,
+            down: false,
         };
         self.config.bridges.tcp_connectors.entry(address.into()).insert_entry(connector).into_mut()
     }

@@ -230,8 +230,21 @@ impl State {
                 let message = "a Secret or an authority has this name";
                 Err(Error::new(ErrorKind::Conflict, message).in_field("name"))
             }
+            _ if document.expiration.is_some() && self.outlasts_its_authority(&order) => {
+                let message = "is in months, and is longer than the whole life of its authority";
+                Err(Error::invalid("expiration", message))
+            }
             _ => self.fill(name, order, None),
         }
+    }
+
+    fn outlasts_its_authority(&self, order: &Order) -> bool {
+        let authority = order.authority.as_ref().and_then(|name| self.authorities.get(name));
+        let info = authority.and_then(|it| CertificateInfo::from_pem(&it.certificate).ok());
+        let shortest_month = 28 * 24 * 3600;
+        info.is_some_and(|it| {
+            i64::from(order.months) * shortest_month > it.validity.until - it.validity.from
+        })
     }
 
     fn fill(&mut self, name: &str, order: Order, key: Option<&str>) -> Result<Action, Error> {

@@ -29,7 +29,9 @@ fn a_stopped_backend_a_taken_port_a_revoked_node_and_a_lost_hub_are_named() -> R
     // A router learns of it when a client comes.
     let _client = selvedge_testkit::connect(front);
     browser.see(".problem", &["Backend failed", "echo", &target.to_string(), "refused"])?;
-    browser.see(".node.bad", &["plant"])?;
+    // The fault is the Service's, here as on the command line.
+    browser.see(".node.good", &["plant"])?;
+    assert_eq!(fleet.get("agent", "plant")?["state"], "ready");
     browser.press("Trace")?;
     browser.count("[name=from]:focus", 1)?;
     browser.press("Run trace")?;

@@ -116,7 +116,7 @@ fn counters_follow_traffic_and_readiness_follows_links() -> Result<()> {
     let pages = ports.iter().map(|port| Ok(get(*port, "/metrics", &[])?.body));
     let pages = pages.collect::<Result<String>>()?;
     let read = |path| std::fs::read_to_string(format!("{ROOT}/{path}"));
-    let manual = read("docs/monitoring.md")?;
+    let manual = read("docs/reference/metrics.md")?;
     let (of_metrics, _) = manual.split_once("## Logs").context("no section on logs")?;
     assert_eq!(names(&pages), names(of_metrics));
     assert!(names(&read("packaging/prometheus/alerts.yml")?).is_subset(&names(&pages)));

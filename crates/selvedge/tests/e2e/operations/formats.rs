@@ -41,8 +41,14 @@ pub fn copy_files(from: &Path, to: &Path) -> Result<()> {
 fn holds_the_fleet(mut fleet: Fleet, fixture: &Path) -> Result<()> {
     let known: Value = serde_json::from_slice(&fs::read(fixture.join("known.json"))?)?;
     let again = fleet.cli(&["apply", "-f", &text(&fixture.join("fleet.yaml"))])?.ok()?.stdout;
-    assert!(again.lines().count() > 10, "{again}");
-    assert!(again.lines().all(|line| line.contains("unchanged")), "{again}");
+    // Format 1 had Services open on the hub, which the same file now closes.
+    let (changes, closed) = again.split_once("\nPorts that close").unwrap_or((&again, ""));
+    assert_eq!(closed.contains("the network"), fixture.ends_with("0.1.0"), "{again}");
+    assert!(changes.lines().count() > 10, "{again}");
+    for line in changes.lines().filter(|line| !line.ends_with("unchanged")) {
+        let name = line.strip_prefix("Service/").and_then(|it| it.strip_suffix(" updated"));
+        assert!(line.is_empty() || name.is_some_and(|name| closed.contains(name)), "{again}");
+    }
     let services = list(&fleet, "services")?;
     for (now, then) in
         services.as_array().unwrap().iter().zip(known["services"].as_array().unwrap())

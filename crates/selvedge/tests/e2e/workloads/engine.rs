@@ -116,6 +116,12 @@ impl Drop for Engine {
                 let _ = run(Command::new("nft").args(["delete", "table", "ip", &network]));
             }
         }
+        for name in self.nodes.iter().chain([&self.lan]) {
+            let volumes = docker(&["volume", "ls", "--quiet", "--filter", &format!("name={name}")]);
+            for volume in volumes.unwrap_or_default().lines() {
+                let _ = docker(&["volume", "rm", volume]);
+            }
+        }
         let _ = docker(&["rm", "--force", &self.lan]);
         let _ = docker(&["network", "rm", &self.lan]);
         for image in &self.images {

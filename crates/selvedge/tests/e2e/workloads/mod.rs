@@ -6,3 +6,4 @@ mod lifecycle;
 mod pair;
 mod plant;
 mod supplies;
+mod surroundings;

@@ -121,7 +121,7 @@ fn a_secret_changes_under_its_container_and_leaves_with_the_node() -> Result<()>
         inspect(&cook, "{{.State.Running}}").is_ok_and(|is| is == "false")
     })?;
 
-    plant.fleet.cli(&["delete", "agent", "plant"])?.ok()?;
+    plant.fleet.cli(&["delete", "agent", "plant", "--cascade"])?.ok()?;
     plant.fleet.process("plant").wait()?;
     assert!(labelled(CONTAINERS, &node)?.is_empty() && labelled(NETWORKS, &node)?.is_empty());
     assert!(!plant.fleet.dir("plant").join("workloads").exists());

@@ -1,32 +1,26 @@
 //! Seeded edits of everything that plans rest on, drawn from few enough names that they often meet.
 
 use fastrand::Rng;
-use jiff::Timestamp;
-use selvedge_model::delta::WORTHWHILE_BYTES;
-use selvedge_model::documents::SecretDocument;
-use selvedge_model::fleet::Context;
-use selvedge_model::ids::Address;
+use selvedge_model::error::Error as Refused;
+use selvedge_model::fleet::Draft;
+use selvedge_model::kind::{Object, from_json};
+use selvedge_model::kinds::{
+    Agent, Application, CatalogItem, Cluster, Kind, Microservice, Registry, Secret, Service,
+    Tenant, VolumeMount,
+};
 use serde_json::{Value, json};
 
 use super::apply;
 use crate::core::Error;
-use crate::core::reconcile::certificates::retire_keys;
 use crate::core::state::State;
 
 const AGENTS: [&str; 7] = ["hub", "n1", "n2", "n3", "n4", "n5", "n6"];
 const SERVICES: [&str; 3] = ["web", "db", "tfrobot-http"];
-const TENANTS: [&str; 4] = ["acme", "globex", "", ""];
-const TOKENS: [&str; 3] = ["red", "blue", "all"];
+const TENANTS: [&str; 4] = ["acme", "globex", "default", "default"];
+const TOKENS: [&str; 3] = ["red", "web", "all"];
 const PAIR: [&str; 2] = ["one", "two"];
 
-pub fn addresses() -> impl Iterator<Item = Address> {
-    let each = |name| ["", ".acme", ".globex"].map(|tenant| format!("{name}{tenant}").into());
-    SERVICES.into_iter().flat_map(each)
-}
-
-/// The ballast makes two plans large enough for deltas.
 pub fn first_fleet(state: &mut State) -> Result<(), Error> {
-    PAIR.iter().try_for_each(|name| put_secret(state, name, 0))?;
     apply(
         state,
         r#"Agent {name: hub} {host: 192.0.2.1}
@@ -36,20 +30,15 @@ pub fn first_fleet(state: &mut State) -> Result<(), Error> {
         Agent {name: n2, tags: ["service.iofog.org/tag: red"]} {host: 192.0.2.1}
         Agent {name: n3, tags: ["service.iofog.org/tag: all"]} {host: 192.0.2.1, tenant: acme}
         Agent {name: n4, tags: ["service.iofog.org/tag: red"]} {host: 192.0.2.1, tenant: globex}
-        Agent {name: n5} {host: 192.0.2.1}"#,
-    )?;
-    let ballast = |node| {
-        let env = json!([{"key": "BALLAST", "value": "x".repeat(WORTHWHILE_BYTES)}]);
-        json!({"name": node, "agentName": node, "images": images(), "env": env})
-    };
-    let applications = [
-        json!({"name": "ballast", "microservices": [ballast("hub"), ballast("n1")]}),
-        json!({"name": "app"}),
-    ];
-    let applications = applications.map(|one| WorkloadChange::PutApplication(typed(one)));
-    let mounts = PAIR.map(|name| json!({"name": name, "secretName": name}));
-    let mounts = mounts.map(|one| WorkloadChange::PutVolumeMount(typed(one)));
-    change(state, applications.into_iter().chain(mounts).map(Change::Workload).collect())
+        Agent {name: n5} {host: 192.0.2.1}
+           Application {name: app} {}
+           Registry {name: own} {url: own.example}
+           CatalogItem {name: item} {amd64: item, registry: own}
+           Secret {name: one} {data: {key: a}}
+           Secret {name: two} {data: {key: a}}
+           VolumeMount {name: one} {secretName: one}
+           VolumeMount {name: two} {secretName: two}"#,
+    )
 }
 
 pub struct Dice(Rng);
@@ -74,37 +63,45 @@ impl Dice {
     pub fn edit(&mut self, state: &mut State) -> Result<(), Error> {
         let node = state.fleet.agents.find(self.pick(&AGENTS)).map(|agent| agent.uuid.clone());
         match (self.0.u8(..16), node) {
-            (0, Some(id)) => retire_keys(state, &id),
+            (0, Some(id)) => state.retire_keys(&id),
             (1, Some(id)) => {
                 let mut enrolment = state.enrolment(&id);
                 enrolment.detected_arch_id = Some(self.0.u8(1..=2));
                 state.enrolments.put(id.as_str(), enrolment);
             }
-            (2, _) => put_secret(state, self.pick(&PAIR), self.0.u8(..))?,
-            (3 | 4, _) => change(state, vec![self.change(), self.change()])?,
-            _ => change(state, vec![self.change()])?,
+            (roll, _) => {
+                let count = if roll < 4 { 2 } else { 1 };
+                state.change(true, |draft| (0..count).try_for_each(|_| self.change(draft)))?;
+            }
         }
         Ok(())
     }
 
-    fn change(&mut self) -> Change {
+    fn change(&mut self, draft: &mut Draft<'_>) -> Result<(), Refused> {
         let agent = self.pick(&AGENTS);
-        match self.0.u8(..32) {
-            0..=6 => Change::ApplyAgent(typed(self.agent(agent))),
-            7..=15 => Change::ApplyService(typed(self.service())),
+        match self.0.u8(..34) {
+            0..=4 => draft.patch::<Agent>(agent, self.agent(agent)).map(drop),
+            5 | 6 => put::<Agent>(draft, self.agent(agent)),
+            7..=15 => put::<Service>(draft, self.service()),
             16..=18 => {
-                let extra = self.few(&["default", "acme", "globex"]);
-                let spec = typed(json!({"extraAllowedNamespaces": extra}));
-                Change::PutTenant(self.pick(&TENANTS[..2]).into(), spec)
+                let spec =
+                    json!({"extraAllowedNamespaces": self.few(&["default", "acme", "globex"])});
+                put::<Tenant>(draft, json!({"name": self.pick(&TENANTS[..2]), "spec": spec}))
             }
             19 => {
                 let ingress = json!({"agents": self.few(&AGENTS), "port": 8080});
-                Change::PutCluster("main".into(), typed(json!({"ingress": ingress})))
+                put::<Cluster>(draft, json!({"name": "main", "spec": {"ingress": ingress}}))
             }
-            20 if self.one_in(2) => Change::Promote(agent.into()),
-            20 => Change::DeleteAgent(agent.into()),
-            21 | 22 => Change::DeleteService(self.pick(&SERVICES).into()),
-            _ => Change::Workload(self.workload()),
+            20 => match self.0.u8(..4) {
+                0 => draft.promote(agent),
+                1 => draft.delete(&Kind::Tenant.named("globex")),
+                _ => draft.delete(&Kind::Agent.named(agent)),
+            },
+            21 | 22 => {
+                let address = self.pick(&SERVICES).to_owned() + self.pick(&["", ".acme"]);
+                draft.delete(&Kind::Service.named(address))
+            }
+            _ => self.workload(draft),
         }
     }
 
@@ -144,27 +141,37 @@ impl Dice {
         })
     }
 
-    fn workload(&mut self) -> WorkloadChange {
-        let (name, other) = (self.pick(&PAIR), self.pick(&PAIR));
-        match self.0.u8(..10) {
-            0 => {
-                let application = json!({"name": "app", "isActivated": self.one_in(2)});
-                WorkloadChange::PutApplication(typed(application))
-            }
-            1 => WorkloadChange::DeleteMicroservice(format!("app/{name}")),
-            2 => WorkloadChange::PutVolumeMount(typed(json!({"name": name, "secretName": other}))),
+    fn workload(&mut self, draft: &mut Draft<'_>) -> Result<(), Refused> {
+        let (name, other, value) = (self.pick(&PAIR), self.pick(&PAIR), self.0.u8(..).to_string());
+        match self.0.u8(..14) {
+            0 => put::<Application>(draft, json!({"name": "app", "isActivated": self.one_in(2)})),
+            1 => draft.delete(&Kind::Microservice.named(format!("app/{name}"))),
+            2 => put::<VolumeMount>(draft, json!({"name": name, "secretName": other})),
             3 => {
-                let agents = vec![self.pick(&AGENTS).into()];
-                WorkloadChange::LinkVolumeMount(name.into(), agents, !self.one_in(3))
+                let node = draft.agent_id("", self.pick(&AGENTS))?;
+                draft.edit::<VolumeMount>(name, |mount| mount.linked = [node].into())
             }
-            _ => WorkloadChange::PutMicroservice(typed(self.microservice(name, other))),
+            4 | 5 => put::<Secret>(draft, json!({"name": name, "data": {"key": value}})),
+            6 => {
+                let login = json!({"name": "own", "url": "own.example", "username": "u", "password": value});
+                put::<Registry>(draft, login)
+            }
+            7 => {
+                let (name, images) =
+                    (self.pick(&["item", "Router"]), [json!({"containerImage": value})]);
+                put::<CatalogItem>(
+                    draft,
+                    json!({"name": name, "images": images, "registryId": "own"}),
+                )
+            }
+            _ => put::<Microservice>(draft, self.microservice(name, other)),
         }
     }
 
     fn microservice(&mut self, name: &str, other: &str) -> Value {
         let mut microservice = json!({
             "name": name, "application": "app", "agentName": self.pick(&AGENTS),
-            "images": images(), "hostNetworkMode": self.one_in(4),
+            "images": images(), "hostNetworkMode": self.one_in(4), "catalogItemId": self.one_in(4).then_some("item"),
         });
         let host = match self.one_in(2) {
             true => format!("${{Agents.{}}}", self.pick(&AGENTS)),
@@ -185,24 +192,10 @@ impl Dice {
     }
 }
 
-fn change(state: &mut State, changes: Vec<Change>) -> Result<(), Error> {
-    let mut ids = (0..).map(|n| format!("made-{}-{n}", state.version.revision).into());
-    let context = Context { now: Timestamp::UNIX_EPOCH, new_id: &mut || ids.next().unwrap() };
-    let outcome = state.fleet.change(changes, context)?;
-    state.set_fleet(outcome.fleet);
-    Ok(())
-}
-
-fn put_secret(state: &mut State, name: &str, value: u8) -> Result<(), Error> {
-    let data = [("key".into(), value.to_string())].into();
-    state.apply_secret(&SecretDocument { name: name.into(), secret_type: None, data })?;
-    Ok(())
+fn put<K: Object>(draft: &mut Draft<'_>, spec: Value) -> Result<(), Refused> {
+    draft.put::<K>(from_json(spec)?).map(drop)
 }
 
 fn images() -> Value {
     json!([{"archId": 1, "containerImage": "x86"}, {"archId": 2, "containerImage": "arm"}])
-}
-
-fn typed<T: serde::de::DeserializeOwned>(json: Value) -> T {
-    serde_json::from_value(json).unwrap()
 }

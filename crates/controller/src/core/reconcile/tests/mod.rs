@@ -1,5 +1,5 @@
-//! Deriving only the plans in scope must give what deriving all of them gives, on the controller
-//! that writes and on one that follows; and a delta must give the whole plan, byte for byte.
+//! A node that is told only of the changes in scope must hold what deriving its plan afresh gives,
+//! whether it asks the controller that writes or one that follows.
 
 mod dice;
 
@@ -8,23 +8,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use selvedge_model::documents::Documents;
-use selvedge_model::fleet::Context;
+use selvedge_model::documents::{Documents, Reading};
 use selvedge_model::ids::NodeId;
-use selvedge_model::node_plan::{NodePlan, PlanDelta, PlanVersion};
+use selvedge_model::node_plan::NodePlan;
+use selvedge_plan::{Part, Scope};
+use selvedge_store::{Changes, Extent};
 
 use self::dice::Dice;
-use super::scope::{self, Scope};
-use super::{Pass, run};
+use super::{Pass, run, scope};
 use crate::core::Error;
+use crate::core::history::History;
 use crate::core::state::State;
 
-const STEPS: usize = 60;
-
-fn pass() -> Pass {
-    let certificate_lifetime = Duration::from_secs(86_400);
-    Pass { now: Timestamp::now(), certificate_lifetime, refresh: false, following: false }
-}
+const STEPS: usize = 80;
 
 /// Applies documents written as `KIND METADATA SPEC` in flow style, one a line.
 fn apply(state: &mut State, lines: &str) -> Result<(), Error> {
@@ -34,124 +30,105 @@ fn apply(state: &mut State, lines: &str) -> Result<(), Error> {
         format!("---\nkind: {kind}\nmetadata: {metadata}}}\nspec: {spec}\n")
     };
     let yaml: String = lines.trim().lines().map(document).collect();
-    let documents = Documents::parse([("fleet.yaml", yaml)]).unwrap();
-    let mut ids = (0..).map(|n| format!("id-{}-{n}", state.version.revision).into());
-    let context = Context { now: Timestamp::UNIX_EPOCH, new_id: &mut || ids.next().unwrap() };
-    let outcome = documents.apply(&state.fleet, context)?;
-    state.set_fleet(outcome.fleet);
+    state.apply(&Documents::parse([("fleet.yaml", yaml)], Reading::default())?)?;
     Ok(())
 }
 
-/// The controller that writes, and a replica that follows it.
 #[derive(Default)]
-struct Controllers {
-    writer: State,
-    follower: State,
+struct Controller {
+    state: Arc<State>,
+    history: History,
 }
 
-impl Controllers {
-    /// Returns whose plans were derived.
+impl Controller {
     fn write(
         &mut self,
         edit: impl FnOnce(&mut State) -> Result<(), Error>,
-    ) -> Result<Scope, Error> {
-        let mut after = self.writer.clone();
+    ) -> Result<Arc<Scope>, Error> {
+        let mut after = State::clone(&self.state);
         after.version.revision += 1;
         edit(&mut after)?;
-        let replanned = run(&self.writer, &mut after, pass())?;
-        let scope = scope::between(&self.writer, &after, pass());
-
-        let mut follower = State { plans: self.follower.plans.clone(), ..after.clone() };
-        let following = Pass { following: true, ..pass() };
-        assert_eq!(run(&self.follower, &mut follower, following).unwrap(), replanned);
-        let stored = [&mut after, &mut follower].map(|it| it.take_writes(&self.writer).unwrap());
-        assert_eq!(stored[0].len(), stored[1].len(), "a follower writes nothing");
-        *self = Self { writer: after, follower };
+        let certificate_lifetime = Duration::from_secs(86_400);
+        let pass = Pass { now: Timestamp::now(), certificate_lifetime, refresh: false };
+        let scope = Arc::new(run(&self.state, &mut after, pass)?);
+        self.history.record(&self.state, Some(&scope));
+        self.state = after.into();
         Ok(scope)
     }
 
-    fn assert_equal_to_deriving_afresh(&self, place: &str) {
-        let blank = State { plans: Arc::default(), ..self.writer.clone() };
-        let mut afresh = blank.clone();
-        let replanned = run(&blank, &mut afresh, Pass { refresh: true, ..pass() }).unwrap();
-        assert_eq!(replanned, [], "{place}");
-        assert_eq!(afresh.take_writes(&blank).unwrap().len(), 0, "{place}");
-        for state in [&self.writer, &self.follower] {
-            assert_eq!(state.plans.count(), afresh.plans.count(), "{place}");
-            for agent in afresh.fleet.agents() {
-                let facts = |state: &State| {
-                    let (plans, id) = (&state.plans, &agent.uuid);
-                    let mounts: Vec<_> = plans.mounts(id).collect();
-                    let rest = (plans.upstreams(id), plans.report_limit(id), mounts);
-                    (state.plan_to_send(id, None).unwrap(), format!("{rest:?}"))
-                };
-                assert!(facts(state) == facts(&afresh), "{place}: {}", agent.name);
-            }
-            for address in dice::addresses() {
-                assert_eq!(state.plans.ends(&address), afresh.plans.ends(&address), "{place}");
-            }
-        }
+    /// Reads the rows that lead from `read` to `written`.
+    fn follow(&mut self, read: &State, written: &State) {
+        let (position, writes) = (written.position(), written.writes_since(read).unwrap());
+        let mut after = State::clone(&self.state);
+        after.absorb(Changes { position, extent: Extent::Difference, writes }).unwrap();
+        self.history.record(&self.state, Some(&scope(&self.state, &after).into()));
+        self.state = after.into();
     }
-}
 
-/// Returns the whole plan, and whether it came as a delta.
-fn fetch(state: &State, id: &NodeId, held: Option<&(PlanVersion, String)>) -> (String, bool) {
-    let sent = state.plan_to_send(id, held.map(|(version, _)| *version)).unwrap();
-    let Some(delta) = serde_json::from_str::<PlanDelta>(&sent).unwrap().delta else {
-        return (sent, false);
-    };
-    let made = delta.apply(held.unwrap().1.as_bytes(), usize::MAX).unwrap();
-    let made = String::from_utf8(made).unwrap();
-    assert_eq!(crate::core::hash(&made), delta.sha256);
-    (made, true)
+    /// As it travels.
+    fn delta(&self, id: &NodeId, held: &NodePlan) -> Option<String> {
+        let delta = self.history.delta(&self.state, id, held.version)?;
+        Some(serde_json::to_string(&delta).unwrap())
+    }
 }
 
 /// `SELVEDGE_SEEDS=1000` makes a longer run.
 #[test]
 fn any_changes_give_the_plans_that_deriving_afresh_gives() {
-    let seeds = std::env::var("SELVEDGE_SEEDS").map_or(4, |count| count.parse().unwrap());
+    let seeds = std::env::var("SELVEDGE_SEEDS").map_or(6, |count| count.parse().unwrap());
     let (mut narrow, mut deltas) = (0, 0);
     for seed in 0..seeds {
-        let (mut dice, mut controllers) = (Dice::new(seed), Controllers::default());
-        controllers.write(dice::first_fleet).unwrap();
-        let mut held = HashMap::new();
+        let (mut dice, mut held) = (Dice::new(seed), HashMap::<NodeId, NodePlan>::new());
+        let (mut writer, mut follower) = <(Controller, Controller)>::default();
+        let mut read = writer.state.clone();
+        writer.write(dice::first_fleet).unwrap();
         for step in 0..STEPS {
-            let place = format!("seed {seed}, step {step}");
-            let Ok(scope) = controllers.write(|state| dice.edit(state)) else { continue };
-            narrow += u64::from(scope != Scope::Everything && !scope.is_empty());
-            controllers.assert_equal_to_deriving_afresh(&place);
-
+            let Ok(scope) = writer.write(|state| dice.edit(state)) else { continue };
+            let fleet = &writer.state.fleet;
+            narrow += u64::from((1..fleet.agents.count()).contains(&scope.nodes(fleet).len()));
+            // A replica may read several writes at once.
+            let is_current = !dice.one_in(3);
+            if is_current {
+                follower.follow(&read, &writer.state);
+                read = writer.state.clone();
+            }
             // Nodes miss some changes, and move between the controllers.
-            for id in controllers.writer.fleet.agents().map(|agent| &agent.uuid) {
-                let state = dice.pick(&[&controllers.writer, &controllers.follower]);
-                let version = state.plan_version(id).unwrap();
-                if dice.one_in(3) || held.get(id).is_some_and(|(old, _)| *old == version) {
-                    continue;
+            for (id, name) in fleet.agents().map(|agent| (&agent.uuid, &agent.name)) {
+                let asked = if is_current && dice.one_in(2) { &follower } else { &writer };
+                let afresh = writer.state.plan(id, &Part::whole()).unwrap();
+                let plan = held.entry(id.clone()).or_insert_with(|| afresh.clone());
+                if Some(plan.version) != asked.state.plan_version(id) {
+                    if dice.one_in(3) {
+                        continue;
+                    }
+                    let delta: NodePlan =
+                        serde_json::from_str(&asked.delta(id, plan).unwrap()).unwrap();
+                    *plan = delta.completed(Some(plan)).unwrap();
+                    deltas += 1;
                 }
-                let (text, was_delta) = fetch(state, id, held.get(id));
-                assert!(text == state.plan_to_send(id, None).unwrap(), "{place}");
-                assert_eq!(serde_json::from_str::<NodePlan>(&text).ok(), state.node_plan(id));
-                deltas += u64::from(was_delta);
-                held.insert(id.clone(), (version, text));
+                assert_eq!(*plan, afresh, "seed {seed}, step {step}: {name}");
             }
         }
     }
-    assert!(narrow > 15 * seeds && deltas > 10 * seeds, "{narrow} narrow, {deltas} deltas");
+    assert!(narrow > 15 * seeds && deltas > 15 * seeds, "{narrow} narrow, {deltas} deltas");
 }
 
 #[test]
 fn one_change_costs_its_own_nodes_and_a_few_bytes_to_the_hub() {
     let mut fleet = "Agent {name: hub} {host: hub.example}
         TFRTenant {name: acme} {}
+        TFRTenant {name: other} {}
         Agent {name: own, tags: [\"service.iofog.org/tag: all\"]} {host: a.example, tenant: acme}"
         .to_owned();
     for n in 0..100 {
         let tag = format!("service.iofog.org/tag: site-{}", n / 2);
         fleet += &format!("\nAgent {{name: e{n}, tags: [\"{tag}\"]}} {{host: e.example}}");
     }
-    let mut controllers = Controllers::default();
-    controllers.write(|state| apply(state, &fleet)).unwrap();
-    let hub = controllers.writer.fleet.agents.find("hub").unwrap().uuid.clone();
+    let mut controller = Controller::default();
+    controller.write(|state| apply(state, &fleet)).unwrap();
+    let hub = controller.state.fleet.agents.find("hub").unwrap().uuid.clone();
+    let size = |plan: &NodePlan| serde_json::to_string(plan).unwrap().len();
+    let bare = size(&controller.state.plan(&hub, &Part::default()).unwrap());
     for (change, expected) in [
         (
             "Service {name: web, tags: [site-3]} {type: agent, resource: e0, targetPort: 80}",
@@ -163,15 +140,18 @@ fn one_change_costs_its_own_nodes_and_a_few_bytes_to_the_hub() {
         ),
         ("Agent {name: new} {host: new.example}", "hub new"),
         ("TFRTenant {name: acme} {extraAllowedNamespaces: [other]}", "e1 hub own"),
+        ("Agent {name: new} {host: new.example}", ""),
+        ("Registry {name: unused} {url: images.example}", ""),
     ] {
-        let held = controllers.writer.plan_version(&hub);
-        let scope = controllers.write(|state| apply(state, change)).unwrap();
-        let state = &controllers.writer;
-        let names: Vec<_> = scope.agents(&state.fleet).map(|agent| agent.name.as_str()).collect();
+        let held = controller.state.plan(&hub, &Part::whole()).unwrap();
+        let scope = controller.write(|state| apply(state, change)).unwrap();
+        let nodes = scope.nodes(&controller.state.fleet);
+        let mut names: Vec<_> = nodes.iter().map(|(agent, _)| agent.name.as_str()).collect();
+        names.sort();
         assert_eq!(names.join(" "), expected);
-
-        let [whole, delta] = [None, held].map(|held| state.plan_to_send(&hub, held).unwrap().len());
-        let credentials = serde_json::json!(state.node_plan(&hub).unwrap().credentials).to_string();
-        assert!(whole > 30_000 && delta < credentials.len() + 1500, "{delta} of {whole}");
+        if !names.is_empty() {
+            let (delta, whole) = (controller.delta(&hub, &held).unwrap().len(), size(&held));
+            assert!(whole > 30_000 && delta < bare + 1000, "{delta} of {whole}");
+        }
     }
 }
