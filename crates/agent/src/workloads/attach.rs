@@ -88,6 +88,8 @@ fn by_name(plan: &WorkloadPlan) -> BTreeMap<&str, &Workload> {
 
 #[cfg(test)]
 mod tests {
+    use std::net::Ipv4Addr;
+
     use serde_json::json;
 
     use super::*;
@@ -135,10 +137,10 @@ mod tests {
         let addresses = [("up".to_owned(), Ipv4Addr::new(172, 18, 0, 2))].into();
         let mut config = planned("edge");
         dial_workloads(&mut config, &plan, &Network { bridge: None, addresses });
-        let dialled = config.bridges.tcp_connectors.values().map(|c| (&*c.host, c.port));
+        let dialled = config.bridges.tcp_connectors.values().map(|c| (&*c.host, c.down));
         assert_eq!(
             dialled.collect::<Vec<_>>(),
-            [("172.18.0.2", 8080), ("127.0.0.1", 0), ("plc", 8080)]
+            [("172.18.0.2", false), ("", true), ("plc", false)]
         );
     }
 }

@@ -5,7 +5,9 @@ use crate::kinds::Kind;
 use crate::schema::unknown_key;
 
 /// What an unset variable leaves of these would widen access, or give an object to the operator.
-const NEVER_BLANK: [&str; 12] = [
+const NEVER_BLANK: [&str; 14] = [
+    "accessMode",
+    "port",
     "tenant",
     "private",
     "tls",
@@ -19,6 +21,9 @@ const NEVER_BLANK: [&str; 12] = [
     "readOnlyRootFilesystem",
     "isActivated",
 ];
+
+/// The same, but ioFog's tools write `""` for these when they are not in use.
+const NEVER_NULL: [&str; 5] = ["runAsUser", "runAsGroup", "capDrop", "memoryLimit", "cpus"];
 
 /// Adds a note for each key that is known and ignored; with `lenient`, for unknown keys too.
 pub fn check(
@@ -36,8 +41,9 @@ pub fn check(
         let is_blank = matches!(value.value, Value::Null)
             || value.text().is_some_and(|it| it.trim().is_empty());
         if known.contains(&key) {
-            let matters = NEVER_BLANK.contains(&key) && kind != Kind::Certificate;
-            return if is_blank && matters {
+            let matters =
+                NEVER_BLANK.contains(&key) || (value.is_null() && NEVER_NULL.contains(&key));
+            return if is_blank && matters && kind != Kind::Certificate {
                 Err(remark("is empty; give it a value, or leave it out".into()))
             } else {
                 Ok(())

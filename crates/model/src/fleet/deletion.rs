@@ -55,7 +55,7 @@ impl Draft<'_> {
             return Ok(());
         };
         let message = format!(
-            "deleting it would also delete {}; delete those first, or use `selvedge delete --cascade`",
+            "deleting it would also delete {}; delete those first, or delete it with `--cascade` (`?cascade=true`)",
             listed(taken.iter().map(|(_, user)| user))
         );
         Err(Error::new(ErrorKind::Conflict, message).about(cause.clone()))

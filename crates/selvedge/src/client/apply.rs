@@ -35,7 +35,7 @@ pub struct Delete {
     #[arg(ignore_case = true, requires = "name", required_unless_present = "files")]
     #[arg(conflicts_with = "files", value_parser = kind::parser())]
     kind: Option<Kind>,
-    /// For a tenant's Service, NAME.TENANT; for a microservice, APPLICATION/NAME
+    /// A tenant's is NAME@TENANT, or NAME.TENANT for a Service. A microservice is APPLICATION/NAME
     name: Option<String>,
     /// Delete what this YAML file, directory or - declares. May be repeated
     #[arg(short, long = "file", value_name = "FILE")]

@@ -31,7 +31,7 @@ pub struct Restore {
     file: PathBuf,
     #[command(flatten)]
     storage: Storage,
-    /// Discard what the database holds now
+    /// Replace what the database declares now. Its revocations, users and tokens are kept
     #[arg(long)]
     replace: bool,
 }

@@ -18,7 +18,7 @@ use crate::output::{endpoint, indented, milliseconds, say, table, word};
 pub struct Arguments {
     #[arg(ignore_case = true, value_parser = kind::parser())]
     kind: Kind,
-    /// For a tenant's Service, NAME.TENANT; for a microservice, APPLICATION/NAME
+    /// A tenant's is NAME@TENANT, or NAME.TENANT for a Service. A microservice is APPLICATION/NAME
     name: String,
     #[command(flatten)]
     tenant: Tenant,

@@ -13,7 +13,7 @@ use crate::output;
 pub struct Arguments {
     #[arg(ignore_case = true, value_parser = kind::parser())]
     kind: Kind,
-    /// For a tenant's Service, NAME.TENANT; for a microservice, APPLICATION/NAME
+    /// A tenant's is NAME@TENANT, or NAME.TENANT for a Service. A microservice is APPLICATION/NAME
     name: Option<String>,
     #[command(flatten)]
     tenant: Tenant,

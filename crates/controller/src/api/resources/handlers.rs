@@ -43,6 +43,10 @@ pub enum Intent {
 }
 
 impl Selection {
+    fn cascades<K: Resource>(&self) -> bool {
+        self.cascade || K::ABOUT.api_version == IOFOG_API_VERSION
+    }
+
     /// The name in the path, as the fleet knows it.
     fn name<K: Resource>(&self, name: &str) -> Answer<String> {
         Ok(K::KIND.name_in(name, values::tenant(&self.tenant)?.as_ref()))
@@ -169,7 +173,7 @@ pub async fn delete<K: Resource>(
     Name(name): Name,
     Query(selection): Query<Selection>,
 ) -> Answer<Response> {
-    let cascade = selection.cascade || K::ABOUT.api_version == IOFOG_API_VERSION;
+    let cascade = selection.cascades::<K>();
     let written = app.write(move |state| {
         let object = K::KIND.named(selection.existing::<K>(state, &name)?);
         Ok(state.delete(&[object], cascade)?)
@@ -197,7 +201,7 @@ pub async fn write<K: Resource>(
             Intent::Put(name) => selection.name::<K>(name)?,
             Intent::Patch(name) => selection.existing::<K>(state, name)?,
         };
-        let outcome = state.change(false, |draft| {
+        let outcome = state.change(selection.cascades::<K>(), |draft| {
             key = match (&intent, &input) {
                 (Intent::Create, _) => draft.create::<K>(selection.spec::<K>(&input, draft)?),
                 (Intent::Patch(_), Input::Json(patch)) => draft.patch::<K>(&key, patch.clone()),
