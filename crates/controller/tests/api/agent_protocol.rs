@@ -165,9 +165,9 @@ async fn a_node_reads_its_own_setup_and_cannot_change_its_place() {
     let mounts = &node.get(&api, "/volumeMounts").await["volumeMounts"];
     assert_eq!(
         each(mounts, "name"),
-        ["router-site-server-a", "router-local-server-a", "router-local-agent-a"]
+        ["router-local-agent-a", "router-local-server-a", "router-site-server-a"]
     );
-    assert_eq!(mounts[0]["data"], api.get("/secrets/router-site-server-a").await["data"]);
+    assert_eq!(mounts[2]["data"], api.get("/secrets/router-site-server-a").await["data"]);
     let router = &node.get(&api, "/microservices").await["microservices"][0];
     has(
         router,

@@ -22,7 +22,7 @@ async fn each_change_is_recorded_with_its_author_and_without_its_values() {
     let request = api.anonymous("POST", "/apply").bearer_auth(session.as_str().unwrap());
     send(request.header("x-forwarded-for", "192.0.2.7").json(&files(&yaml))).await.is(200);
     let applied = latest(&api).await;
-    let objects = ["Service/web created", "Secret/db created"];
+    let objects = ["Secret/db created", "Service/web created"];
     has(&applied, json!({"user": "ada", "source": "127.0.0.1", "objects": objects}));
 
     // What stores nothing is not recorded.

@@ -67,7 +67,7 @@ async fn the_controllers_own_secrets_cannot_be_changed_or_forestalled() {
     api.ask("DELETE", "/secrets/router-site-ca").await.is(409);
     api.call("PATCH", "/secrets/router-site-ca", json!({"data": {}}))
         .await
-        .refuses(400, &["reserved"]);
+        .refuses(409, &["manages"]);
     let early = json!({"name": "router-site-server-later", "type": "Opaque", "data": {}});
     api.call("POST", "/secrets", early).await.refuses(400, &["reserved"]);
 }

@@ -11,7 +11,7 @@ spec: {host: relay.example, routerMode: interior, edgeRouterPort: 45671, interRo
 ---
 kind: AgentConfig
 metadata: {name: b}
-spec: {upstreamRouters: [relay]}
+spec: {host: b.example, upstreamRouters: [relay]}
 ";
 
 #[tokio::test]

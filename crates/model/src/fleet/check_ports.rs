@@ -156,7 +156,7 @@ impl Draft<'_> {
             service.port_of(entry) == service.target_port
                 && (dialled == Some(entry.address) || (is_local && entry.address.is_unspecified()))
         });
-        let is_own_bridge = dialled == Some(LOOPBACK)
+        let is_own_bridge = (is_own_host || dialled == Some(LOOPBACK))
             && service.target_port == service.bridge_port
             && self.fleet.has_bridge_listener(agent, service);
         let field = match own_exposure {

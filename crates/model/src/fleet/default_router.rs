@@ -79,7 +79,7 @@ impl Draft<'_> {
         let mut agent = self.fleet.agents.find(reference).ok_or_else(missing)?.clone();
         if !agent.is_system() {
             let message = "only a system agent can be promoted; give an interior `standby: true`";
-            return Err(Error::new(ErrorKind::Validation, message));
+            return Err(Error::new(ErrorKind::Validation, message).about(agent.reference()));
         }
         if let Some(old) = self.fleet.default_router_agent()
             && old.uuid != agent.uuid

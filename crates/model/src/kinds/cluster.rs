@@ -168,6 +168,9 @@ impl Cluster {
             }
         };
         Err(if draft.changes(self) {
+            let named = &self.spec.ingress.agents;
+            let place = named.iter().position(|it| *it == agent.name || it == agent.uuid.as_str());
+            let field = place.map_or(field.into(), |place| format!("{field}[{place}]"));
             Error::invalid(field, format!("a node that runs the gateway {need}"))
         } else {
             let message = format!("it runs the gateway of {}, so it {need}", self.reference());

@@ -1,4 +1,3 @@
-use selvedge_model::api::Action;
 use selvedge_model::error::ErrorKind;
 use serde_json::json;
 
@@ -112,7 +111,7 @@ fn an_update_changes_only_what_it_gives() {
     assert_has(&controller.agent("a"), expected);
 
     let repeated = controller.patch("a", json!({"location": "Hall 2"})).unwrap();
-    assert_eq!(repeated.changes[0].action, Action::Unchanged);
+    assert_eq!(repeated.changes, []);
     assert_eq!(controller.fleet.agents.find("a").unwrap().history.generation, 3);
 }
 

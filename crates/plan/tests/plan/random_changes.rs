@@ -77,7 +77,7 @@ fn run(seed: u64) -> usize {
         if !yaml.is_empty() && dice.one_in(4) {
             let documents = Documents::parse([("export", yaml)], Reading::default()).unwrap();
             let again = change(&next, &mut new_id, |draft| documents.apply(draft));
-            assert_eq!(again.map(|it| it.changes_since(&next)), Ok(Vec::new()), "{place}");
+            assert_eq!(again.map(|it| it.writes_since(&next).unwrap()), Ok(Vec::new()), "{place}");
         }
         fleet = next;
     }

@@ -37,7 +37,7 @@ pub struct Arguments {
     /// The first admin's name [default: admin]
     #[arg(long, env = "OIDC_BOOTSTRAP_ADMIN_USERNAME", value_name = "NAME")]
     admin_username: Option<String>,
-    /// The first admin's password; prefer the variable [default: generated, in admin.yaml]
+    /// The first admin's password, set again only when it changes; prefer the variable [default: generated, in admin.yaml]
     #[arg(
         long,
         env = "OIDC_BOOTSTRAP_ADMIN_PASSWORD",

@@ -44,7 +44,7 @@ fn a_service_works_the_moment_that_apply_has_waited_for_it() -> Result<()> {
             backend.address().port()
         ))?;
         assert_eq!(who_answers(fleet.front("office", name)?)?, name);
-        let hub_port = fleet.front("hub", name)?.to_string();
+        let hub_port = format!("127.0.0.1:{}", fleet.bridge_port(name)?);
         assert!(applied.stdout.contains(&hub_port), "{}", applied.stdout);
     }
     flow.finish().map(drop)

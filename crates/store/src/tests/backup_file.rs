@@ -23,7 +23,7 @@ fn every_truncation_and_every_changed_byte_is_noticed() {
 fn a_copy_made_as_text_is_read_and_other_files_are_told_apart() {
     let read = |text: &str| Backup::from_bytes(text.as_bytes()).map(|backup| backup.to_bytes());
     assert_eq!(read(&format!("\u{feff}{}\r\n", file().replace('\n', "\r\n"))), Ok(file().into()));
-    assert_eq!(read("{\"selvedgeBackup\":2}\n..."), Err(BackupError::Newer(2)));
+    assert_eq!(read("{\"selvedgeBackup\":99}\n..."), Err(BackupError::Newer(99)));
     assert_eq!(read("SQLite format 3\0"), Err(BackupError::NotABackup));
     assert_eq!(read(&file().replace("é", "e")), Err(BackupError::Damaged));
 }

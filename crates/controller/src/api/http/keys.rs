@@ -54,7 +54,12 @@ pub async fn check(
 ) -> Result<Response, Refusal> {
     let (mut parts, mut body) = request.into_parts();
     let method = parts.method.as_str().replace("HEAD", "GET").to_lowercase();
-    let operation = Operation { document, path: format!("{PREFIX}{}", route_of(&parts)), method };
+    // Only POST uploads there. The other methods are about a Service of that name.
+    let route = match route_of(&parts) {
+        "/services/yaml" if method != "post" => "/services/{service}",
+        route => route,
+    };
+    let operation = Operation { document, path: format!("{PREFIX}{route}"), method };
     let parameters = operation.get()["parameters"].as_array().into_iter().flatten();
     let known: Vec<_> =
         parameters.filter(|it| it["in"] == "query").filter_map(|it| it["name"].as_str()).collect();

@@ -108,10 +108,14 @@ impl Style {
 
 impl View<'_> {
     pub fn object<K: Resource>(self, object: &K) -> Value {
+        side_by_side(self.spec(object), object.status(self))
+    }
+
+    fn spec<K: Resource>(self, object: &K) -> K::Spec {
         let spec = object.view(&self.state.fleet);
         let shows_all =
             self.is_admin && (K::KIND != Kind::Secret || self.occasion == Occasion::Read);
-        side_by_side(if shows_all { spec } else { K::for_viewer(spec) }, object.status(self))
+        if shows_all { spec } else { K::for_viewer(spec) }
     }
 }
 

@@ -9,6 +9,7 @@ use selvedge_model::kinds::{
     Agent, CatalogItem, Registry, Secret, SecretSpec, SecretType, VolumeMount, VolumeMountSpec,
 };
 use selvedge_model::node_plan::Credentials;
+use selvedge_model::schema::check_key;
 use selvedge_model::values::required;
 use selvedge_plan::Facts;
 use serde::Serialize;
@@ -101,7 +102,12 @@ impl Resource for Secret {
 
     fn check_body(body: &Value, is_new: bool) -> Result<(), Error> {
         required("data", body.get("data"))?;
-        if is_new { required("type", body.get("type")).map(drop) } else { Ok(()) }
+        if is_new {
+            return required("type", body.get("type")).map(drop);
+        }
+        let known = ["name", "tenant", "type", "data", "id", "created_at", "updated_at"];
+        let mut keys = body.as_object().into_iter().flat_map(|fields| fields.keys());
+        keys.try_for_each(|key| check_key("", key, &known, false))
     }
 }
 

@@ -3,7 +3,7 @@
 use selvedge_model::error::Error;
 use selvedge_model::fleet::Fleet;
 use selvedge_model::kind::{Object, from_json};
-use selvedge_model::kinds::{Application, ContainerSpec, Microservice};
+use selvedge_model::kinds::{Application, ContainerSpec, Microservice, MicroserviceSpec};
 use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -21,8 +21,15 @@ pub struct ApplicationStatus {
     state: &'static str,
     /// How many of its microservices run, of how many, as in `1/2`.
     running: String,
-    #[schema(value_type = Vec<MicroserviceState>)]
-    microservices: Vec<Value>,
+    microservices: Vec<MicroserviceObject>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct MicroserviceObject {
+    #[serde(flatten)]
+    spec: MicroserviceSpec,
+    #[serde(flatten)]
+    state: MicroserviceState,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -42,14 +49,18 @@ impl Resource for Application {
     type Status = ApplicationStatus;
 
     fn status(&self, view: View<'_>) -> ApplicationStatus {
-        let all: Vec<_> = view.state.fleet.microservices_of(self).collect();
-        let running = all.iter().filter(|one| one.status(view).status.is_running()).count();
+        let object = |one: &Microservice| MicroserviceObject {
+            spec: view.spec(one),
+            state: one.status(view),
+        };
+        let all: Vec<_> = view.state.fleet.microservices_of(self).map(object).collect();
+        let running = all.iter().filter(|one| one.state.status.is_running()).count();
         ApplicationStatus {
             id: self.id,
             is_system: false,
             state: if self.activated { "active" } else { "stopped" },
             running: format!("{running}/{}", all.len()),
-            microservices: all.into_iter().map(|one| view.object(one)).collect(),
+            microservices: all,
         }
     }
 

@@ -129,7 +129,9 @@ pub async fn parse(app: &Arc<App>, files: Vec<SourceFile>, reading: Reading) -> 
 }
 
 fn kind_of(word: &str) -> Answer<Kind> {
-    Kind::of_word(word).ok_or_else(|| Refusal::invalid(format!("kind: there is no kind {word:?}")))
+    let known = || Vec::from_iter(Kind::ALL.iter().map(|kind| kind.as_str())).join(", ");
+    Kind::of_word(word)
+        .ok_or_else(|| Refusal::invalid(format!("kind: {word:?} is not one of {}", known())))
 }
 
 fn mode(request: &ApplyRequest) -> Mode {

@@ -267,7 +267,7 @@ impl Object for Agent {
             tenant: self.tenant().map(ToString::to_string),
             standby: Some(self.standby),
             router_mode: Some(self.mode().as_str().into()),
-            messaging_port: self.role().map(|_| self.messaging_port.into()),
+            messaging_port: Some(self.messaging_port.into()),
             edge_router_port: ports.map(|ports| ports.edge.into()),
             inter_router_port: ports.map(|ports| ports.inter_router.into()),
             upstream_routers: Some(self.upstreams.iter().map(name).collect()),
@@ -292,6 +292,7 @@ impl Object for Agent {
         let (spec, settings) = (self.spec(fleet), self.settings.with_defaults());
         AgentSpec {
             is_system: Some(self.is_system()),
+            messaging_port: self.role().and(spec.messaging_port),
             upstream_routers: Some(fleet.upstreams(self).iter().map(id).collect()),
             network_router: self.network_router().map(id),
             nats_mode: Some(self.nats_mode.as_str().into()),

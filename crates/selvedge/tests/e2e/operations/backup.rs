@@ -25,7 +25,7 @@ fn restore(fleet: &mut Fleet, file: &str, storage: &[&str]) -> Result<()> {
     let directory = text(&fleet.dir("controller"));
     let said =
         fleet.cli(&[&["restore", file, "--data-dir", &directory], storage].concat())?.ok()?;
-    assert!(said.stdout.contains("Repeat every revocation"), "{said:?}");
+    assert!(said.stdout.contains("`selvedge revoke` for each node"), "{said:?}");
     fleet.start_controller_with(storage)
 }
 

@@ -42,7 +42,7 @@ fn holds_the_fleet(mut fleet: Fleet, fixture: &Path) -> Result<()> {
     let known: Value = serde_json::from_slice(&fs::read(fixture.join("known.json"))?)?;
     let again = fleet.cli(&["apply", "-f", &text(&fixture.join("fleet.yaml"))])?.ok()?.stdout;
     // Format 1 had Services open on the hub, which the same file now closes.
-    let (changes, closed) = again.split_once("\nPorts that close").unwrap_or((&again, ""));
+    let (changes, closed) = again.split_once("\nPorts that ").unwrap_or((&again, ""));
     assert_eq!(closed.contains("the network"), fixture.ends_with("0.1.0"), "{again}");
     assert!(changes.lines().count() > 10, "{again}");
     for line in changes.lines().filter(|line| !line.ends_with("unchanged")) {

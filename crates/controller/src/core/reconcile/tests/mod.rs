@@ -101,10 +101,12 @@ fn any_changes_give_the_plans_that_deriving_afresh_gives() {
                     if dice.one_in(3) {
                         continue;
                     }
-                    let delta: NodePlan =
-                        serde_json::from_str(&asked.delta(id, plan).unwrap()).unwrap();
-                    *plan = delta.completed(Some(plan)).unwrap();
-                    deltas += 1;
+                    let sent = match asked.delta(id, plan) {
+                        Some(delta) => serde_json::from_str(&delta).unwrap(),
+                        None => asked.state.plan(id, &Part::whole()).unwrap(),
+                    };
+                    deltas += u64::from(sent.delta.is_some());
+                    *plan = sent.completed(Some(plan)).unwrap();
                 }
                 assert_eq!(*plan, afresh, "seed {seed}, step {step}: {name}");
             }
