@@ -12,6 +12,7 @@ use crate::{Error, Options};
 
 /// With no database to read, this many bridge ports may have been given out since the backup.
 const SKIPPED_PORTS: u16 = 1000;
+const NO_DATABASE: &str = "There was no database of this fleet to read";
 
 pub struct Restored {
     /// The database, for people.
@@ -28,7 +29,7 @@ pub enum Access {
     /// It is as the replaced database had it. These nodes had been deleted or had changed tenant.
     CarriedOver { revoked: Vec<String> },
     /// It is as in the backup.
-    Unknown { first_bridge_port: u64 },
+    Unknown { cause: &'static str },
 }
 
 /// Of `options`, only the data directory, the database and the key file count. A database that
@@ -44,15 +45,26 @@ pub async fn restore(
 
     let _lock = lock_directory(&options.data_dir)?;
     let (location, key_file) = (options.database_location(), options.key_path());
-    let replaced = if replace { Store::inspect(&location, &key_file).await.ok() } else { None };
-    let replaced =
-        replaced.and_then(|whole| load(whole).ok()).filter(|it| is_same_fleet(it, &state));
-    let access = match replaced {
-        Some(later) => {
-            backup.version.revision = backup.version.revision.max(later.version.revision);
+    let replaced = if replace { read_database(options).await } else { Err(NO_DATABASE) };
+    let later = match replaced {
+        Ok(other) if !is_same_fleet(&other, &state) => match other.fleet.agents.count() {
+            0 => Err(NO_DATABASE),
+            nodes => return Err(Error::AnotherFleet { place: location.to_string(), nodes }),
+        },
+        Ok(older) if older.version.revision < backup.version.revision => {
+            Err("The database was older than the backup")
+        }
+        replaced => replaced,
+    };
+    let access = match later {
+        Ok(later) => {
+            backup.version.revision = later.version.revision;
             Access::CarriedOver { revoked: carry_over(&mut state, &later) }
         }
-        None => Access::Unknown { first_bridge_port: state.fleet.skip_ports(SKIPPED_PORTS) },
+        Err(cause) => {
+            state.fleet.skip_ports(SKIPPED_PORTS);
+            Access::Unknown { cause }
+        }
     };
     // The replicas that start on this database will say where they are, and stamp every plan.
     state.controller_urls.retain(|_, _| false);
@@ -63,6 +75,18 @@ pub async fn restore(
     let version = Store::restore(&location, &key_file, &backup, replace).await?;
     let (agents, services) = (state.fleet.agents.count(), state.fleet.services.count());
     Ok(Restored { place: location.to_string(), agents, services, epoch: version.epoch, access })
+}
+
+/// With the key that was named, or with the directory's own, since a restore may change the key.
+async fn read_database(options: &Options) -> Result<State, &'static str> {
+    let location = options.database_location();
+    let own_key = Options { key_file: None, ..options.clone() }.key_path();
+    for key_file in [options.key_path(), own_key] {
+        if let Ok(whole) = Store::inspect(&location, &key_file).await {
+            return load(whole).map_err(|_| "The database was damaged");
+        }
+    }
+    Err("The database was missing or damaged, or this is not its key")
 }
 
 fn load(whole: Changes) -> Result<State, Error> {

@@ -26,7 +26,7 @@ pub struct About {
     pub api_version: &'static str,
     /// Its name in the database.
     pub table: &'static str,
-    /// Whether it may hold a secret. It is then stored encrypted, and not exported to viewers.
+    /// Whether it may hold a secret. It is then stored encrypted.
     pub sealed: bool,
     /// How many a fleet may have.
     pub limit: usize,

@@ -16,6 +16,31 @@ const MISLEADING: [(&str, &str); 5] = [
     ("namespace", "an object's owner is its `tenant`"),
 ];
 
+/// What an unset variable leaves of these would widen access, or give an object to the operator.
+pub const NEVER_BLANK: &[&str] = &[
+    "accessMode",
+    "agents",
+    "connections",
+    "dryRun",
+    "hosts",
+    "ingress",
+    "isActivated",
+    "limits",
+    "megabitsPerSecond",
+    "plainHttp",
+    "port",
+    "private",
+    "readOnlyRootFilesystem",
+    "requestsPerSecond",
+    "require",
+    "routing",
+    "rules",
+    "streams",
+    "tenant",
+    "tenantLimits",
+    "tls",
+];
+
 /// Other spellings that JSON bodies may use, each with the key that it stands for.
 const ALIASES: [(&str, &str); 3] =
     [("commands", "cmd"), ("volumes", "volumeMappings"), ("userEmail", "email")];
@@ -136,37 +161,64 @@ pub fn check_keys(
     document: &Value,
     lenient: bool,
 ) -> Result<(), Error> {
+    check_keys_of(value, path, &[schema], document, lenient)
+}
+
+/// A key is known if any of `schemas` has it.
+fn check_keys_of(
+    value: &Value,
+    path: &str,
+    schemas: &[&Value],
+    document: &Value,
+    lenient: bool,
+) -> Result<(), Error> {
     let mut parts = Vec::new();
-    flatten(schema, document, &mut parts);
+    schemas.iter().for_each(|schema| flatten(schema, document, &mut parts));
     match value {
         Value::Array(items) => {
-            let Some(schema) = parts.iter().find_map(|part| part.get("items")) else {
-                return Ok(());
-            };
+            let schemas: Vec<_> = parts.iter().filter_map(|part| part.get("items")).collect();
             let mut items = items.iter().enumerate().filter(|(_, it)| it.is_object());
             items.try_for_each(|(at, it)| {
-                check_keys(it, &format!("{path}[{at}]"), schema, document, lenient)
+                check_keys_of(it, &format!("{path}[{at}]"), &schemas, document, lenient)
             })
         }
         Value::Object(fields) => {
             let properties =
-                parts.iter().filter_map(|part| part["properties"].as_object()).flatten();
-            let (known, schemas): (Vec<_>, Vec<_>) =
-                properties.map(|(key, it)| (key.as_str(), it)).unzip();
+                || parts.iter().filter_map(|it| it["properties"].as_object()).flatten();
+            let known: Vec<_> = properties().map(|(key, _)| key.as_str()).collect();
             for (key, value) in fields.iter().filter(|_| !known.is_empty()) {
-                match known.iter().position(|it| it == key || ALIASES.contains(&(key, it))) {
-                    Some(at) => {
-                        check_keys(value, &join(path, key), schemas[at], document, lenient)?
-                    }
-                    // Go clients send every key that they know, with a blank for those not in use.
-                    None if lenient && [json!(null), json!(""), json!(false)].contains(value) => {}
-                    None => check_key(path, key, &known, lenient)?,
+                let named =
+                    properties().filter(|(it, _)| *it == key || ALIASES.contains(&(key, it)));
+                let schemas: Vec<_> = named.map(|(_, schema)| schema).collect();
+                // Go clients send every key that they know, with a blank for those not in use.
+                let is_unused = lenient && [json!(null), json!(""), json!(false)].contains(value);
+                if !schemas.is_empty() {
+                    check_keys_of(value, &join(path, key), &schemas, document, lenient)?;
+                } else if !is_unused {
+                    check_key(path, key, &known, lenient)?;
                 }
             }
             Ok(())
         }
         _ => Ok(()),
     }
+}
+
+/// Refuses a null, at any depth, for a key of [`NEVER_BLANK`].
+pub fn check_nulls(value: &Value, path: &str) -> Result<(), Error> {
+    for (key, inner) in value.as_object().into_iter().flatten() {
+        if NEVER_BLANK.contains(&key.as_str())
+            && (inner.is_null()
+                || (key == "agents" && path.ends_with("ingress") && *inner == json!([])))
+        {
+            return Err(Error::invalid(
+                join(path, key),
+                "is empty; give it a value, or leave it out",
+            ));
+        }
+        check_nulls(inner, &join(path, key))?;
+    }
+    value.as_array().into_iter().flatten().try_for_each(|item| check_nulls(item, path))
 }
 
 /// The schema itself, and all those that it refers to or combines.

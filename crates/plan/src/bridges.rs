@@ -100,17 +100,11 @@ impl<'a> Planner<'a> {
                     (own_node.into(), microservice.uuid.clone())
                 } else {
                     // In ioFog's files, a Service on a hub names the port that is published.
-                    let ports = || {
-                        microservice
-                            .container
-                            .ports
-                            .iter()
-                            .filter(|it| it.protocol == Protocol::Tcp)
-                    };
-                    if role == Role::Interior && ports().all(|it| it.internal != port) {
-                        port =
-                            ports().find(|it| it.external == port).map_or(port, |it| it.internal);
-                    }
+                    let mut ports = microservice.container.ports.iter();
+                    let published =
+                        ports.find(|it| (it.external, it.protocol) == (port, Protocol::Tcp));
+                    port =
+                        published.filter(|_| role == Role::Interior).map_or(port, |it| it.internal);
                     (microservice.bridge_name(), microservice.uuid.clone())
                 }
             }

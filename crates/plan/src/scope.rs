@@ -102,6 +102,8 @@ impl Scope {
                 if !is_alike {
                     scope.add_node(fleet, agent, &mut shared);
                     scope.add_users(fleet, agent);
+                    // Their `extraHosts` stand for this node's host.
+                    fleet.microservices_on(agent).for_each(|it| scope.add_users(fleet, it));
                 }
             }
             for tenant in fleet.tenants.changes_since(&other.tenants).filter_map(|it| it.new) {

@@ -54,7 +54,12 @@ impl Planner<'_> {
         let own = |name: &str| owned_name(name, microservice.tenant.as_ref());
         let Microservice { uuid, application, name, container, .. } = microservice;
         let (images, registry) = self.fleet.images_of(microservice);
-        let (image, registry) = self.image(images, registry, arch);
+        let owner = self.fleet.registry(registry).and_then(|it| it.tenant.as_ref());
+        let (image, mut registry) = self.image(images, registry, arch);
+        // A tenant may use the built-in registries and the catalog, but not the operator's login.
+        if owner != microservice.tenant.as_ref() {
+            (registry.username, registry.password) = Default::default();
+        }
         let source = |mapping: &VolumeMapping| {
             let name = mapping.host_destination.clone();
             match mapping.mount_type {

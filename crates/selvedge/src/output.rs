@@ -1,7 +1,7 @@
 //! Results go to stdout, and everything else to stderr.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use comfy_table::{Table, presets};
 
@@ -27,9 +27,10 @@ pub fn say(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", printable(&text.to_string()))
 }
 
-/// A document for other programs to read, byte for byte.
+/// A document, byte for byte unless a terminal shows it.
 pub fn document(text: &str) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", text.strip_suffix('\n').unwrap_or(text))
+    let text = text.strip_suffix('\n').unwrap_or(text);
+    if io::stdout().is_terminal() { say(text) } else { writeln!(io::stdout(), "{text}") }
 }
 
 /// The same for JSON, with escapes for what its syntax lets pass and a terminal would obey.

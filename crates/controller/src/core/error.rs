@@ -50,6 +50,10 @@ pub enum StartError {
     File { path: PathBuf, cause: io::Error },
     #[error("another controller is running on {}; stop it, or choose another data directory", .0.display())]
     InUse(PathBuf),
+    #[error(
+        "{place} holds another fleet, of {nodes} nodes; restore elsewhere, or remove that database first"
+    )]
+    AnotherFleet { place: String, nodes: usize },
     #[error("cannot listen on {address}: {cause}")]
     Listen { address: SocketAddr, cause: io::Error },
     #[error("the public URL is not valid: {0}; write it as https://HOST:PORT")]

@@ -27,6 +27,9 @@ async fn a_misspelt_key_in_a_body_or_a_query_changes_nothing() {
     for (method, path, body, word) in [
         ("POST", "/delete", with(files(WEB), "dry_run", json!(true)), "`dryRun`"),
         ("POST", "/delete?dryRun=true", files(WEB), "dryRun"),
+        ("POST", "/delete", with(files(WEB), "dryRun", Value::Null), "dryRun: is empty"),
+        ("POST", "/apply", with(files(WEB), "tenant", Value::Null), "tenant: is empty"),
+        ("PUT", "/clusters/main", json!({"spec": {"ingress": {"tls": null}}}), "tls: is empty"),
         ("POST", "/tokens", json!({"roles": "viewer"}), "`role`"),
         ("POST", "/tokens", json!({}), "role"),
         ("POST", "/tokens", json!({"role": "viewer", "expiresIn": 3}), "expiresInSeconds"),

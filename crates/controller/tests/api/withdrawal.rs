@@ -95,3 +95,32 @@ async fn a_restore_with_no_database_starts_ports_well_clear() {
     assert!(matches!(restored(&mut api, &file).await, Access::Unknown { .. }));
     assert_eq!(new_port(&api, "new").await, last + 1001);
 }
+
+#[tokio::test]
+async fn an_older_database_or_another_key_file_revives_nothing_and_another_fleet_is_kept() {
+    let mut api = Api::with_fleet().await;
+    let node = api.join("a").await;
+    let monday = api.ask("POST", "/backup").await.is(200);
+    api.apply(WEB).await.is(200);
+    new_port(&api, "other").await;
+    api.ask("POST", "/iofog/a/revoke").await.is(200);
+    let friday = api.ask("POST", "/backup").await.is(200);
+    api.stop().await;
+    api.options.key_file = Some(api.options.data_dir.join("new.key"));
+    assert!(matches!(restored(&mut api, &monday).await, Access::CarriedOver { .. }));
+    send(node.request(&api, "GET", "/plan")).await.is(401);
+
+    api.stop().await;
+    std::fs::remove_dir_all(&api.options.data_dir).unwrap();
+    restored(&mut api, &monday).await;
+    api.stop().await;
+    let access = restored(&mut api, &friday).await;
+    assert!(matches!(access, Access::Unknown { cause } if cause.contains("older")));
+    send(node.request(&api, "GET", "/plan")).await.is(401);
+
+    let mut other = Api::with_fleet().await;
+    other.stop().await;
+    let backup = Backup::from_bytes(friday.as_str().unwrap().as_bytes()).unwrap();
+    let refusal = restore(&other.options, backup, true).await.err().unwrap().to_string();
+    assert!(refusal.contains("another fleet"), "{refusal}");
+}

@@ -14,7 +14,8 @@ use crate::kind::Object;
 use crate::kinds::{IOFOG_API_VERSION, Issuance, Kind};
 use crate::tenancy;
 
-pub const API_VERSIONS: [&str; 3] = [IOFOG_API_VERSION, "datasance.com/v3", tenancy::API_VERSION];
+pub const API_VERSIONS: [&str; 4] =
+    [IOFOG_API_VERSION, "iofog.org/v2", "datasance.com/v3", tenancy::API_VERSION];
 /// What Kubernetes and ioFog's tools add to `metadata`.
 pub const METADATA_KEYS: &[&str] =
     &["tags", "labels", "annotations", "uid", "generation", "resourceVersion", "creationTimestamp"];

@@ -2,27 +2,9 @@
 
 use super::tree::{Remark, Value, Yaml, join, printable, says_something};
 use crate::kinds::Kind;
-use crate::schema::unknown_key;
+use crate::schema::{NEVER_BLANK, unknown_key};
 
-/// What an unset variable leaves of these would widen access, or give an object to the operator.
-const NEVER_BLANK: [&str; 14] = [
-    "accessMode",
-    "port",
-    "tenant",
-    "private",
-    "tls",
-    "plainHttp",
-    "hosts",
-    "agents",
-    "rules",
-    "require",
-    "limits",
-    "tenantLimits",
-    "readOnlyRootFilesystem",
-    "isActivated",
-];
-
-/// The same, but ioFog's tools write `""` for these when they are not in use.
+/// As [`NEVER_BLANK`], but ioFog's tools write `""` for these when they are not in use.
 const NEVER_NULL: [&str; 5] = ["runAsUser", "runAsGroup", "capDrop", "memoryLimit", "cpus"];
 
 /// Adds a note for each key that is known and ignored; with `lenient`, for unknown keys too.
@@ -38,11 +20,17 @@ pub fn check(
             path: join(path, &printable(key)),
             message,
         };
-        let is_blank = matches!(value.value, Value::Null)
-            || value.text().is_some_and(|it| it.trim().is_empty());
+        let is_blank = match &value.value {
+            Value::Null => true,
+            Value::Text(text) => text.trim().is_empty(),
+            // It would mean every system hub.
+            Value::List(items) => items.is_empty() && key == "agents",
+            Value::Map(_) => false,
+        };
         if known.contains(&key) {
-            let matters =
-                NEVER_BLANK.contains(&key) || (value.is_null() && NEVER_NULL.contains(&key));
+            let matters = NEVER_BLANK.contains(&key)
+                || (value.is_null() && NEVER_NULL.contains(&key))
+                || (kind, key) == (Kind::Cluster, "spec");
             return if is_blank && matters && kind != Kind::Certificate {
                 Err(remark("is empty; give it a value, or leave it out".into()))
             } else {
@@ -57,4 +45,21 @@ pub fn check(
         }
         Ok(())
     })
+}
+
+/// A key that is said to be missing may be there, misspelt.
+pub fn with_cause(root: &Yaml, remark: Remark) -> Remark {
+    let mut path = String::new();
+    for step in remark.path.split('.').filter(|_| remark.message.starts_with("is required")) {
+        if let Some(Value::Map(map)) = root.at(&path).map(|node| &node.value)
+            && root.at(&join(&path, step)).is_none()
+            && let Some((key, node)) =
+                map.entries.iter().find(|(it, _)| strsim::osa_distance(&printable(it), step) == 1)
+        {
+            let message = unknown_key(key, &[step]);
+            return Remark { line: Some(node.line), path: join(&path, &printable(key)), message };
+        }
+        path = join(&path, step);
+    }
+    remark
 }

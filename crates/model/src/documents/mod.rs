@@ -166,13 +166,12 @@ impl Documents {
                 ));
                 continue;
             };
-            // Nodes' names are fleet-wide, and one customer's file must not delete another's.
-            let owner = entry.spec::<Agent>().and(draft.before.agents.find(&name));
-            if let Some(owner) =
-                owner.map(|it| namespace_of(it.tenant())).filter(|it| *it != entry.tenant)
-            {
+            // One customer's file must not delete another's object, whatever it names it by.
+            let found = object.kind.objects().and_then(|it| it.find(draft.before, &name));
+            let owner = namespace_of(found.and_then(|it| it.owner()));
+            if owner != entry.tenant {
                 let message =
-                    format!("the node of this name is in namespace {owner}, not {}", entry.tenant);
+                    format!("the one of this name is in namespace {owner}, not {}", entry.tenant);
                 return Err(Error::invalid("tenant", message).about(object.clone()));
             }
             draft.delete(&object.kind.named(name))?;
@@ -234,7 +233,7 @@ impl Documents {
             return Ok(());
         }
         let Parsed { kind, is_agent_config, namespace, mut body, mut notes } =
-            document::parse(&root).map_err(|remark| refusal(file, remark))?;
+            document::parse(&root).map_err(|it| refusal(file, keys::with_cause(&root, it)))?;
         let tenant = self.give_tenant(kind, &mut body, &root).map_err(|it| refusal(file, it))?;
         let reference = match &body {
             Body::Object(declaration) => kind.named(declaration.name()),
@@ -274,7 +273,9 @@ impl Documents {
                 format!("is not {}, the tenant that was asked for", quoted(given)),
             ));
         }
-        Ok(values::present(field).unwrap_or(DEFAULT_NAMESPACE).into())
+        let tenant = values::tenant(field);
+        let tenant = tenant.map_err(|error| Remark::at(root, "spec.tenant", error.message))?;
+        Ok(namespace_of(tenant.as_ref()).into())
     }
 
     fn without_tenant(&self, kind: Kind, name: &str, root: &Yaml) -> Result<String, Remark> {
@@ -369,6 +370,11 @@ impl Entry {
         if let Some((first, second)) =
             self.spec::<Agent>().cloned().zip(later.spec::<Agent>().cloned())
         {
+            if first.tenant.is_some() && second.tenant.is_some() && self.tenant != later.tenant {
+                let message = format!("is {} in the other document of this node", self.tenant);
+                let remark = Remark::at(&source.root, "spec.tenant", message);
+                return Err(refusal(&source.file, remark).about(self.reference.clone()));
+            }
             let spec = if source.is_agent_config { second.or(first) } else { first.or(second) };
             self.tenant = values::present(&spec.tenant).unwrap_or(DEFAULT_NAMESPACE).into();
             self.body = Body::Object(Box::new(Declared::<Agent>(spec)));

@@ -57,13 +57,12 @@ impl Fleet {
         self.free_ports(later.used_ports().filter(|port| known.insert(*port)).collect());
     }
 
-    /// Leaves the next `count` fresh ports until no others are left. Returns the first after them.
-    pub fn skip_ports(&mut self, count: u16) -> u64 {
+    /// Leaves the next `count` fresh ports until no others are left.
+    pub fn skip_ports(&mut self, count: u16) {
         let next = self.next_ids();
-        let first = next.bridge_port.max((*self.environment.bridge_ports.start()).into());
-        let bridge_port = first + u64::from(count);
-        self.next_ids.put(ONLY, NextIds { bridge_port, ..next });
-        bridge_port
+        let start = (*self.environment.bridge_ports.start()).into();
+        let first = if next.bridge_port == 0 { start } else { next.bridge_port };
+        self.next_ids.put(ONLY, NextIds { bridge_port: first + u64::from(count), ..next });
     }
 
     /// Those that Services have, or have had.
@@ -91,7 +90,8 @@ impl Fleet {
             return Ok(port);
         }
         let freed: BTreeSet<_> = self.freed().iter().collect();
-        let skipped = range.clone().filter(|port| !freed.contains(port));
+        // From the top: the lowest are the likeliest to have been given out since a backup.
+        let skipped = range.clone().rev().filter(|port| !freed.contains(port));
         let port = skipped.chain(self.freed().iter().copied()).find(is_free).ok_or_else(|| {
             let message = format!(
                 "every bridge port from {} to {} is in use; delete a Service or widen the range",

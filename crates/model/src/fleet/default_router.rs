@@ -89,7 +89,7 @@ impl Draft<'_> {
             self.warn(old, "standby", message);
         }
         // Left as it is, `default-router` would now be the agent itself, and the link would go.
-        if let Some(old) = self.fleet.default_router_agent() {
+        if let Some(old) = self.fleet.default_router_agent().filter(|it| it.uuid != agent.uuid) {
             for upstream in
                 agent.upstreams.iter_mut().filter(|router| **router == RouterRef::Default)
             {

@@ -109,7 +109,7 @@ impl Object for Application {
         };
         values::text("description", &application.description)?;
         if let Some(listed) = spec.microservices {
-            application.replace_microservices(listed, draft)?;
+            application.replace_microservices(listed, &spec.tenant, draft)?;
         }
         Ok(application)
     }
@@ -156,7 +156,10 @@ impl Object for Application {
     }
 
     fn write(&self, fleet: &Fleet) -> Result<Value, Error> {
-        let mut spec = pruned(json!({"tenant": self.tenant, "description": self.description}));
+        let tenant = self.tenant().map(TenantName::as_str);
+        let tenant =
+            tenant.or(fleet.microservices_of(self).find_map(|it| it.written_tenant(fleet)));
+        let mut spec = pruned(json!({"tenant": tenant, "description": self.description}));
         spec["microservices"] =
             fleet.microservices_of(self).map(|it| yaml::write(it, fleet)).collect();
         if !self.activated {
@@ -175,6 +178,7 @@ impl Application {
     fn replace_microservices(
         &self,
         listed: Vec<MicroserviceSpec>,
+        tenant: &Option<String>,
         draft: &mut Draft<'_>,
     ) -> Result<(), Error> {
         for old in draft.before.microservices_of(self) {
@@ -185,7 +189,7 @@ impl Application {
             let named = values::tenant(&spec.tenant)?.filter(|_| spec.tenant.is_some());
             let differs = spec.tenant.is_some() && named != self.tenant;
             (spec.application, spec.tenant) =
-                (self.name.clone(), self.tenant().map(ToString::to_string));
+                (self.name.clone(), tenant.clone().or(spec.tenant.filter(|_| !differs)));
             let object = Kind::Microservice.named(Microservice::declared_name(&spec));
             if differs {
                 return Err(

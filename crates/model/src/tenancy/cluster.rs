@@ -55,7 +55,7 @@ pub struct Ingress {
     /// Host names to answer: `*`, `*.example.com`, `app.example.com` or `{tenant}.example.com`.
     pub hosts: Vec<String>,
     pub port: u16,
-    /// The nodes that run the gateway; the system agents if empty.
+    /// The nodes that run the gateway; the system hubs if absent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub agents: Vec<String>,
     /// How many balancers in front append to `X-Forwarded-For`.

@@ -317,3 +317,20 @@ fn ten_thousand_agents_fit_in_one_apply() {
     assert_eq!(controller.fleet.agents().count(), 10_000);
     assert_eq!(warnings(&outcome).last().unwrap(), "9800 more warnings are not shown");
 }
+
+#[test]
+fn a_file_that_is_cut_short_or_has_a_capital_names_the_key() {
+    let cluster = "kind: TFRCluster\nmetadata: {name: main}\nspec:";
+    for (yaml, part) in [
+        (cluster.to_owned(), "spec: is empty"),
+        (format!("{cluster}\n  ingress:"), "spec.ingress: is empty"),
+        (format!("{cluster}\n  routing:"), "spec.routing: is empty"),
+        (format!("{cluster} {{ingress: {{agents: []}}}}"), "agents: is empty"),
+        (format!("{cluster} {{ingress: {{tenantLimits: {{connections: }}}}}}"), "is empty"),
+        (cluster.replace("kind", "Kind"), "did you mean `kind`"),
+        (cluster.replace("metadata", "Metadata"), "did you mean `metadata`"),
+        (cluster.replace("name", "Name"), "did you mean `name`"),
+    ] {
+        crate::assert_invalid(crate::Controller::small().apply(&yaml), part);
+    }
+}

@@ -7,7 +7,7 @@ use selvedge_model::kinds::{Application, Kind, Registry, Secret, VolumeMount};
 use serde_json::{Value, json};
 
 use crate::tenants::with_tenants;
-use crate::{Controller, Outcome, assert_invalid, merged, rows};
+use crate::{Controller, Outcome, assert_invalid, assert_warns, merged, rows};
 
 /// What two customers might both write.
 const SHOP: &str = "
@@ -128,7 +128,7 @@ fn two_tenants_backends_cannot_share_a_nodes_bridge() {
     let one = |name| json!({"name": name, "agentName": "b", "images": [{"containerImage": "i"}]});
     let hosted = json!({"name": "hosted", "microservices": [one("first"), one("second")]});
     controller.put::<Application>(hosted).unwrap();
-    let backend = |tenant, name| json!({"tenant": tenant, "type": "microservice", "resource": format!("hosted/{name}")});
+    let backend = |tenant, name| json!({"tenant": tenant, "type": "microservice", "resource": format!("hosted/{name}@default")});
     controller.publish("db", backend("acme", "first")).unwrap();
     assert_invalid(controller.publish("db", backend("globex", "second")), "not kept apart");
 }
@@ -143,4 +143,51 @@ fn a_tenants_export_holds_its_own_objects_and_applies_again() {
     assert!(!yaml.contains("globex") && !yaml.contains("of-a"), "{yaml}");
     assert_eq!(controller.apply(&yaml).unwrap().changes.len(), 5);
     assert_eq!(rows(&controller.fleet), before);
+}
+
+#[test]
+fn a_deletion_takes_only_what_its_own_tenant_has() {
+    let mut controller = two_shops();
+    controller.put::<Secret>(json!({"name": "db-login", "data": {"password": "x"}})).unwrap();
+    for (tenant, kind, name, spec, part) in [
+        (None, "Secret", "db-login", "{tenant: Acme}", "spec.tenant"),
+        (None, "Secret", "db-login@acme", "{}", "in namespace acme, not default"),
+        (Some("globex"), "Service", "db.acme", "{type: agent}", "in namespace acme, not globex"),
+    ] {
+        controller.reading.tenant = tenant.map(String::from);
+        let yaml = format!("kind: {kind}\nmetadata: {{name: {name}}}\nspec: {spec}");
+        assert_invalid(controller.with_file(&yaml, Documents::delete), part);
+    }
+}
+
+#[test]
+fn the_operators_secrets_and_backends_reach_a_tenant_only_if_the_file_says_so() {
+    let mut controller = with_tenants();
+    let (workloads, service) = SHOP.rsplit_once("---").unwrap();
+    let workloads = workloads.replace("NODE", "a");
+    assert_invalid(controller.apply(&workloads), "would get the operator's secrets");
+    apply_as(&mut controller, "default", &workloads).unwrap();
+    assert_invalid(apply_as(&mut controller, "acme", service), "write shop/db@default");
+    apply_as(&mut controller, "acme", &service.replace("shop/db", "shop/db@default")).unwrap();
+    // A file from before the rule still applies to the Service that it made.
+    assert_eq!(controller.apply(service).unwrap().changes[0].action, Action::Unchanged);
+
+    let exported = |kind| export(&controller.fleet, kind, None, None).unwrap();
+    assert!(exported(Kind::Service).contains("shop/db@default"));
+    assert!(exported(Kind::Application).contains("tenant: default"));
+}
+
+#[test]
+fn two_customers_choice_of_one_name_for_a_node_is_named() {
+    let mut controller = two_shops();
+    let node = |kind, name, tenant| {
+        format!(
+            "---\nkind: {kind}\nmetadata: {{name: {name}}}\nspec: {{host: h, tenant: {tenant}}}\n"
+        )
+    };
+    assert_invalid(controller.apply(&node("Agent", "a", "globex")), "choose another name");
+    let both = node("Agent", "kiosk", "acme") + &node("AgentConfig", "kiosk", "globex");
+    assert_invalid(controller.apply(&both), "is acme in the other document");
+    controller.apply(&node("Agent", "kiosk", "acme")).unwrap();
+    assert_warns(controller.apply(&node("Agent", "kiosk", "globex")), "taken from tenant acme");
 }

@@ -109,3 +109,21 @@ fn a_tag_gives_a_tenants_node_the_operators_service_only_by_its_name() {
     let verdict = plans(&fleet)["hub"].policy.may_dial(&"a-uuid".into(), &"billing".into());
     assert_eq!(verdict, Err(Denial::NoListener));
 }
+
+#[test]
+fn the_operators_registry_login_stays_out_of_a_tenants_workload() {
+    let one = "microservices: [{name: m, agent: {name: NODE}, images: {auto: web}}]";
+    let lines = format!(
+        "Agent {{name: hub}} {{host: hub.example}}
+        TFRTenant {{name: acme}} {{}}
+        Agent {{name: mill}} {{host: mill.example, tenant: acme}}
+        Registry {{name: remote}} {{url: docker.io, username: ours, password: our-password}}
+        Application {{name: app}} {{{}}}
+        Application {{name: app}} {{tenant: acme, {}}}",
+        one.replace("NODE", "hub"),
+        one.replace("NODE", "mill")
+    );
+    let plans = crate::plans(&crate::apply(&Default::default(), &lines));
+    let login = |node: &str| &plans[node].workloads.workloads[0].registry.password.0;
+    assert_eq!([login("hub"), login("mill")], ["our-password", ""]);
+}

@@ -16,6 +16,8 @@ use crate::serve::controller::Storage;
 /// Several times the backup of 10,000 nodes with full secrets of their own.
 const MAX_FILE_BYTES: usize = 2 << 30;
 
+const BACKUP_START: &[u8] = b"{\"selvedgeBackup\":";
+
 const CARRIED_OVER: &str =
     "Revocations, keys, users, tokens and used bridge ports are as the replaced database had them.";
 
@@ -52,6 +54,10 @@ impl Backup {
             // Renaming over a device or a pipe would destroy it.
             let is_special = self.file.metadata().is_ok_and(|found| !found.is_file());
             ensure!(!is_special, "{name} is not a file; give a file's name, or - for stdout");
+            ensure!(
+                !holds_something_else(&self.file).with_context(|| format!("cannot read {name}"))?,
+                "{name} exists and is not a backup; choose another name, or remove it"
+            );
             write_private(&self.file, &file).with_context(|| format!("cannot write {name}"))?;
         }
         eprintln!(
@@ -79,13 +85,13 @@ impl Restore {
                 "{CARRIED_OVER}\nThese nodes had been deleted or given to another tenant, and need a new invite: {}.",
                 revoked.join(", ")
             ),
-            Access::Unknown { first_bridge_port } => format!(
-                "There was no database of this fleet to read, so access is as in the backup. Repeat, for all since then:\n  \
+            Access::Unknown { cause } => format!(
+                "{cause}, so access is as in the backup. Repeat, for all since then:\n  \
                  - `selvedge revoke` for each node that was revoked, deleted or replaced\n  \
                  - `selvedge token revoke`, `user delete`, `user role` and `user password`\n  \
                  - `selvedge ca roll` and `ca retire`\n  \
                  - `selvedge invite` for each node that joined\n\
-                 New Services get bridge ports from {first_bridge_port} on."
+                 New Services skip 1,000 bridge ports."
             ),
         };
         say(format!(
@@ -96,6 +102,14 @@ impl Restore {
         ))?;
         Ok(())
     }
+}
+
+fn holds_something_else(file: &Path) -> std::io::Result<bool> {
+    let mut start = Vec::new();
+    if file.exists() {
+        std::fs::File::open(file)?.take(BACKUP_START.len() as u64).read_to_end(&mut start)?;
+    }
+    Ok(!BACKUP_START.starts_with(&start))
 }
 
 fn is_standard(file: &Path) -> bool {

@@ -7,7 +7,7 @@ use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
 use selvedge_model::api::PREFIX;
-use selvedge_model::schema::{check_key, check_keys};
+use selvedge_model::schema::{check_key, check_keys, check_nulls};
 use serde_json::Value;
 
 use super::extract::{PUBLIC_BODY_LIMIT, route_of};
@@ -27,7 +27,8 @@ pub struct Operation {
 impl Operation {
     pub fn check_body(&self, body: &Value) -> Result<(), Refusal> {
         let schema = &self.get()["requestBody"]["content"]["application/json"]["schema"];
-        Ok(check_keys(body, "", schema, &self.document, self.is_lenient())?)
+        check_keys(body, "", schema, &self.document, self.is_lenient())?;
+        Ok(if self.is_lenient() { Ok(()) } else { check_nulls(body, "") }?)
     }
 
     fn get(&self) -> &Value {

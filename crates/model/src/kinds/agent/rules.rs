@@ -125,11 +125,25 @@ pub fn check(agent: &Agent, draft: &Draft<'_>) -> Result<(), Error> {
         let message = format!("{} belongs to tenant {owner}, and this agent does not", router.name);
         return Err(Error::invalid("networkRouter", message));
     }
+    check_new_tenant(agent, draft)?;
     draft.check_upstreams(agent)?;
     agent.router_ports().try_for_each(|(_, port)| draft.check_port(agent, port))?;
     if draft.changes(agent) {
         draft.warn_of_agent_tags(agent);
     }
+    Ok(())
+}
+
+/// Nodes' names are fleet-wide, so a new tenant may be two customers' choice of one name.
+fn check_new_tenant(agent: &Agent, draft: &Draft<'_>) -> Result<(), Error> {
+    let old = draft.before.agent(&agent.uuid).and_then(|old| old.tenant.as_ref());
+    let Some(old) = old.filter(|old| Some(*old) != agent.tenant()) else { return Ok(()) };
+    let advice = "if another node is meant, choose another name";
+    if draft.fleet.microservices_on(agent).any(|it| it.tenant() == Some(old)) {
+        let message = format!("this node is tenant {old}'s, and has its microservices; {advice}");
+        return Err(Error::invalid("tenant", message));
+    }
+    draft.warn(agent, "tenant", format!("this node is taken from tenant {old}; {advice}"));
     Ok(())
 }
 

@@ -138,7 +138,7 @@ agent_fields! {
     }
 }
 
-/// A count that may arrive as `50.0` and always leaves as `50`, which ioFog's Go client needs.
+// It may arrive as `50.0` and always leaves as `50`, which ioFog's Go client needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct Whole(pub u64);
 

@@ -18,7 +18,7 @@ use super::{Agent, Application, IOFOG_API_VERSION, Kind, NO_NATS, declared_name,
 use crate::documents::{Document, Remark};
 use crate::error::Error;
 use crate::fleet::{Draft, Fleet};
-use crate::ids::{NodeId, TenantName};
+use crate::ids::{NodeId, TenantName, namespace_of};
 use crate::kind::{About, History, Object, Tie, Use, only, overlaid};
 use crate::schema::Definitions;
 use crate::table::Term;
@@ -268,7 +268,7 @@ impl Object for Microservice {
     fn write(&self, fleet: &Fleet) -> Result<Value, Error> {
         let mut spec = yaml::write(self, fleet);
         spec["name"] = json!(format!("{}/{}", self.application, self.name));
-        self.tenant.iter().for_each(|tenant| spec["tenant"] = json!(tenant));
+        self.written_tenant(fleet).into_iter().for_each(|it| spec["tenant"] = json!(it));
         Ok(spec)
     }
 
@@ -278,6 +278,11 @@ impl Object for Microservice {
 }
 
 impl Microservice {
+    /// On a tenant's node, the operator's says so too.
+    pub(super) fn written_tenant(&self, fleet: &Fleet) -> Option<&str> {
+        fleet.agent(&self.node)?.tenant().map(|_| namespace_of(self.tenant()))
+    }
+
     /// Its name on the node's bridge network.
     pub fn bridge_name(&self) -> String {
         format!("{}.{}", self.application, self.name)

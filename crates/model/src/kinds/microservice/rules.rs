@@ -47,7 +47,7 @@ pub fn build(
     }
     let node = draft.agent_id("agentName", agent)?;
     let earlier = old.into_iter().flat_map(|old| [&old.node].into_iter().chain(&old.former_nodes));
-    Ok(Microservice {
+    let microservice = Microservice {
         former_nodes: earlier.filter(|id| **id != node).take(MAX_FORMER_NODES).cloned().collect(),
         node,
         uuid: old.map_or_else(|| draft.new_id().to_string(), |old| old.uuid.clone()),
@@ -64,7 +64,32 @@ pub fn build(
         stopped: old.is_some_and(|old| old.stopped),
         rebuilds: old.map_or(0, |old| old.rebuilds + u64::from(spec.rebuild)),
         history: History::default(),
-    })
+    };
+    if spec.tenant.is_none() && old.is_none_or(|old| old.node != microservice.node) {
+        check_keeps_secrets(&microservice, draft)?;
+    }
+    Ok(microservice)
+}
+
+/// A customer's file, applied without its tenant, would send the operator's secrets to their node.
+fn check_keeps_secrets(microservice: &Microservice, draft: &Draft<'_>) -> Result<(), Error> {
+    let (fleet, container) = (&draft.fleet, &microservice.container);
+    let Some(owner) = fleet.agent(&microservice.node).and_then(|it| it.tenant()) else {
+        return Ok(());
+    };
+    let registry = fleet.registry(fleet.images_of(microservice).1);
+    if container.secrets().next().is_none()
+        && container.mounts().next().is_none()
+        && registry.is_none_or(|it| it.username.is_empty())
+    {
+        return Ok(());
+    }
+    let message = format!(
+        "{} is a node of tenant {owner}, and would get the operator's secrets; write `tenant: \
+         {owner}`, or `tenant: default` if that is meant",
+        fleet.name_of(&microservice.node)
+    );
+    Err(Error::invalid("agentName", message))
 }
 
 pub fn check(microservice: &Microservice, draft: &Draft<'_>) -> Result<(), Error> {

@@ -99,7 +99,7 @@ pub fn schema(definitions: &mut Definitions) -> Value {
         "name": text, "application": text, "tenant": text, "config": {},
         "agent": {"anyOf": [text, object(json!({}), json!({"name": text, "config": {}}))]},
         "images": object(definitions.of::<ImageKeys>(), json!({"catalogId": {}, "catalogID": {}, "registryId": {}})),
-        "container": object(container, json!({"commands": commands, "volumes": volumes, "annotations": {}})),
+        "container": object(container, json!({"commands": commands, "volumes": volumes, "annotations": {}, "rootHostAccess": {"type": "boolean"}})),
         "schedule": {"type": "integer"},
         "rebuild": {"type": "boolean"},
     });

@@ -19,6 +19,8 @@ use crate::values::{self, keywords, present, required};
 
 /// In the index, the node of a bridge port, which is the same on every node.
 pub(crate) const ANY_NODE: &str = "";
+/// After the name of a microservice that has no tenant, in a Service that has one.
+const OPERATORS: &str = "@default";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -210,7 +212,10 @@ impl Object for Service {
         let resource = match &self.backend {
             Backend::Agent { node, .. } => fleet.name_of(node),
             Backend::External { host } | Backend::K8s { host } => host,
-            Backend::Microservice { key, .. } => key.split('@').next().unwrap_or(key),
+            Backend::Microservice { key, .. } => match key.split_once('@') {
+                None if self.tenant.is_some() => &format!("{key}{OPERATORS}"),
+                own => own.map_or(key.as_str(), |(name, _)| name),
+            },
         };
         ServiceSpec {
             name: Some(self.name.clone()),

@@ -46,7 +46,7 @@ pub fn build(
         values::optional_port("servicePort", spec.service_port.filter(|it| *it != 0))?;
     let service = Service {
         name: values::unreserved(name, RESERVED_NAMES.contains(&name))?.into(),
-        backend: backend(service_type, spec, tenant.as_ref(), draft)?,
+        backend: backend(service_type, spec, tenant.as_ref(), old, draft)?,
         tenant,
         target_port: values::port("targetPort", required("targetPort", spec.target_port)?)?,
         bridge: bridge(spec, old, draft)?,
@@ -100,6 +100,7 @@ fn backend(
     service_type: ServiceType,
     spec: &ServiceSpec,
     tenant: Option<&TenantName>,
+    old: Option<&Service>,
     draft: &Draft<'_>,
 ) -> Result<Backend, Error> {
     let resource = required("resource", present(&spec.resource))?;
@@ -121,24 +122,43 @@ fn backend(
         }
         ServiceType::K8s => Err(Error::invalid("type", "k8s needs a Kubernetes control plane")),
         ServiceType::Microservice => {
-            // The tenant's own, or else one that the operator runs for it.
-            let all = &draft.fleet.microservices;
-            let is_usable = |one: &&Microservice| one.tenant.is_none() || one.tenant() == tenant;
-            let found =
-                all.get(&owned_name(resource, tenant)).or(all.find(resource)).filter(is_usable);
-            found
-                .map(|it| Backend::Microservice { key: it.key(), node: it.node.clone() })
-                .ok_or_else(|| {
-                    let known = all.iter().filter(|(_, one)| is_usable(one)).map(|(key, _)| key);
-                    let message = format!(
-                        "there is no microservice {}, as APPLICATION/NAME or as a uuid{}",
-                        quoted(resource),
-                        suggestion(resource, known)
-                    );
-                    Error::invalid("resource", message)
-                })
+            let found = microservice(resource, tenant, old, &draft.fleet)?;
+            Ok(Backend::Microservice { key: found.key(), node: found.node.clone() })
         }
     }
+}
+
+/// The tenant's own, or one that the operator runs for it. A bare name is not enough to choose
+/// that: the tenant's file may have meant one of its own, and left it out.
+fn microservice<'a>(
+    resource: &str,
+    tenant: Option<&TenantName>,
+    old: Option<&Service>,
+    fleet: &'a Fleet,
+) -> Result<&'a Microservice, Error> {
+    let all = &fleet.microservices;
+    let is_usable = |one: &&Microservice| one.tenant.is_none() || one.tenant() == tenant;
+    let named = all.get(resource.strip_suffix(OPERATORS).unwrap_or(&owned_name(resource, tenant)));
+    let found = named.or(all.find(resource)).filter(is_usable).ok_or_else(|| {
+        let known = all.iter().filter(|(_, one)| is_usable(one)).map(|(key, _)| key);
+        let message = format!(
+            "there is no microservice {}, as APPLICATION/NAME or as a uuid{}",
+            quoted(resource),
+            suggestion(resource, known)
+        );
+        Error::invalid("resource", message)
+    })?;
+    let is_kept = old.is_some_and(
+        |old| matches!(&old.backend, Backend::Microservice { key, .. } if key == resource),
+    );
+    if found.tenant() != tenant && found.key() == resource && !is_kept {
+        let message = format!(
+            "tenant {} has no microservice {resource}; for the operator's, write {resource}{OPERATORS}",
+            namespace_of(tenant)
+        );
+        return Err(Error::invalid("resource", message));
+    }
+    Ok(found)
 }
 
 fn bridge(

@@ -118,6 +118,7 @@ fn a_restore_that_is_refused_changes_nothing() -> Result<()> {
     let backup = fleet.cli(&["backup", "-"])?.ok()?.stdout;
     fleet.apply(&fleet.hub_yaml("hub"))?;
     let directory = text(&fleet.dir("controller"));
+    fleet.cli(&["backup", &format!("{directory}/master.key")])?.refused(&["not a backup"])?;
     let restore = |input: &str, flags: &[&str]| {
         fleet.cli_with_input(&[&["restore", "-", "--data-dir", &directory], flags].concat(), input)
     };

@@ -157,3 +157,18 @@ fn one_change_costs_its_own_nodes_and_a_few_bytes_to_the_hub() {
         }
     }
 }
+
+#[test]
+fn a_new_host_reaches_the_workloads_that_name_a_microservice_there() {
+    let peer = "container: {extraHosts: [{name: peer, address: \"${Apps.app.b.local}\"}]}";
+    let fleet = format!(
+        "Agent {{name: hub}} {{host: hub.example}}
+        Agent {{name: one}} {{host: 192.0.2.1}}
+        Agent {{name: two}} {{host: 192.0.2.2}}
+        Application {{name: app}} {{microservices: [{{name: a, agent: one, images: {{auto: a}}, {peer}}}, {{name: b, agent: two, images: {{auto: b}}}}]}}"
+    );
+    let mut controller = Controller::default();
+    controller.write(|state| apply(state, &fleet)).unwrap();
+    let scope = controller.write(|it| apply(it, "Agent {name: two} {host: 192.0.2.3}")).unwrap();
+    assert!(scope.part(&controller.state.fleet.agents.find("one").unwrap().uuid).is_some());
+}
