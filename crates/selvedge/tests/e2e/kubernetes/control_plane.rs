@@ -234,7 +234,9 @@ impl Site {
         let inner = json!({"type": "k8s", "resource": echo.ip(), "targetPort": echo.port()});
         let said = self.declare("Service", "inner", json!(["inner"]), inner)?.ok()?;
         let said = said.stdout + &said.stderr;
-        ensure!(said.contains(&self.fleet.front("hub", "inner")?.to_string()), "{said}");
+        // It has no Kubernetes Service, so the hub's pod keeps it to itself.
+        let hubs = said.lines().find(|line| line.contains("default-router"));
+        ensure!(hubs.is_some_and(|line| line.contains("127.0.0.1:")), "{said}");
         let press = self.expect_status("press", "ready", "")?;
         self.expect_status("inner", "ready", "")?;
         ensure!(press["servicePort"] == 502 && press["serviceEndpoint"].is_null(), "{press}");

@@ -7,7 +7,7 @@ use selvedge_testkit::{Backend, Fleet, Flow, Result, connect, ensure, retry};
 use serde_json::{Value, json};
 
 use super::engine::{self, inspect};
-use super::plant::{Plant, ROUTER, document, wait_for_page};
+use super::plant::{Plant, document, wait_for_page};
 use crate::BIN;
 use crate::sites::wait_for_echo;
 
@@ -15,7 +15,7 @@ use crate::sites::wait_for_echo;
 fn bridged_flow(plant: &Plant) -> Result<(Backend, Flow)> {
     let backend = Backend::echo(plant.fleet.ip("backend"))?;
     plant.fleet.apply(&plant.fleet.service_yaml("echo", "plant", backend.address()))?;
-    let front = (plant.hub, plant.fleet.bridge_port("echo")?).into();
+    let front = plant.hub_front("echo")?;
     wait_for_echo(front)?;
     Ok((backend, Flow::start(front)?))
 }
@@ -58,8 +58,7 @@ fn a_dead_registry_and_a_crashing_container() -> Result<()> {
     microservices[0] = unpullable("checkout");
     plant.deploy(&microservices, &["checkout", "absent"])?;
     assert_says(&plant.wait_for_state("checkout", "FAILED")?, &["previous container runs on"]);
-    let port = plant.fleet.bridge_port("checkout")?;
-    wait_for_page(&checkout, &format!("{ROUTER}:{port}"), "paid")?;
+    wait_for_page(&checkout, &plant.router_front("checkout")?, "paid")?;
     flow.wait_for_progress()?;
     flow.finish().map(drop)
 }
@@ -84,8 +83,7 @@ fn an_engine_that_comes_late_and_goes_away() -> Result<()> {
     plant.deploy(&[checkout, plant.web_server("stock", "plant", "plenty")], &["checkout"])?;
     assert_says(&plant.wait_for_state("checkout", "UNKNOWN")?, &["container engine", &url]);
     assert_says(&plant.wait_for_state("stock", "QUEUED")?, &["container engine", &url]);
-    let port = plant.fleet.bridge_port("checkout")?;
-    wait_for_page(&container, &format!("{ROUTER}:{port}"), "paid")?;
+    wait_for_page(&container, &plant.router_front("checkout")?, "paid")?;
 
     symlink(&real, &socket)?;
     plant.container("stock")?;

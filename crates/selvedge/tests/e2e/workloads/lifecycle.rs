@@ -25,11 +25,12 @@ fn a_connection_between_containers_outlives_handovers_of_both_agents() -> Result
         session.type_line(word)?;
         session.wait_for_line(&[word]).map(drop)
     };
+    let port = plant.fleet.bridge_port("echo")?.to_string();
     let session = retry("a connection", || {
         // A name that is not there yet would be asked of a resolver outside the test.
         ensure!(docker(&["exec", &containers[1], "cat", "/etc/hosts"])?.contains(ROUTER));
         let mut nc = Command::new("docker");
-        nc.args(["exec", "-i", &containers[1], "nc", ROUTER, "10024"]);
+        nc.args(["exec", "-i", &containers[1], "nc", ROUTER, &port]);
         let session = Process::spawn_with_input("nc", &mut nc)?;
         say(&session, "hello").map(|()| session)
     })?;
@@ -53,7 +54,7 @@ fn two_agents_on_one_engine_each_adopt_replace_and_remove_their_own() -> Result<
     let client = plant.microservice("client", "south", "true", json!({}));
     plant.deploy(&[plant.web_server("checkout", "north", "one"), client.clone()], &["checkout"])?;
     let (first, client_id) = (plant.container("checkout")?, plant.container("client")?);
-    let front = format!("{ROUTER}:10024");
+    let front = plant.router_front("checkout")?;
     wait_for_page(&client_id, &front, "one")?;
     let started = |container: &str| inspect(container, "{{.State.Running}} {{.State.StartedAt}}");
     let life = |plant: &Plant| Ok([started(&client_id)?, started(&plant.engine.lan)?]);
@@ -85,7 +86,7 @@ fn two_agents_on_one_engine_each_adopt_replace_and_remove_their_own() -> Result<
     assert!(plant.fleet.process("hub").lines_with(&["container engine"]).is_empty());
 
     let application = document("Application", "orders", &[], json!({}));
-    plant.fleet.cli_with_input(&["delete", "-f", "-"], &application)?.ok()?;
+    plant.fleet.cli_with_input(&["delete", "--cascade", "-f", "-"], &application)?.ok()?;
     wait_until("south to tidy up", || labelled(NETWORKS, &south).is_ok_and(|all| all.is_empty()))?;
     assert!(started(&plant.engine.lan)?.starts_with("true"));
     Ok(())

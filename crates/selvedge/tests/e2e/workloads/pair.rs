@@ -5,7 +5,7 @@ use selvedge_testkit::{Backend, Context, Result, connect, ensure, free_address, 
 use serde_json::{Value, json};
 
 use super::engine::{CONTAINERS, Engine, NETWORKS, docker, inspect, labelled};
-use super::plant::{Plant, ROUTER, assert_refused, document, wait_for_page};
+use super::plant::{Plant, assert_refused, document, wait_for_page};
 use crate::sites::wait_for_echo;
 
 /// Returns the client's container too.
@@ -20,11 +20,10 @@ fn worked_pair(container_engine: &str) -> Result<(Plant, String)> {
         plant.microservice("client", "office", "true", json!({})),
     ];
     plant.deploy(&microservices, &["checkout", "stock"])?;
-    assert_eq!(plant.fleet.bridge_port("checkout")?, 10024);
     let client = plant.container("client")?;
     let checkout = plant.container("checkout")?;
     plant.container("stock")?;
-    wait_for_page(&client, &format!("{ROUTER}:10024"), "paid")?;
+    wait_for_page(&client, &plant.router_front("checkout")?, "paid")?;
 
     wait_for_page(&client, "checkout.default.svc.cluster.local:8080", "paid")?;
     wait_for_page(&client, "stock.default.svc.cluster.local:8080", "plenty")?;
@@ -40,13 +39,15 @@ fn with_the_router_inside_the_agent() -> Result<()> {
     let office = plant.uuid("office")?;
     assert_eq!(labelled(CONTAINERS, &office)?, [client.as_str()]);
 
-    // The hub's port is for all. An edge's is for its own bridge, even to those who route to it.
+    // A bridge port is for its node and that node's bridge, even to those who route to it.
+    let port = plant.fleet.bridge_port("checkout")?;
     let gateway = Engine::gateway(&labelled(NETWORKS, &office)?.concat())?;
     let (neighbour, stranger) = (&plant.engine.lan, plant.container("stock")?);
-    wait_for_page(neighbour, &format!("{}:10024", plant.hub), "paid")?;
-    wait_for_page(&client, &format!("{gateway}:10024"), "paid")?;
-    assert_refused(neighbour, &format!("{gateway}:10024"));
-    assert_refused(&stranger, &format!("{gateway}:10024"));
+    connect(plant.hub_front("checkout")?)?;
+    assert_refused(neighbour, &format!("{}:{port}", plant.hub));
+    wait_for_page(&client, &format!("{gateway}:{port}"), "paid")?;
+    assert_refused(neighbour, &format!("{gateway}:{port}"));
+    assert_refused(&stranger, &format!("{gateway}:{port}"));
     connect(plant.fleet.front("office", "checkout")?)?;
 
     // A new Service gets its name under the running container, and leaves its port to the node.
@@ -99,14 +100,15 @@ fn with_the_router_in_a_container() -> Result<()> {
     // A new Service needs no new container; a new listener port does.
     let backend = Backend::echo(plant.fleet.ip("backend"))?;
     plant.fleet.apply(&plant.fleet.service_yaml("echo", "hub", backend.address()))?;
-    connect_echo((plant.hub, plant.fleet.bridge_port("echo")?).into())?;
+    connect_echo(plant.hub_front("echo")?)?;
     assert_eq!(router_of(&plant, "office")?, edge);
-    plant.fleet.apply(&document("Agent", "office", &[], json!({"messagingPort": 5771})))?;
+    let moved = document("Agent", "office", &[], json!({"messagingPort": 5771}));
+    plant.fleet.cli_with_input(&["deploy", "-f", "-"], &moved)?.ok()?;
     retry("the router to be rebuilt", || {
         ensure!(published(&router_of(&plant, "office")?)?.starts_with("5771/tcp"));
         Ok(())
     })?;
-    wait_for_page(&client, &format!("{ROUTER}:10024"), "paid")?;
+    wait_for_page(&client, &plant.router_front("checkout")?, "paid")?;
 
     // The engine publishes an exposed port, at the address that was asked for and no other.
     let exposed = free_address(plant.fleet.ip("exposed"))?;
@@ -124,7 +126,7 @@ fn with_the_router_in_a_container() -> Result<()> {
 
     // A router outlives its agent, so only the policy in the hub's container can end this link.
     plant.fleet.kill("office")?;
-    wait_for_page(&client, &format!("{ROUTER}:10024"), "paid")?;
+    wait_for_page(&client, &plant.router_front("checkout")?, "paid")?;
     let office = plant.uuid("office")?;
     plant.deploy(&[plant.web_server("checkout", "plant", "paid")], &["checkout"])?;
     plant.fleet.cli(&["delete", "agent", "office"])?.ok()?;

@@ -1,10 +1,10 @@
 //! A fleet whose agents share one engine, and the documents that give them workloads.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use selvedge_model::node_plan::NodePlan;
 use selvedge_testkit::wait::retry_within;
-use selvedge_testkit::{Context, Fleet, PATIENCE, Result, ensure, free_address, retry};
+use selvedge_testkit::{Context, Fleet, PATIENCE, Result, bail, ensure, free_address, retry};
 use serde_json::{Value, json};
 
 use super::engine::{self, Engine, docker};
@@ -27,9 +27,11 @@ pub struct Plant {
 impl Plant {
     /// A running hub. `container_engine` is that of every agent.
     pub fn start(container_engine: &str) -> Result<Self> {
-        let fleet = Fleet::start(BIN)?;
+        let mut fleet = Fleet::prepare(BIN)?;
         let registry = free_address(fleet.ip("registry"))?;
         let mut engine = Engine::new(&registry.to_string().replace(['.', ':'], "-"))?;
+        let hub = Engine::gateway(&engine.lan)?;
+        fleet.start_controller_with(&["--bridge-ports", &own_ports(hub)?])?;
         let busybox = format!("{registry}/busybox:1");
         engine.import_busybox(&busybox, &fleet.dir("busybox"))?;
         engine.start_neighbour(&busybox)?;
@@ -39,7 +41,6 @@ impl Plant {
             let images = json!({"registry": "local", "amd64": image, "arm64": image});
             fleet.apply(&document("CatalogItem", "Router", &[], images))?;
         }
-        let hub = Engine::gateway(&engine.lan)?;
         let mut plant = Self { fleet, engine, registry, busybox, hub, nodes: Vec::new() };
         plant.add_node("hub", json!({"containerEngine": container_engine}))?;
         Ok(plant)
@@ -55,6 +56,16 @@ impl Plant {
         self.engine.own_node(&uuid);
         self.fleet.join_with(name, &["--bind", &host], &[])?;
         Ok(uuid)
+    }
+
+    /// A hub that binds an address of the engine's keeps its bridge ports on 127.0.0.1.
+    pub fn hub_front(&self, service: &str) -> Result<SocketAddr> {
+        Ok((Ipv4Addr::LOCALHOST, self.fleet.bridge_port(service)?).into())
+    }
+
+    /// Where a container finds the Service on its own node.
+    pub fn router_front(&self, service: &str) -> Result<String> {
+        Ok(format!("{ROUTER}:{}", self.fleet.bridge_port(service)?))
     }
 
     pub fn uuid(&self, node: &str) -> Result<String> {
@@ -115,6 +126,14 @@ impl Plant {
         let status = self.wait_for_state(name, "RUNNING")?;
         Ok(status["containerId"].as_str().context("it has no container")?.to_owned())
     }
+}
+
+/// The tests' hubs share 127.0.0.1, so each takes its ports from its subnet, which no other has.
+fn own_ports(hub: IpAddr) -> Result<String> {
+    let IpAddr::V4(hub) = hub else { bail!("the engine gave the IPv6 gateway {hub}") };
+    let [_, second, third, _] = hub.octets().map(u16::from);
+    let first = 12_000 + 20 * (second + third);
+    Ok(format!("{first}-{}", first + 19))
 }
 
 pub fn document(kind: &str, name: &str, tags: &[&str], spec: Value) -> String {
