@@ -77,7 +77,9 @@ fn a_stream_outlives_five_renewals_and_a_node_that_was_off_past_expiry_returns()
     // Its new handshakes succeed only if the API and the hub show renewed certificates too.
     fleet.start_agent("lab")?;
     wait_for_echo(lab)?;
-    assert_ne!(stored(&fleet, "lab")?.serial, before.serial);
+    wait_until("the new certificate to be stored", || {
+        stored(&fleet, "lab").is_ok_and(|now| now.serial != before.serial)
+    })?;
     assert_never_cut_off(&fleet, &["plant", "office"]);
     flow.finish().map(drop)
 }
@@ -109,7 +111,9 @@ fn the_old_certificate_works_until_the_new_one_is_stored() -> Result<()> {
     fs::rename(&aside, &directory)?;
     assert!(fs::read(directory.join("plan"))? == old_plan);
     start_alone(&mut fleet)?;
-    assert!(fs::read(directory.join("plan"))? != old_plan);
+    wait_until("the new plan to be stored", || {
+        fs::read(directory.join("plan")).is_ok_and(|now| now != old_plan)
+    })?;
     assert_eq!(fs::metadata(directory.join("plan"))?.permissions().mode() & 0o777, 0o600);
 
     // Killed as the renewal arrives, a little later each time.

@@ -5,7 +5,7 @@ use std::fs;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use selvedge_testkit::net::{connect_echo, expect_reset};
-use selvedge_testkit::{Backend, Fleet, Flow, Relay, Result, retry};
+use selvedge_testkit::{Backend, Fleet, Flow, Relay, Result, retry, wait_until};
 
 use crate::BIN;
 use crate::sites::{
@@ -155,8 +155,7 @@ fn nodes_return_from_disk_without_the_controller_and_a_damaged_plan_allows_nothi
 
     fleet.start_controller()?;
     wait_for_echo(front)?;
-    assert_eq!(fs::read(&path)?, plan);
-    Ok(())
+    wait_until("the plan to be stored", || fs::read(&path).is_ok_and(|now| now == plan))
 }
 
 #[test]
@@ -221,6 +220,7 @@ fn a_new_service_costs_the_hub_a_small_part_of_its_plan() -> Result<()> {
 
     // What the delta made is on disk, whole.
     let front = fleet.front("hub", "echo")?;
+    fleet.settle()?;
     fleet.kill_controller()?;
     fleet.kill("hub")?;
     fleet.start_agent("hub")?;

@@ -108,7 +108,9 @@ fn what_a_lost_receiver_had_is_modified_and_the_rest_released() -> Result<()> {
 
 #[test]
 fn a_stopping_router_passes_on_the_last_outcome() -> Result<()> {
-    let star = Star::start()?;
+    let mut star = Star::declare()?;
+    star.mesh["far"].args = vec!["--drain-seconds=600".into()];
+    star.mesh.start()?;
     run(async {
         let (mut near, mut far) = (Client::plain(star.near).await?, Client::plain(star.far).await?);
         let (mut sender, mut receiver) = (near.sender("q").await?, far.receiver("q").await?);

@@ -129,12 +129,10 @@ fn counters_follow_traffic_and_readiness_follows_links() -> Result<()> {
     fleet.cli(&["revoke", "hub"])?.ok()?;
     wait_for(controller, "controller_problems{kind=\"agentRevoked\",severity=\"error\"}", 1.0)?;
     for name in ["controller", "hub"] {
-        for line in fleet
-            .process(name)
-            .wait_for_line(&["metrics"])
-            .map(|_| fleet.process(name).log())?
-            .lines()
-        {
+        fleet.process(name).wait_for_line(&["metrics"])?;
+        let log = fleet.process(name).log();
+        // The last line may be half written.
+        for line in log.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
             let entry: Value = serde_json::from_str(line).context(line.to_owned())?;
             assert!(["timestamp", "level", "message"].iter().all(|key| entry[key].is_string()));
         }
