@@ -10,7 +10,8 @@ use selvedge_model::policy::Role;
 use selvedge_testkit::mesh::wait_for_echo;
 use selvedge_testkit::net::{connect_echo, echoes, expect_reset, expect_reset_on_connect};
 use selvedge_testkit::process::run;
-use selvedge_testkit::{Backend, Fleet, Flow, Mesh, Namespace, Result, Signal, connect, retry};
+use selvedge_testkit::wait::retry_within;
+use selvedge_testkit::{Backend, Fleet, Flow, Mesh, Namespace, PATIENCE, Result, Signal, connect, ensure, retry};
 
 use crate::BIN;
 use crate::health::Operator;
@@ -67,7 +68,7 @@ fn a_name_that_gets_no_answer_delays_no_other_backend() -> Result<()> {
         mesh.start()?;
 
         let stuck = (0..100).map(|_| connect(lost)).collect::<Result<Vec<TcpStream>>>()?;
-        mute.set_read_timeout(Some(selvedge_testkit::PATIENCE))?;
+        mute.set_read_timeout(Some(PATIENCE))?;
         mute.recv(&mut [0; 512])?;
         (0..100).try_for_each(|_| connect_echo(healthy).map(drop))?;
         stuck.iter().try_for_each(expect_reset)?;
@@ -150,13 +151,27 @@ fn a_copied_directory_is_named_and_the_first_machine_keeps_its_link() -> Result<
     run(Command::new("cp").arg("-a").arg(fleet.dir("plant")).arg(fleet.dir("copy")))?;
     fleet.start_agent("copy")?;
     fleet.process("copy").wait_for_line(&["cannot link", "directory is copied"])?;
-    fleet.wait_for_problem("duplicateNode", &["two machines run as plant", "hub is linked"])?;
-    assert!(fleet.problems()?.iter().all(|problem| !problem.to_string().contains("firewalls")));
-    flow.finish()?;
+    retry("the copy to be named, and no firewall blamed", || {
+        let problems = serde_json::to_string(&fleet.problems()?)?;
+        let causes = ["duplicateNode", "two machines run as plant", "hub is linked"];
+        let is_named = causes.iter().all(|words| problems.contains(words));
+        ensure!(is_named && !problems.contains("firewalls"), "there are {problems}");
+        Ok(())
+    })?;
+    // At once, since it would rightly win if a busy machine stalled `plant` for a second.
+    fleet.stop("copy")?;
     assert_eq!(fleet.process("copy").lines_with(&["link up"]), [""; 0]);
+    flow.finish()?;
+    // The hub remembers a copy for 20 s, and then has a regular report to wait for.
+    retry_within(3 * PATIENCE, "the problem to end", || {
+        let problems = fleet.problems()?;
+        ensure!(problems.is_empty(), "there are {problems:#?}");
+        Ok(())
+    })?;
 
     // To the hub, this is a machine that lost power and came back.
     fleet.process("plant").signal(Signal::STOP)?;
+    fleet.start_agent("copy")?;
     fleet.process("copy").wait_for_line(&["link up"])?;
     wait_for_echo(front)
 }
