@@ -29,6 +29,7 @@ use std::fmt::Display;
 use std::io;
 use std::pin::pin;
 use std::process::ExitStatus;
+use std::sync::Once;
 
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
@@ -97,9 +98,11 @@ pub fn is_successor() -> bool {
     std::env::var_os(TAKE_OVER).is_some()
 }
 
-/// Tells systemd, if that is what started this process, that it serves.
+/// Tells systemd, if that is what started this process, that it serves. Only the first call does,
+/// since a later one could pass for the end of a reload.
 pub fn notify_ready() {
-    notify(&[NotifyState::Ready]);
+    static SAID: Once = Once::new();
+    SAID.call_once(|| notify(&[NotifyState::Ready]));
 }
 
 fn notify(states: &[NotifyState]) {

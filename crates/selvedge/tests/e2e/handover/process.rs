@@ -64,25 +64,29 @@ fn systemd_hears_when_each_server_is_ready_and_when_a_reload_is_over() -> Result
     let path = fleet.dir("notify");
     let manager = UnixDatagram::bind(&path)?;
     manager.set_read_timeout(Some(PATIENCE))?;
-    let wait_for = |state: &str| -> Result<()> {
+    let expect = |state: &str| -> Result<()> {
         let mut buffer = [0; 256];
         loop {
             match manager.recv(&mut buffer) {
-                Ok(count) if buffer[..count].starts_with(state.as_bytes()) => return Ok(()),
-                Err(error) if error.kind() != std::io::ErrorKind::Interrupted => Err(error)?,
-                _ => {}
+                Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
+                count => {
+                    let said = String::from_utf8_lossy(&buffer[..count?]);
+                    ensure!(said.starts_with(state), "{said:?} came in place of {state}");
+                    return Ok(());
+                }
             }
         }
     };
     fleet.set_variable("NOTIFY_SOCKET", &path.to_string_lossy());
     fleet.begin_replica("controller", &[])?;
-    wait_for("READY=1")?;
+    expect("READY=1")?;
     fleet.apply(&fleet.hub_yaml("hub"))?;
 
     fleet.begin_join("hub", &[], &[])?;
-    wait_for("READY=1")?;
+    expect("READY=1")?;
+    fleet.process("hub").wait_for_line(&["plan applied"])?;
     fleet.process("hub").signal(Signal::HUP)?;
-    wait_for("RELOADING=1")?;
-    wait_for("READY=1")?;
+    expect("RELOADING=1")?;
+    expect("READY=1")?;
     fleet.process("hub").wait_for_line(&["took over"]).map(drop)
 }
