@@ -110,6 +110,16 @@ fn a_program_that_hangs_as_it_starts() -> Result<()> {
 }
 
 #[test]
+fn a_program_that_hangs_as_it_reads_the_settings() -> Result<()> {
+    let mut upgrade = Upgrade::start()?;
+    fs::remove_file(&upgrade.link)?;
+    upgrade.install(&[hello(1)], &after("offer", "exec sleep 600"))?;
+    upgrade.fails_with(&["hung for 20 s while reading the settings"])?;
+    upgrade.the_hung_program_is_killed()?;
+    upgrade.succeeds()
+}
+
+#[test]
 fn a_program_that_hangs_in_the_pause() -> Result<()> {
     let mut upgrade = Upgrade::start()?;
     fs::remove_file(&upgrade.link)?;

@@ -4,6 +4,7 @@ mod failures;
 mod process;
 mod real_clients;
 mod router;
+mod stalled;
 mod streams;
 
 use std::net::SocketAddr;

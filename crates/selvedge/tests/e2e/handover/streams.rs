@@ -7,14 +7,13 @@ use selvedge_testkit::net::{connect_echo, raise_file_limit};
 use selvedge_testkit::{Flow, Loopback, Pattern, Repeater, Result, connect};
 
 use super::Site;
+use super::stalled::Stalled;
 
 const STREAMS: u64 = 1000;
 const HANDOVERS: usize = 20;
 /// What each open direction sends as each handover begins.
 const PIECE: u64 = 200;
 const STALLED: usize = 3;
-/// More than the sockets and windows on the way hold.
-const STALLED_BYTES: u64 = 12 << 20;
 
 /// One direction of a stream, both of whose ends the test holds.
 struct Direction<'a> {
@@ -54,13 +53,12 @@ fn streams_outlive_handovers_of(node: &str) -> Result<()> {
             _ => down.end().map(|()| directions.push(up))?,
         }
     }
-    let (mut stuck_writers, mut idle_readers) = (Vec::new(), Vec::new());
-    for (index, (client, server)) in stalled.into_iter().enumerate() {
-        let (writer, reader) = if index % 2 == 0 { (server, client) } else { (client, server) };
-        writer.set_write_timeout(None)?;
-        stuck_writers.push(std::thread::spawn(move || Pattern::new(7).send(writer, STALLED_BYTES)));
-        idle_readers.push(reader);
-    }
+    let stall = |(index, (client, server))| match index % 2 {
+        0 => Stalled::start(server, client),
+        _ => Stalled::start(client, server),
+    };
+    let stalled = stalled.into_iter().enumerate().map(stall).collect::<Result<Vec<_>>>()?;
+    stalled.iter().try_for_each(Stalled::wait_for_stall)?;
     let (echo, flow) = (site.echo, Flow::start(site.echo)?);
     let new_clients = Repeater::start(move || connect_echo(echo).map(drop));
 
@@ -73,11 +71,8 @@ fn streams_outlive_handovers_of(node: &str) -> Result<()> {
     new_clients.finish()?;
     flow.finish()?;
     directions.into_iter().try_for_each(Direction::end)?;
-    for (reader, writer) in idle_readers.iter().zip(stuck_writers) {
-        assert_eq!(Pattern::new(7).check_to_end(reader, |_| {})?, STALLED_BYTES);
-        writer.join().expect("it does not panic")?;
-    }
-    Ok(())
+    stalled.iter().try_for_each(Stalled::wait_for_stall)?;
+    stalled.into_iter().try_for_each(Stalled::finish)
 }
 
 #[test]
