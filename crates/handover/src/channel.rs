@@ -6,6 +6,7 @@
 //! descriptors. The message and the state are JSON.
 
 use std::io::{self, ErrorKind, Read, Write};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -72,6 +73,12 @@ impl Channel {
 
     pub fn within(&self, limit: Duration) -> Self {
         Self { socket: self.socket.clone(), deadline: Some(Instant::now() + limit) }
+    }
+
+    /// Fails the calls of every process that holds this end. What it has sent can still be read.
+    pub fn hang_up(&self) {
+        // It fails only if the other end has gone already.
+        let _ = self.socket.shutdown(Shutdown::Both);
     }
 
     pub fn send(&self, message: &Message, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {

@@ -46,7 +46,7 @@ impl Supervisor {
                 biased;
                 () = stop.cancelled() => break,
                 _ = exits.recv() => {}
-                _ = hangups.recv() => self.hand_over().await,
+                _ = hangups.recv() => self.hand_over(stop).await,
             }
         }
         // Not a signal: systemd sends each process its own, and a second ends one at once.
@@ -60,14 +60,14 @@ impl Supervisor {
         Ok(())
     }
 
-    async fn hand_over(&mut self) {
+    async fn hand_over(&mut self, stop: &CancellationToken) {
         let path = self.program.0.display();
         tracing::info!(program = %path, "handing over");
         if let Ok(now) = NotifyState::monotonic_usec_now() {
             notify(&[NotifyState::Reloading, now]);
         }
         match self.introduce() {
-            Ok(candidate) => self.follow_verdict(candidate).await,
+            Ok((candidate, line)) => self.follow_verdict(candidate, &line, stop).await,
             Err(error) => {
                 let reason = format!("cannot start {path}: {error}");
                 let _ = self.in_charge.control.send(&Message::Failed { reason }, &[]);
@@ -76,18 +76,28 @@ impl Supervisor {
         notify(&[NotifyState::Ready]);
     }
 
-    /// Starts the program, and gives the process in charge a socket to it.
-    fn introduce(&self) -> io::Result<Server> {
+    /// Starts the program, and gives the process in charge a socket to it, which is returned too.
+    fn introduce(&self) -> io::Result<(Server, Channel)> {
         let ((old, new), (control, its_control)) = (Channel::pair()?, Channel::pair()?);
         old.send(&Message::Supervisor, &[its_control.as_fd()])?;
         let child = self.program.start(&new)?;
         self.in_charge.control.send(&Message::HandOver, &[old.as_fd()])?;
-        Ok(Server { control, child: Some(child) })
+        Ok((Server { control, child: Some(child) }, old))
     }
 
-    async fn follow_verdict(&mut self, candidate: Server) {
+    async fn follow_verdict(&mut self, candidate: Server, line: &Channel, stop: &CancellationToken) {
         let control = self.in_charge.control.clone();
-        let verdict = tokio::task::spawn_blocking(move || control.receive()).await;
+        let mut verdict = tokio::task::spawn_blocking(move || control.receive());
+        let verdict = match stop.run_until_cancelled(&mut verdict).await {
+            Some(verdict) => verdict,
+            None => {
+                // Killing the candidate could hit one that has just taken over. This way the
+                // commit has either been sent or never can be, and the verdict says which.
+                tracing::info!("calling the handover off, to stop");
+                line.hang_up();
+                verdict.await
+            }
+        };
         if matches!(verdict, Ok(Ok(packet)) if packet.message == Message::Verdict { committed: true })
         {
             self.retired.push(std::mem::replace(&mut self.in_charge, candidate));

@@ -128,3 +128,23 @@ fn a_program_that_hangs_in_the_pause() -> Result<()> {
     upgrade.the_hung_program_is_killed()?;
     upgrade.succeeds()
 }
+
+#[test]
+fn sigterm_does_not_wait_for_a_program_that_hangs() -> Result<()> {
+    // Whether the supervisor is itself in charge, and what the new program says before it hangs.
+    for (is_first, answers) in [(false, vec![]), (true, vec![hello(1)])] {
+        let upgrade = Upgrade::start()?;
+        let (fleet, hung) = (&upgrade.site.fleet, upgrade.site.fleet.dir("hung"));
+        if !is_first {
+            fleet.process("office").hand_over()?;
+        }
+        fs::remove_file(&upgrade.link)?;
+        let hang = format!("touch '{}'\nexec sleep 600", hung.display());
+        upgrade.install(&answers, &if is_first { after("offer", &hang) } else { hang })?;
+        fleet.process("office").signal(Signal::HUP)?;
+        wait_until("the new program to hang", || hung.exists())?;
+        fleet.stop("office")?;
+        assert_eq!(fleet.process("office").lines_with(&["hung for"]), [""; 0]);
+    }
+    Ok(())
+}
