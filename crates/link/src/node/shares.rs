@@ -70,7 +70,9 @@ impl Shares {
         }
     }
 
-    /// A resume is no new stream, so it does not count as an open, and may be tried again.
+    /// A resume is no new stream, so it does not count as an open, and may pass the limit: that
+    /// may have been lowered, or new streams may have taken its place while it had no path. It
+    /// passes by no more than the default share, since this router cannot tell a false one.
     pub fn admit(
         &mut self,
         tenant: &TenantName,
@@ -84,10 +86,10 @@ impl Shares {
             key
         });
         let share = &mut self.all[key.0 as usize];
-        let is_full = share.streams >= share.max_streams;
         if !is_dial {
-            return if is_full { Err(Reason::Busy) } else { Ok(key) };
-        } else if is_full || share.opens.fill(now) < 1.0 {
+            let has_room = share.streams.saturating_sub(share.max_streams) < settings.tenant_streams;
+            return if has_room { Ok(key) } else { Err(Reason::Busy) };
+        } else if share.streams >= share.max_streams || share.opens.fill(now) < 1.0 {
             self.has_news |= !share.is_limited(now);
             share.refused_at = Some(now);
             return Err(Reason::TenantLimit);

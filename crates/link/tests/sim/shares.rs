@@ -1,6 +1,8 @@
 //! What one tenant may take of a hub.
 
-use selvedge_link::Reason;
+use std::sync::Arc;
+
+use selvedge_link::{Access, Reason};
 use selvedge_link::limits::MIN_TENANT_OPENS;
 use selvedge_model::policy::{Place, ServiceEntry, TenantEntry};
 
@@ -69,6 +71,24 @@ fn a_stream_past_the_tenants_limit_is_refused_by_name_until_one_ends() {
         assert_eq!(attempt(NEIGHBOUR, millis(0)), Outcome::Clean);
         assert_eq!(attempt(WEB, seconds(3)), Outcome::Clean);
         assert_eq!(held.map(|client| world.parties[client].outcome), [Some(Outcome::Clean); 2]);
+    }
+}
+
+#[test]
+fn streams_past_a_lowered_limit_outlive_a_handover_of_the_hub() {
+    for (opener, server) in WAYS {
+        let mut world = fleet(TenantEntry::default(), opener, server, Script::steady(60));
+        let held = [(); 4].map(|()| world.connect(opener, WEB, Script::steady(60)));
+        world.run(seconds(1));
+        world.configure(HUB, |settings| {
+            let Access::Policy(policy) = &mut settings.access else { panic!("it has a policy") };
+            Arc::make_mut(policy).tenants.get_mut(&WEB.into()).unwrap().streams = Some(1);
+        });
+        world.hand_over(HUB, true);
+        world.run(seconds(2));
+        let late = world.connect(opener, WEB, Script::BRIEF);
+        assert_eq!(world.outcome(late, seconds(1)), Outcome::Failed(Reason::TenantLimit));
+        assert_eq!(held.map(|client| world.outcome(client, seconds(100))), [Outcome::Clean; 4]);
     }
 }
 
