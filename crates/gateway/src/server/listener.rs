@@ -10,8 +10,9 @@ use selvedge_model::status::ListenerStatus;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
+use tokio::task::JoinHandle;
 use tokio::time::sleep;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::config::Config;
@@ -47,7 +48,9 @@ pub struct Listener {
     address: SocketAddr,
     /// The port that is bound, or why none is.
     state: watch::Receiver<Result<u16, String>>,
-    task: AbortOnDropHandle<()>,
+    /// The task is not aborted, since it may hold a client that no worker has taken yet.
+    open: DropGuard,
+    task: JoinHandle<()>,
 }
 
 impl Scheme {
@@ -82,21 +85,26 @@ impl Listener {
         let _entered = runtime.enter();
         let mut bound = try_bind();
         let (shared, workers) = (shared.clone(), workers.clone());
+        let closed = CancellationToken::new();
+        let open = closed.clone().drop_guard();
         let task = runtime.spawn(async move {
             loop {
                 if let Some(listener) = bound {
-                    return accept(listener, scheme, &shared, &workers).await;
+                    return accept(listener, scheme, &shared, &workers, &closed).await;
                 }
-                sleep(BIND_RETRY).await;
+                closed.run_until_cancelled(sleep(BIND_RETRY)).await;
+                if closed.is_cancelled() {
+                    return;
+                }
                 bound = try_bind().inspect(|_| shared.listeners_changed.notify_one());
             }
         });
-        Self { scheme, address, state, task: AbortOnDropHandle::new(task) }
+        Self { scheme, address, state, open, task }
     }
 
     /// Once this returns, every client that it accepted is counted.
     pub async fn close(self) {
-        self.task.abort();
+        drop(self.open);
         let _ = self.task.await;
     }
 
@@ -172,7 +180,7 @@ fn explain(address: SocketAddr, error: &io::Error) -> String {
     format!("cannot listen on {address}: {error}; {advice}")
 }
 
-async fn accept(listener: handover::Listener, scheme: Scheme, shared: &Shared, workers: &Workers) {
+async fn accept(listener: handover::Listener, scheme: Scheme, shared: &Shared, workers: &Workers, closed: &CancellationToken) {
     let mut warned: Option<Instant> = None;
     let mut warn = |cause: &dyn std::fmt::Display| {
         if warned.is_none_or(|when| when.elapsed() > WARNING_INTERVAL) {
@@ -181,8 +189,8 @@ async fn accept(listener: handover::Listener, scheme: Scheme, shared: &Shared, w
         }
     };
     let limit = shared.options.max_connections;
-    loop {
-        match listener.accept().await.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
+    while let Some(accepted) = closed.run_until_cancelled(listener.accept()).await {
+        match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
             Ok((stream, peer)) => {
                 if shared.connections.len() >= limit && !workers.evict().await {
                     warn(&format_args!(
