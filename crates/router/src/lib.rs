@@ -16,6 +16,7 @@ mod health_ports;
 mod inbound;
 mod listening;
 mod log_limit;
+mod loopback;
 mod metrics;
 mod open_files;
 mod pipe;

@@ -4,10 +4,9 @@
 //! loopback, which unlike a Unix socket can pass on a reset.
 
 use std::io::{self, ErrorKind, IoSlice};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
 
 use selvedge_handover::descriptors;
 use selvedge_link::Reason;
@@ -20,54 +19,19 @@ use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::sync::{mpsc, watch};
 use tracing::warn;
 
-use crate::connect::prepare_bridged;
+use crate::loopback::{Loopback, SocketPair};
 use crate::pipe::{PlaneEnd, Presence};
 use crate::plane::Command;
 use crate::shared::Shared;
 
 /// Held only while bytes move, so an idle WebSocket costs no buffer.
 const CHUNK: usize = 32 * 1024;
-/// Loopback answers at once, unless a firewall drops its packets.
-const CONNECT_LIMIT: Duration = Duration::from_secs(1);
 
 /// What the plane leaves behind.
 pub(crate) struct Relays {
     /// See `plane::predecessors` for the other end.
     pub successor: OwnedFd,
     pub pipes: Vec<(PlaneEnd, TcpStream)>,
-}
-
-pub(crate) struct SocketPair {
-    pub near: TcpStream,
-    pub far: TcpStream,
-}
-
-/// Makes connected sockets. It listens from the first pair until it is dropped.
-#[derive(Default)]
-pub(crate) struct Loopback(Option<TcpListener>);
-
-impl Loopback {
-    pub fn pair(&mut self) -> io::Result<SocketPair> {
-        let listener = match &self.0 {
-            Some(listener) => listener,
-            None => self.0.insert(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?),
-        };
-        let near = TcpStream::connect_timeout(&listener.local_addr()?, CONNECT_LIMIT)?;
-        SockRef::from(listener).set_read_timeout(Some(CONNECT_LIMIT))?;
-        let far = loop {
-            // Any program on this machine could have connected too.
-            let (socket, from) = listener.accept()?;
-            if from == near.local_addr()? {
-                break socket;
-            }
-        };
-        for socket in [&near, &far] {
-            socket.set_nonblocking(true)?;
-            socket.set_nodelay(true)?;
-            prepare_bridged(SockRef::from(socket))?;
-        }
-        Ok(SocketPair { near, far })
-    }
 }
 
 impl Relays {
@@ -93,7 +57,7 @@ async fn follow_successor(
     mut commands: mpsc::UnboundedReceiver<Command>,
 ) -> io::Result<()> {
     let successor = UnixDatagram::from_std(successor.into())?;
-    let mut buffer = [0; MAX_TEXT];
+    let (mut buffer, mut loopback) = ([0; MAX_TEXT], Loopback::default());
     loop {
         tokio::select! {
             count = successor.recv(&mut buffer) => match &buffer[..count?] {
@@ -102,7 +66,7 @@ async fn follow_successor(
             },
             Some(command) = commands.recv() => {
                 if let Command::Open { address, pipe, .. } = command {
-                    match open(&successor, &address).await {
+                    match open(&successor, &address, &mut loopback).await {
                         Ok(socket) => drop(shared.relays.spawn(relay(pipe, socket))),
                         Err(_) => pipe.fail(Reason::Busy),
                     }
@@ -112,8 +76,8 @@ async fn follow_successor(
     }
 }
 
-async fn open(successor: &UnixDatagram, address: &Address) -> io::Result<TcpStream> {
-    let SocketPair { near, far } = Loopback::default().pair()?;
+async fn open(successor: &UnixDatagram, address: &Address, loopback: &mut Loopback) -> io::Result<TcpStream> {
+    let SocketPair { near, far } = loopback.pair()?;
     let send = || descriptors::send(successor, address.as_str().as_bytes(), &[far.as_fd()]);
     successor.async_io(Interest::WRITABLE, send).await?;
     Ok(near)

@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::dialer::Dialer;
-use crate::plane::{Command, Configuration};
+use crate::plane::{Command, Configuration, Handover};
 use crate::setup::{self, Error, Options, Setup};
 use crate::shared::Shared;
 use crate::upstream::{Target, Upstream};
@@ -163,7 +163,10 @@ impl Router {
     /// Passes the listeners and connections to `successor`, or changes nothing. After success a
     /// [`Dialer`] and its streams still work, by way of the successor, and nothing else does.
     pub async fn hand_over(&self, successor: Successor) -> Result<(), Failure> {
-        let outcome = self.0.shared.mailbox.ask(|done| Command::HandOver(successor, done)).await;
+        let mailbox = &self.0.shared.mailbox;
+        let pipes = mailbox.ask(Command::CountPipes).await.unwrap_or_default();
+        let handover = Handover::prepare(successor, pipes).await?;
+        let outcome = mailbox.ask(|done| Command::HandOver(handover, done)).await;
         outcome.unwrap_or_else(|| Err(Failure("the router is stopping".into())))?;
         self.0.handed_over.cancel();
         self.0.upstreams.lock().await.clear();

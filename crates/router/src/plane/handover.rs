@@ -16,7 +16,15 @@ use super::Plane;
 use super::bridges::BridgeRecord;
 use super::listeners::ListenerRecord;
 use super::predecessors::PredecessorRecord;
+use crate::loopback::Loopback;
 use crate::relay::Relays;
+
+/// What is made ready before the pause.
+#[derive(Debug)]
+pub(crate) struct Handover {
+    successor: Successor,
+    loopback: Loopback,
+}
 
 /// A later release reads this: add only fields that have a default, or raise the handover's format.
 #[derive(Debug, Serialize, Deserialize)]
@@ -34,6 +42,16 @@ pub(super) struct Sockets<'a>(Vec<BorrowedFd<'a>>);
 /// The same, as they arrive.
 pub(super) struct Inherited(Vec<Option<OwnedFd>>);
 
+impl Handover {
+    /// Makes sockets for the `pipes` that the plane has now. Only those that are opened on top of
+    /// them have theirs made in the pause.
+    pub async fn prepare(successor: Successor, pipes: usize) -> Result<Self, Failure> {
+        let loopback = tokio::task::spawn_blocking(move || Loopback::with_stock(pipes)).await;
+        let loopback = loopback.map_err(io::Error::other).flatten().map_err(no_sockets)?;
+        Ok(Self { successor, loopback })
+    }
+}
+
 impl<'a> Sockets<'a> {
     pub fn add(&mut self, socket: BorrowedFd<'a>) -> usize {
         self.0.push(socket);
@@ -50,14 +68,12 @@ impl Inherited {
 
 impl Plane {
     /// After a failure all is as it was. After success, only [`Plane::say_goodbye`] may follow.
-    pub(super) fn hand_over(&self, successor: Successor) -> Result<Relays, Failure> {
-        let failed = |error: io::Error| {
-            Failure(format!("cannot make sockets for the gateway's connections: {error}"))
-        };
-        let pairs = self.bridges.pair_pipes().map_err(failed)?;
+    pub(super) fn hand_over(&self, handover: Handover) -> Result<Relays, Failure> {
+        let Handover { successor, mut loopback } = handover;
+        let pairs = self.bridges.pair_pipes(&mut loopback).map_err(no_sockets)?;
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let (near, far) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)
-            .map_err(|error| failed(error.into()))?;
+            .map_err(|error| no_sockets(error.into()))?;
 
         let mut sockets = Sockets::default();
         let mut predecessors = self.predecessors.records(&mut sockets);
@@ -105,4 +121,8 @@ impl Plane {
         self.listeners.restore(core, state.listeners, &mut sockets)?;
         self.predecessors.restore(core, state.predecessors, &mut sockets)
     }
+}
+
+fn no_sockets(error: io::Error) -> Failure {
+    Failure(format!("cannot make sockets for the gateway's connections: {error}"))
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use selvedge_handover::{Failure, Successor};
+use selvedge_handover::Failure;
 use selvedge_link::{Reason, Settings, StreamKey};
 use selvedge_model::ids::{Address, NodeId};
 use selvedge_model::router_config::AddressRule;
@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::core::Source;
 use super::port::{Port, ports};
 use super::status::Status;
-use super::{NewClient, NewLink, Reading};
+use super::{Handover, NewClient, NewLink, Reading};
 use crate::pipe::PlaneEnd;
 use crate::setup::{Options, Setup};
 
@@ -46,7 +46,8 @@ pub(crate) enum Command {
     Probe(Address, oneshot::Sender<Probe>),
     /// Answered at once, as a sign of life.
     Ping(oneshot::Sender<()>),
-    HandOver(Successor, oneshot::Sender<Result<(), Failure>>),
+    CountPipes(oneshot::Sender<usize>),
+    HandOver(Handover, oneshot::Sender<Result<(), Failure>>),
     StopListening,
     Drain {
         limit: Duration,

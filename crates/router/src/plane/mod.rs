@@ -32,14 +32,14 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use mio::{Events, Poll};
-use selvedge_handover::{Failure, Successor};
+use selvedge_handover::Failure;
 use selvedge_link::{Event, LinkError, Node, StreamKey};
 use selvedge_model::ids::Address;
 use tokio::sync::oneshot;
 use tracing::error;
 
 pub(crate) use amqp::NewClient;
-pub(crate) use handover::State;
+pub(crate) use handover::{Handover, State};
 pub(crate) use links::{Dialled, Ending, NewLink};
 pub(crate) use mailbox::{Command, Configuration, Mailbox};
 pub(crate) use meters::{OUTCOMES, Reading};
@@ -68,7 +68,7 @@ pub(crate) struct Plane {
     /// Backends that the predecessor was dialling.
     inherited_dials: Vec<(StreamKey, Address)>,
     /// A handover that begins at the end of this pass.
-    handover: Option<(Successor, oneshot::Sender<Result<(), Failure>>)>,
+    handover: Option<(Handover, oneshot::Sender<Result<(), Failure>>)>,
     /// They are answered by being dropped, when the plane has gone.
     awaiting_stop: Vec<oneshot::Sender<()>>,
 }
@@ -137,9 +137,9 @@ impl Plane {
                 polled => polled?,
             }
             self.pass(&events);
-            if let Some((successor, done)) = self.handover.take() {
+            if let Some((handover, done)) = self.handover.take() {
                 let outcome =
-                    self.hand_over(successor).map(|relays| relays.start(&self.core.shared));
+                    self.hand_over(handover).map(|relays| relays.start(&self.core.shared));
                 if outcome.is_ok() {
                     self.say_goodbye();
                     drop(self);
@@ -250,7 +250,8 @@ impl Plane {
             }
             Command::Probe(address, reply) => self.probes.begin(core, address, reply),
             Command::Ping(reply) => drop(reply.send(())),
-            Command::HandOver(successor, done) => self.handover = Some((successor, done)),
+            Command::CountPipes(reply) => drop(reply.send(self.bridges.pipes().count())),
+            Command::HandOver(handover, done) => self.handover = Some((handover, done)),
             Command::StopListening => self.leave(Phase::Leaving),
             Command::Drain { limit, done } => {
                 let until = core.now + limit.min(MAX_DRAIN);

@@ -13,7 +13,7 @@ use super::{Bridges, register};
 use crate::pipe::PlaneEnd;
 use crate::plane::core::Core;
 use crate::plane::handover::{Inherited, Sockets};
-use crate::relay::{Loopback, SocketPair};
+use crate::loopback::{Loopback, SocketPair};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(in crate::plane) enum BridgeRecord {
@@ -35,13 +35,16 @@ impl Bridges {
     /// A pipe cannot leave this process, so each gets a pair of sockets to stand in for it.
     pub(in crate::plane) fn pair_pipes(
         &self,
+        loopback: &mut Loopback,
     ) -> io::Result<Vec<(StreamKey, PlaneEnd, SocketPair)>> {
-        let mut loopback = Loopback::default();
-        let pipes = self.all.iter().filter_map(|(key, bridge)| match &bridge.peer {
-            Peer::Pipe(pipe) | Peer::Orphan(pipe) => Some((*key, pipe.clone())),
+        self.pipes().map(|(key, pipe)| Ok((key, pipe.clone(), loopback.pair()?))).collect()
+    }
+
+    pub(in crate::plane) fn pipes(&self) -> impl Iterator<Item = (StreamKey, &PlaneEnd)> {
+        self.all.iter().filter_map(|(key, bridge)| match &bridge.peer {
+            Peer::Pipe(pipe) | Peer::Orphan(pipe) => Some((*key, pipe)),
             _ => None,
-        });
-        pipes.map(|(key, pipe)| Ok((key, pipe, loopback.pair()?))).collect()
+        })
     }
 
     pub(in crate::plane) fn records<'a>(

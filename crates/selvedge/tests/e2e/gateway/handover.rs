@@ -106,3 +106,23 @@ fn a_request_in_progress_is_answered_and_so_is_one_that_was_yet_to_be_sent() -> 
     assert_eq!(asking.join().expect("it does not panic")?.body, "first last.");
     Ok(())
 }
+
+#[test]
+fn websockets_carry_on_through_handovers_of_the_backends_edge() -> Result<()> {
+    let site = Site::start(&["a"])?;
+    let robot = robot(&site)?;
+    site.fleet.apply(&service("tf-robot-far", "a", robot.address()))?;
+    let mut flow = Flow::on(retry("a route", || websocket(&site, "far"))?)?;
+    let mut sockets = Vec::new();
+    for round in 0..20 {
+        sockets.push(websocket(&site, "far")?);
+        // From here on, some belong to an earlier process of the gateway.
+        if round == 10 {
+            site.fleet.process("hub").hand_over()?;
+        }
+        site.fleet.process("plant-a").hand_over()?;
+        sockets.iter().try_for_each(echoes)?;
+        flow.wait_for_progress()?;
+    }
+    flow.finish().map(drop)
+}
