@@ -16,6 +16,7 @@ use crate::files::{Files, keep_last, problem};
 use crate::health_ports::HealthPorts;
 use crate::metrics::WithCertificates;
 use crate::setup::{Error, Options};
+use crate::status_file::Pen;
 use crate::{Router, Standby, status_file};
 
 pub struct Alone {
@@ -66,9 +67,10 @@ pub async fn run_alone(
     health.apply(&files.health, standby.router());
     let router = standby.run(predecessor).await?;
     let (handover_error, errors) = watch::channel(None);
+    let pen = Pen::default();
     let _reporting = status.map(|path| {
-        let router = router.clone();
-        let reporting = async move { status_file::keep_current(&path, &router, errors).await };
+        let (router, pen) = (router.clone(), pen.clone());
+        let reporting = async move { status_file::keep_current(&path, &router, pen, errors).await };
         AbortOnDropHandle::new(tokio::spawn(reporting))
     });
     selvedge_handover::notify_ready();
@@ -84,9 +86,8 @@ pub async fn run_alone(
             }
             successor = handovers.next() => {
                 let offer = Offer { policy: files.policy.clone() };
-                let Err(failure) = hand_over(&router, successor, &offer, lock.as_ref()).await else {
-                    return Ok(());
-                };
+                let outcome = hand_over(&router, successor, &offer, lock.as_ref(), &pen).await;
+                let Err(failure) = outcome else { return Ok(()) };
                 error!("{failure}");
                 handover_error.send_replace(Some(failure.to_string()));
             }
@@ -101,10 +102,14 @@ async fn hand_over(
     successor: Result<Successor, Failure>,
     offer: &Offer,
     lock: Option<&File>,
+    pen: &Pen,
 ) -> Result<(), Failure> {
     let lock = lock.map(File::try_clone).transpose();
     let lock = lock.map_err(|error| Failure(format!("cannot pass on the status file: {error}")))?;
-    router
-        .hand_over(successor?.offer(offer, lock.into_iter().map(File::into).collect()).await?)
-        .await
+    let successor = successor?.offer(offer, lock.into_iter().map(File::into).collect()).await?;
+    let pen = pen.take().await?;
+    router.hand_over(successor).await?;
+    // The file is the successor's for good.
+    std::mem::forget(pen);
+    Ok(())
 }

@@ -7,13 +7,15 @@ use std::convert::Infallible;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use selvedge_handover::Failure;
 use selvedge_model::status::RouterStatus;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::sync::{Mutex, OwnedMutexGuard, watch};
+use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use crate::Router;
@@ -23,6 +25,19 @@ use crate::status_socket::answer_probes;
 /// How often counters and round trips are written.
 const REFRESH: Duration = Duration::from_secs(15);
 const COALESCE: Duration = Duration::from_millis(100);
+/// How long a handover waits for a write to end.
+const WRITE_LIMIT: Duration = Duration::from_secs(20);
+
+/// The right to write the file. A handover takes it, so that no late write replaces the successor's.
+#[derive(Clone, Default)]
+pub(crate) struct Pen(Arc<Mutex<()>>);
+
+impl Pen {
+    pub async fn take(&self) -> Result<OwnedMutexGuard<()>, Failure> {
+        let stuck = |_| Failure("the disk has not finished writing the status; try again".into());
+        timeout(WRITE_LIMIT, self.0.clone().lock_owned()).await.map_err(stuck)
+    }
+}
 
 pub struct StatusReader {
     path: PathBuf,
@@ -66,19 +81,21 @@ pub(crate) async fn claim(path: &Path) -> io::Result<File> {
 pub(crate) async fn keep_current(
     path: &Path,
     router: &Router,
+    pen: Pen,
     handover_error: watch::Receiver<Option<String>>,
 ) -> Infallible {
     tokio::select! {
         // So the socket is there by the time that the file is.
         biased;
         never = answer_probes(path, router) => never,
-        never = write_status(path, router, handover_error) => never,
+        never = write_status(path, router, pen, handover_error) => never,
     }
 }
 
 async fn write_status(
     path: &Path,
     router: &Router,
+    pen: Pen,
     mut handover_error: watch::Receiver<Option<String>>,
 ) -> Infallible {
     let (mut written, mut is_failing) = (None, false);
@@ -86,7 +103,13 @@ async fn write_status(
         let mut status = router.status().await;
         status.handover_error.clone_from(&handover_error.borrow_and_update());
         if written.as_ref() != Some(&status) {
-            let outcome = replace(path, &status);
+            let (pen, file, content) = (pen.0.clone().lock_owned().await, path.to_owned(), status.clone());
+            // On this thread, a slow disk would delay the next change of config or policy.
+            let write = tokio::task::spawn_blocking(move || {
+                let _held = pen;
+                replace(&file, &content)
+            });
+            let outcome = write.await.map_err(io::Error::other).flatten();
             if let (Err(error), false) = (&outcome, is_failing) {
                 warn!("cannot write {}: {error}", path.display());
             }

@@ -59,5 +59,15 @@ fn a_config_that_the_new_program_cannot_read_is_named_in_the_status() -> Result<
     hub.write_config()?;
     hub.process().hand_over()?;
     wait_for_error(|error| error.is_none())?;
+
+    // A router that has handed over has an empty status, which must never reach the file.
+    let file = status.clone();
+    let reader = Repeater::start(move || {
+        let status = std::fs::read_to_string(&file)?;
+        ensure!(status.contains(r#""bound":true"#), "it is {status}");
+        Ok(())
+    });
+    (0..20).try_for_each(|_| hub.process().hand_over())?;
+    reader.finish()?;
     flow.finish().map(drop)
 }
