@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use selvedge_model::ids::Address;
 use selvedge_model::status::ListenerStatus;
 use serde::{Deserialize, Serialize};
 use slab::Slab;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use super::amqp::Amqp;
@@ -21,13 +22,14 @@ use super::bridges::Bridges;
 use super::core::{Core, Source};
 use super::handover::{Inherited, Sockets};
 use super::handshakes::Handshakes;
-use super::port::{Port, Purpose};
+use super::port::{Port, Purpose, locate};
 use super::{Command, NewClient};
 use crate::connect::host_and_port;
 use crate::open_files::is_from_reserve;
 use crate::{amqps, inbound};
 
 const RETRY: Duration = Duration::from_secs(1);
+const LOOKUP_RETRY: Duration = Duration::from_secs(5);
 const ACCEPTS_PER_TURN: usize = 32;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -46,6 +48,8 @@ struct Listener {
 pub(super) struct Listeners {
     all: Slab<Listener>,
     retry_at: Option<Instant>,
+    /// One for each host that has yet to resolve.
+    lookups: Vec<AbortOnDropHandle<()>>,
     handshakes: Handshakes,
     /// Those that accept nothing until the handshakes have caught up.
     held_back: BTreeSet<usize>,
@@ -64,7 +68,8 @@ impl Listeners {
         hosts
     }
 
-    pub fn set_ports(&mut self, core: &mut Core, ports: Vec<Port>, bridges: &mut Bridges) {
+    pub fn set_ports(&mut self, core: &mut Core, mut ports: Vec<Port>, bridges: &mut Bridges) {
+        self.follow_unresolved(core, &mut ports);
         let mut unclaimed = BTreeMap::<_, Vec<usize>>::new();
         for (key, listener) in &self.all {
             unclaimed.entry(listener.port.key()).or_default().push(key);
@@ -92,6 +97,42 @@ impl Listeners {
         }
         self.retry_at = Some(core.now);
         self.retry(core);
+    }
+
+    /// A host that does not resolve keeps the address that it had, so that a lost DNS server
+    /// closes no port. One that had none is asked for until there is an answer.
+    fn follow_unresolved(&mut self, core: &Core, ports: &mut [Port]) {
+        let known: BTreeMap<_, _> = (self.all.iter())
+            .filter_map(|(_, it)| Some((it.port.bare_host(), it.port.socket_address.clone().ok()?)))
+            .collect();
+        let mut hosts = BTreeSet::new();
+        for port in ports.iter_mut().filter(|port| port.socket_address.is_err()) {
+            match known.get(port.bare_host()) {
+                Some(address) => port.place(Ok(*address)),
+                None => drop(hosts.insert(port.bare_host().to_owned())),
+            }
+        }
+        let look_up = |host: String| {
+            let mailbox = core.shared.mailbox.clone();
+            AbortOnDropHandle::new(core.shared.runtime.spawn(async move {
+                loop {
+                    match locate(host.clone()).await {
+                        Ok(address) => return mailbox.send(Command::Located { host, address }),
+                        Err(_) => tokio::time::sleep(LOOKUP_RETRY).await,
+                    }
+                }
+            }))
+        };
+        self.lookups = hosts.into_iter().map(look_up).collect();
+    }
+
+    pub fn located(&mut self, core: &Core, host: &str, address: SocketAddr) {
+        for (_, Listener { port, .. }) in &mut self.all {
+            if port.socket_address.is_err() && port.bare_host() == host {
+                port.place(Ok(address));
+                self.retry_at = Some(core.now);
+            }
+        }
     }
 
     pub fn retry(&mut self, core: &mut Core) {

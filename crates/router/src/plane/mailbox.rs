@@ -27,6 +27,11 @@ pub(crate) enum Command {
     Client(NewClient),
     /// Every accepted connection has begun its handshake.
     ResumeAccepting,
+    /// A listener's host has resolved at last.
+    Located {
+        host: String,
+        address: std::net::SocketAddr,
+    },
     /// The upstream with this id is no longer configured.
     Retire(u64),
     Backend {

@@ -234,6 +234,7 @@ impl Plane {
             Command::Link(link) => self.links.add(core, *link),
             Command::Client(client) => self.amqp.add_client(core, client),
             Command::ResumeAccepting => self.listeners.resume_accepting(core),
+            Command::Located { host, address } => self.listeners.located(core, &host, address),
             Command::Retire(upstream) => self.links.retire(core, upstream),
             Command::Backend { key, serial, outcome } => {
                 self.bridges.backend_dialled(core, key, serial, outcome)

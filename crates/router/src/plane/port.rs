@@ -1,21 +1,27 @@
 //! A port that the config asks for, and how it is bound.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU32;
+use std::time::Duration;
 
+use futures_util::future::join_all;
 use mio::net::TcpListener;
 use selvedge_model::ids::Address;
 use selvedge_model::policy::Role;
 use selvedge_model::router_config::{PortRole, RouterConfig};
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockRef, Socket, Type};
+use tokio::time::timeout;
 
 use crate::amqps;
 use crate::connect::prepare_bridged;
 use crate::resolver::{Asker, resolve};
 
 const BACKLOG: i32 = 4096;
+/// A change of config, with all that it withdraws, waits no longer for its listeners' names.
+const LOOKUP_LIMIT: Duration = Duration::from_secs(1);
 
 /// It is a part of a handover's state.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,8 +49,35 @@ pub(super) enum Purpose {
     },
 }
 
-/// The ports that `config` asks for, with their hosts resolved.
+/// The ports that `config` asks for, with those hosts resolved that answer in time.
 pub(super) async fn ports(config: &RouterConfig) -> Vec<Port> {
+    locate_all(declared(config), locate).await
+}
+
+async fn locate_all<Lookup: Future<Output = Result<SocketAddr, String>>>(
+    mut ports: Vec<Port>,
+    locate: impl Fn(String) -> Lookup,
+) -> Vec<Port> {
+    let hosts: BTreeSet<String> = ports.iter().map(|port| port.bare_host().into()).collect();
+    let lookups = hosts.iter().map(|host| timeout(LOOKUP_LIMIT, locate(host.clone())));
+    let answers = join_all(lookups).await;
+    let answers: BTreeMap<_, _> = hosts.into_iter().zip(answers).collect();
+    for port in &mut ports {
+        if let Some(Ok(answer)) = answers.get(port.bare_host()) {
+            port.place(answer.clone());
+        }
+    }
+    ports
+}
+
+/// The address to bind for `host`, with no port.
+pub(super) async fn locate(host: String) -> Result<SocketAddr, String> {
+    let found = resolve(&Asker::Router, &host, 0).await;
+    let found = found.map_err(|error| format!("its host did not resolve: {error}"))?;
+    found.into_iter().min_by_key(SocketAddr::is_ipv6).ok_or("its host has no address".into())
+}
+
+fn declared(config: &RouterConfig) -> Vec<Port> {
     let mut ports = Vec::new();
     for (name, listener) in &config.listeners {
         let profile = listener.ssl_profile.clone();
@@ -56,40 +89,41 @@ pub(super) async fn ports(config: &RouterConfig) -> Vec<Port> {
             PortRole::Edge => links(Role::Edge),
             PortRole::InterRouter => links(Role::Interior),
         };
-        ports.push(Port::new(name, &listener.host, listener.port, purpose).await);
+        ports.push(Port::new(name, &listener.host, listener.port, purpose));
     }
     for (name, listener) in &config.bridges.tcp_listeners {
         let host = listener.host.as_deref().unwrap_or_default();
-        ports.push(
-            Port::new(name, host, listener.port, Purpose::Bridge(listener.address.clone())).await,
-        );
+        ports.push(Port::new(name, host, listener.port, Purpose::Bridge(listener.address.clone())));
     }
     ports
 }
 
 impl Port {
-    async fn new(name: &str, host: &str, port: u16, purpose: Purpose) -> Self {
+    fn new(name: &str, host: &str, port: u16, purpose: Purpose) -> Self {
         let host = if host.is_empty() { "0.0.0.0" } else { host };
         let scoped = host.split_once('%').filter(|(ip, _)| ip.parse::<Ipv4Addr>().is_ok());
-        let scoped = scoped.and_then(|(ip, index)| Some((ip, Some(index.parse().ok()?))));
-        let (bare_host, interface) = scoped.unwrap_or((host, None));
-        let found = resolve(&Asker::Router, bare_host, port)
-            .await
-            .map_err(|error| format!("its host did not resolve: {error}"));
-        let preferred = |found: Vec<SocketAddr>| {
-            found
-                .into_iter()
-                .min_by_key(SocketAddr::is_ipv6)
-                .ok_or("its host has no address".into())
-        };
         Self {
             name: name.to_owned(),
             host: host.to_owned(),
             port,
-            socket_address: found.and_then(preferred),
-            interface,
+            socket_address: Err("its host did not resolve: no DNS server answered".into()),
+            interface: scoped.and_then(|(_, index)| index.parse().ok()),
             purpose,
         }
+    }
+
+    /// Without its interface.
+    pub fn bare_host(&self) -> &str {
+        let scoped = self.interface.and(self.host.split_once('%'));
+        scoped.map_or(&self.host, |(ip, _)| ip)
+    }
+
+    /// Takes what [`locate`] has answered for its host.
+    pub fn place(&mut self, answer: Result<SocketAddr, String>) {
+        self.socket_address = answer.map(|mut address| {
+            address.set_port(self.port);
+            address
+        });
     }
 
     /// Two ports with the same key can use the same socket.
@@ -146,5 +180,22 @@ fn new_socket(address: SocketAddr) -> io::Result<(Socket, SocketAddr)> {
             Socket::new(Domain::IPV4, Type::STREAM, None)?,
             (Ipv4Addr::UNSPECIFIED, address.port()).into(),
         )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_name_that_gets_no_answer_fails_only_its_own_port() {
+        let port = |host| Port::new("a", host, 7, Purpose::Bridge("a".into()));
+        let mute = async |host: String| match host.as_str() {
+            "mute" => std::future::pending().await,
+            _ => locate(host).await,
+        };
+        let ports = locate_all(vec![port("mute"), port("127.0.0.9%1")], mute).await;
+        assert!(ports[0].bind().unwrap_err().contains("no DNS server answered"));
+        assert_eq!(ports[1].socket_address, Ok(([127, 0, 0, 9], 7).into()));
     }
 }
