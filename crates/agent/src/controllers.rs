@@ -80,7 +80,7 @@ impl Controllers {
 pub async fn keep(mut listed: watch::Receiver<Vec<String>>, directory: &Directory) -> Infallible {
     while listed.changed().await.is_ok() {
         let urls = listed.borrow_and_update().clone();
-        if let Err(error) = directory.keep_controllers(&urls) {
+        if let Err(error) = directory.in_background(move |it| it.keep_controllers(&urls)).await {
             tracing::warn!("a restart would forget the controller's URLs: {error}");
         }
     }

@@ -11,6 +11,7 @@ use std::time::Duration;
 use selvedge_model::node_plan::NodePlan;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
+use tokio_util::task::TaskTracker;
 
 use crate::envelope::{self, Unreadable};
 use crate::files;
@@ -46,9 +47,17 @@ pub enum Error {
 pub struct Directory {
     path: PathBuf,
     lock: Option<Arc<File>>,
+    writes: TaskTracker,
 }
 
 impl Directory {
+    fn new(path: &Path, lock: Option<File>) -> Self {
+        let writes = TaskTracker::new();
+        // A closed one still takes tasks, and can be waited for whenever it has none.
+        writes.close();
+        Self { path: path.to_owned(), lock: lock.map(Arc::new), writes }
+    }
+
     /// Waits a moment for an agent that is stopping.
     pub async fn lock(path: &Path) -> Result<Self, Error> {
         files::create_private_dir(path).map_err(failed("create", path))?;
@@ -59,7 +68,7 @@ impl Directory {
         let deadline = Instant::now() + LOCK_WAIT;
         loop {
             match lock.try_lock() {
-                Ok(()) => return Ok(Self { path: path.to_owned(), lock: Some(lock.into()) }),
+                Ok(()) => return Ok(Self::new(path, Some(lock))),
                 Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
                     sleep(LOCK_RETRY).await
                 }
@@ -71,7 +80,7 @@ impl Directory {
 
     /// `lock` is what a predecessor's [`Directory::duplicate_lock`] gave.
     pub fn inherit(path: &Path, lock: Option<OwnedFd>) -> Self {
-        Self { path: path.to_owned(), lock: lock.map(|lock| Arc::new(lock.into())) }
+        Self::new(path, lock.map(File::from))
     }
 
     pub fn duplicate_lock(&self) -> Result<Option<OwnedFd>, Error> {
@@ -86,13 +95,28 @@ impl Directory {
                 Err(Error::NotOwner(path.to_owned()))
             }
             listing => unless_absent(listing)
-                .map(|_| Self { path: path.to_owned(), lock: None })
+                .map(|_| Self::new(path, None))
                 .map_err(failed("read", path)),
         }
     }
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Runs `write` on another thread, so that a slow disk delays no plan.
+    pub async fn in_background(
+        &self,
+        write: impl FnOnce(&Self) -> Result<(), Error> + Send + 'static,
+    ) -> Result<(), Error> {
+        let directory = self.clone();
+        let written = self.writes.spawn_blocking(move || write(&directory)).await;
+        written.map_err(|error| failed("write to", &self.path)(io::Error::other(error)))?
+    }
+
+    /// Resolves when no write of [`Directory::in_background`] is going.
+    pub async fn idle(&self) {
+        self.writes.wait().await;
     }
 
     pub fn check_writable(&self) -> Result<(), Error> {

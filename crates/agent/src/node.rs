@@ -226,23 +226,27 @@ impl<'a> Node<'a> {
         if timeout(REMOVAL_LIMIT, self.workloads.remove_all()).await.is_err() {
             tracing::warn!("containers labelled dev.selvedge.node={} may be left", self.id);
         }
-        self.store.idle().await;
+        self.writes_ended().await;
     }
 
     /// Containers run on. The node serves until its plan is on disk, so that a slow disk does not
     /// lengthen the gap of a restart.
     pub async fn stop(self, limit: Duration) {
         self.store.write();
-        if timeout(WRITE_LIMIT, self.store.idle()).await.is_err() {
+        if timeout(WRITE_LIMIT, self.writes_ended()).await.is_err() {
             tracing::warn!("the disk does not answer, so the newest plan may not be stored");
         }
         self.data_path.stop(limit).await;
     }
 
+    async fn writes_ended(&self) {
+        tokio::join!(self.store.idle(), self.directory.idle());
+    }
+
     async fn offer(&self, successor: Successor) -> Result<Successor, Failure> {
         // A late write of this process could replace a newer plan of its successor's.
         let stuck = |_| Failure("the disk has not finished writing the plan; try again".into());
-        timeout(WRITE_LIMIT, self.store.idle()).await.map_err(stuck)?;
+        timeout(WRITE_LIMIT, self.writes_ended()).await.map_err(stuck)?;
         let lock = self.directory.duplicate_lock().map_err(|error| Failure(error.to_string()))?;
         let offer = Offer {
             plan: self.newest.clone(),
@@ -293,6 +297,15 @@ impl<'a> Node<'a> {
             (!plan.workloads.is_empty()).then(|| (plan.clone(), view.influence(&plan.workloads)));
         // The router goes first, as the containers' part may write files.
         let applied = self.data_path.apply(self.options, plan, inside).await;
-        applied.and(self.workloads.apply(plan, container.as_ref()))
+        let writing = self.workloads.apply(plan, container.as_ref());
+        let written = match (container, &self.data_path.router) {
+            // The files are how this plan reaches the router.
+            (Some(_), None) => timeout(WRITE_LIMIT, writing).await.unwrap_or_else(|_| {
+                Err("the disk has not finished writing the files of the router's container".into())
+            }),
+            // A stand-in has the plan already, and the next one must not wait for the disk.
+            _ => timeout(BRIEF_WRITE, writing).await.unwrap_or(Ok(())),
+        };
+        applied.and(written)
     }
 }

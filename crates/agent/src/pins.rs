@@ -45,10 +45,9 @@ impl Pins {
         async move {
             while changes.changed().await.is_ok() {
                 let pins = changes.borrow_and_update().clone();
-                match directory.keep_authorities(&pins) {
-                    Ok(()) => {
-                        tracing::info!(roots = pins.join(" "), "the controller's roots changed")
-                    }
+                let roots = pins.join(" ");
+                match directory.in_background(move |it| it.keep_authorities(&pins)).await {
+                    Ok(()) => tracing::info!(roots, "the controller's roots changed"),
                     Err(error) => {
                         tracing::warn!("a restart would forget the controller's new roots: {error}")
                     }

@@ -26,7 +26,7 @@ pub mod redial;
 mod relay;
 mod resolver;
 mod router;
-mod runtime;
+pub mod runtime;
 mod setup;
 mod shared;
 mod standby;

@@ -1,4 +1,4 @@
-//! The thread for the router's dials and handshakes, which nothing outside the router can hold up.
+//! A runtime on a thread of its own, whose tasks neither hold up others nor are held up by them.
 
 use std::io;
 
@@ -6,7 +6,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 /// The runtime runs until the guard is dropped.
-pub(crate) fn start() -> io::Result<(Handle, DropGuard)> {
+pub fn start(name: &str) -> io::Result<(Handle, DropGuard)> {
     let (stop, (report, started)) = (CancellationToken::new(), std::sync::mpsc::sync_channel(1));
     let stopped = stop.clone().cancelled_owned();
     let run = move || match Builder::new_current_thread().enable_all().build() {
@@ -18,6 +18,6 @@ pub(crate) fn start() -> io::Result<(Handle, DropGuard)> {
         }
         Err(error) => drop(report.send(Err(error))),
     };
-    std::thread::Builder::new().name("router-dials".into()).spawn(run)?;
+    std::thread::Builder::new().name(name.into()).spawn(run)?;
     Ok((started.recv().map_err(io::Error::other)??, stop.drop_guard()))
 }

@@ -23,7 +23,7 @@ impl Standby {
         setup::check(&setup.config)?;
         let poll = mio::Poll::new().map_err(Error::Start)?;
         let mailbox = Mailbox::new(&poll).map_err(Error::Start)?;
-        let (runtime, running) = runtime::start().map_err(Error::Start)?;
+        let (runtime, running) = runtime::start("router-dials").map_err(Error::Start)?;
         let shared = Arc::new(Shared::new(mailbox, runtime, &setup));
         shared.publish(&setup)?;
         let configuration = Configuration::new(&setup, &options).await;

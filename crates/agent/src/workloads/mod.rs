@@ -1,7 +1,7 @@
 //! The node's containers, kept in line with its plan through the Docker API.
 //!
-//! `decide`, `container`, `names` and `attach` are pure. `supervisor` drives them on a task of its
-//! own, so an engine that hangs delays no plan. That task starts with the node's first container.
+//! `decide`, `container`, `names` and `attach` are pure. `supervisor` drives them on a thread of its
+//! own, so an engine or a disk that hangs delays no plan. It starts with the node's first container.
 
 pub mod attach;
 mod container;
@@ -18,6 +18,7 @@ mod supervisor;
 mod volumes;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
@@ -26,8 +27,10 @@ use selvedge_model::node_plan::NodePlan;
 use selvedge_model::status::RouterStatus;
 use selvedge_model::workload::{EngineStatus, WorkloadPlan, WorkloadState, WorkloadStatus};
 use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
 use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
+use tokio::task::JoinHandle;
+use tokio_util::sync::DropGuard;
 
 use crate::Options;
 use crate::directory::Directory;
@@ -43,7 +46,7 @@ pub struct Workloads {
     desired: watch::Sender<Arc<Desired>>,
     view: watch::Sender<View>,
     changes: tokio::sync::Mutex<watch::Receiver<View>>,
-    task: Option<AbortOnDropHandle<()>>,
+    thread: Option<(Handle, DropGuard)>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -108,17 +111,18 @@ impl Workloads {
             desired: watch::Sender::default(),
             view,
             changes: changes.into(),
-            task: None,
+            thread: None,
         }
     }
 
     /// Starts to put `plan` in force. With `for_container`, the router's container is to run on
-    /// that config, which is on disk, with the policy, when this returns.
+    /// that config, which is on disk, with the policy, when the result resolves. Dropping the
+    /// result stops nothing.
     pub fn apply(
         &mut self,
         plan: &NodePlan,
         for_container: Option<&InContainer>,
-    ) -> Result<(), String> {
+    ) -> impl Future<Output = Result<(), String>> + use<> {
         let mut workloads = plan.workloads.clone();
         for workload in workloads.workloads.iter_mut().chain(&mut workloads.router) {
             router_container::resolve_credentials(workload, plan);
@@ -127,12 +131,7 @@ impl Workloads {
             workload.ports.extend(&placed.exposed);
             router_container::complete(workload, &placed.config, plan, &self.disk)
         });
-        let written = workloads.router.as_ref().map_or(Ok(()), |router| {
-            self.disk.create_status_directory()?;
-            self.disk.write_volumes(router)
-        });
-
-        self.want(Desired {
+        let writing = self.want(Desired {
             node_name: plan.name.clone(),
             has_router: plan.router.is_some(),
             is_planned: true,
@@ -140,8 +139,12 @@ impl Workloads {
             bind: self.bind.filter(|ip| !ip.is_unspecified()),
             plan: workloads,
         });
-        written
-            .map_err(|error| format!("cannot write the files of the router's container: {error}"))
+        async move {
+            let failed = |error| format!("cannot start the thread for containers: {error}");
+            let Some(writing) = writing.map_err(failed)? else { return Ok(()) };
+            let written = writing.await.map_err(io::Error::other).flatten();
+            written.map_err(|error| format!("cannot write the files of the router's container: {error}"))
+        }
     }
 
     pub fn router_status_file(&self) -> std::path::PathBuf {
@@ -165,24 +168,39 @@ impl Workloads {
 
     /// Removes every container of this node, and its network, for as long as that takes.
     pub async fn remove_all(&mut self) {
-        self.want(Desired::default());
+        if let Ok(Some(wanted)) = self.want(Desired::default()) {
+            // An earlier plan's files may be on their way.
+            let _ = wanted.await;
+        }
         while self.disk.exists() {
             self.changed().await;
         }
     }
 
-    fn want(&mut self, desired: Desired) {
-        if self.task.is_none() {
-            if desired.plan.is_empty() && !self.disk.exists() {
-                return;
+    /// Writes the router's files and tells the supervisor, in one step on the supervisor's thread:
+    /// in between, it would take the files for leftovers.
+    fn want(&mut self, desired: Desired) -> io::Result<Option<JoinHandle<io::Result<()>>>> {
+        let is_first = self.thread.is_none();
+        let (thread, _) = match &self.thread {
+            Some(thread) => thread,
+            None if desired.plan.is_empty() && !self.disk.exists() => return Ok(None),
+            None => self.thread.insert(selvedge_router::runtime::start("workloads")?),
+        };
+        let (node, disk) = (self.node.clone(), self.disk.clone());
+        let (wanted, view) = (self.desired.clone(), self.view.clone());
+        Ok(Some(thread.spawn(async move {
+            let written = desired.plan.router.as_ref().map_or(Ok(()), |router| {
+                disk.create_status_directory()?;
+                disk.write_volumes(router)
+            });
+            if **wanted.borrow() != desired {
+                wanted.send_replace(desired.into());
             }
-            let (node, disk) = (self.node.clone(), self.disk.clone());
-            let task = supervisor::run(node, disk, self.desired.subscribe(), self.view.clone());
-            self.task = Some(AbortOnDropHandle::new(tokio::spawn(task)));
-        }
-        if **self.desired.borrow() != desired {
-            self.desired.send_replace(desired.into());
-        }
+            if is_first {
+                tokio::spawn(supervisor::run(node, disk, wanted.subscribe(), view));
+            }
+            written
+        })))
     }
 }
 

@@ -34,6 +34,9 @@ fn a_disk_that_hangs_delays_no_connection_and_no_withdrawal() -> Result<()> {
     run(Command::new("mkfifo").arg(&pipe))?;
     fs::remove_file(&certificate)?;
     fs::hard_link(&pipe, &certificate)?;
+    // The same for whatever tends containers, which looks here after the next plan.
+    fs::create_dir(fleet.dir("edge").join("workloads"))?;
+    run(Command::new("mkfifo").arg(fleet.dir("edge").join("workloads/site")))?;
 
     fleet.cli_with_input(&["apply", "-f", "-"], &second)?.ok()?;
     wait_for_echo(fleet.front("edge", "second")?)?;
