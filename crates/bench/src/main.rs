@@ -80,6 +80,8 @@ enum Scenario {
     Failover,
     /// The pause when a router with 5,000 connections hands over to a new process
     Handover,
+    /// How long new clients go unserved when an agent is stopped and started
+    Restart,
     /// wrk through the gateway, nginx and HAProxy, routing by cookie
     Gateway,
     /// The gateway with 10,000 tenants and with 2
@@ -123,6 +125,7 @@ impl Scenario {
             Self::Memory => fabric::memory::run(settings),
             Self::Failover => fabric::failover::run(settings),
             Self::Handover => fabric::handover::run(settings),
+            Self::Restart => fabric::restart::run(settings),
             Self::Gateway => gateway::beside_peers(settings),
             Self::Tenants => gateway::many_tenants(settings),
             Self::Websockets => gateway::websockets(settings),

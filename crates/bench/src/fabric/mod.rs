@@ -6,5 +6,6 @@ pub mod failover;
 pub mod handover;
 mod haproxy;
 pub mod memory;
+pub mod restart;
 pub mod speed;
 pub mod wide_area;
