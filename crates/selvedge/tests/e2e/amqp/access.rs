@@ -7,6 +7,7 @@ use selvedge_testkit::{Fleet, Result, retry};
 
 use super::client::*;
 use super::run;
+use crate::health::Operator;
 
 /// Tenant `red` has the edges `near` and `far`, and `guest`, which has no router and uses `shared`.
 /// Tenant `blue` has the edge `rival`. The hub and `shared` have no tenant.
@@ -213,5 +214,35 @@ fn a_clients_connection_outlives_a_renewal_and_a_rollover_but_not_a_revocation()
         fleet.cli(&["revoke", "near", "--wait"])?.ok()?;
         assert!(format!("{:?}", held.connection.on_close().await).contains("retired"));
         Ok(())
+    })
+}
+
+#[test]
+fn messages_between_routers_count_against_their_tenants_limit_of_streams() -> Result<()> {
+    let fleet = tenants()?;
+    let limit = |streams: u32| {
+        fleet.apply(&format!(
+            "apiVersion: selvedge.dev/v1\nkind: TFRTenant\nmetadata: {{name: red}}\n\
+             spec: {{limits: {{streams: {streams}}}}}\n"
+        ))
+    };
+    limit(1)?;
+    run(async {
+        let (mut near, mut far) = (local(&fleet, "near").await?, local(&fleet, "far").await?);
+        let (mut first, mut first_queue) = (near.sender("a").await?, far.receiver("a").await?);
+        pass(&mut first, &mut first_queue, 0).await?;
+        let (mut second, mut second_queue) = (near.sender("b").await?, far.receiver("b").await?);
+        fleet.wait_for_problem("tenantLimited", &["red", "hub", "limits.streams"])?;
+        pass(&mut first, &mut first_queue, 1).await?;
+
+        let (mut rival, mut at_hub) =
+            (local(&fleet, "rival").await?, connect(&fleet, "rival", "hub").await?);
+        for address in ["a", "b"] {
+            let mut queue = at_hub.receiver(address).await?;
+            pass(&mut rival.sender(address).await?, &mut queue, 2).await?;
+        }
+
+        limit(2)?;
+        pass(&mut second, &mut second_queue, 3).await
     })
 }
