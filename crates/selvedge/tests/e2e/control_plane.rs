@@ -220,7 +220,6 @@ fn a_new_service_costs_the_hub_a_small_part_of_its_plan() -> Result<()> {
 
     // What the delta made is on disk, whole.
     let front = fleet.front("hub", "echo")?;
-    fleet.settle()?;
     fleet.kill_controller()?;
     fleet.kill("hub")?;
     fleet.start_agent("hub")?;

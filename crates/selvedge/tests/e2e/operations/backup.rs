@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use selvedge_testkit::{Fleet, Flow, Postgres, Result};
 
-use super::{records, text};
+use super::{records, text, wait_until_kept};
 use crate::BIN;
 use crate::certificates::wait_for_rollover;
 use crate::sites::{NODES, ThreeSites, wait_for_echo, wait_until_closed};
@@ -57,6 +57,7 @@ fn nodes_follow_a_restored_controller_back_in_time_and_to_a_new_address() -> Res
 
     // Once is enough: the node has kept the address.
     fleet.settle()?;
+    wait_until_kept(&fleet, "office", "moved")?;
     fleet.kill("office")?;
     fleet.start_agent("office")?;
     withdraw(&fleet)

@@ -23,3 +23,12 @@ fn records(fleet: &Fleet, controller: &str, kind: &str) -> Result<Vec<Value>> {
     let lines: Vec<Value> = backup.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
     Ok(lines.into_iter().filter(|line| line["kind"] == kind).collect())
 }
+
+/// A node writes down the controller's URLs in the background.
+fn wait_until_kept(fleet: &Fleet, node: &str, controller: &str) -> Result<()> {
+    let host = format!("//{}:", fleet.ip(controller));
+    selvedge_testkit::wait_until(&format!("{node} to keep the URL of {controller}"), || {
+        let urls = std::fs::read_to_string(fleet.dir(node).join("controllers"));
+        urls.is_ok_and(|urls| urls.contains(&host))
+    })
+}

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use selvedge_testkit::{Fleet, Flow, Postgres, Result, retry, wait_until};
 use serde_json::Value;
 
-use super::{records, text};
+use super::{records, text, wait_until_kept};
 use crate::BIN;
 use crate::sites::{ThreeSites, wait_for_echo, wait_until_closed};
 
@@ -120,6 +120,7 @@ fn nodes_move_to_whichever_replica_is_left() -> Result<()> {
     wait_until_closed(front)?;
 
     // A node that restarts now knows of the second only from its directory.
+    wait_until_kept(&fleet, "office", "second")?;
     fleet.kill_controller()?;
     fleet.kill("office")?;
     fleet.start_agent("office")?;
