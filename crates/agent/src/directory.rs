@@ -94,9 +94,9 @@ impl Directory {
             Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
                 Err(Error::NotOwner(path.to_owned()))
             }
-            listing => unless_absent(listing)
-                .map(|_| Self::new(path, None))
-                .map_err(failed("read", path)),
+            listing => {
+                unless_absent(listing).map(|_| Self::new(path, None)).map_err(failed("read", path))
+            }
         }
     }
 

@@ -222,7 +222,7 @@ impl<'a> Node<'a> {
 
     /// Stops at once, and takes the node's containers with it. No plan is written afterwards.
     pub async fn leave(mut self) {
-        self.data_path.stop(Duration::ZERO).await;
+        std::mem::take(&mut self.data_path).stop(Duration::ZERO).await;
         if timeout(REMOVAL_LIMIT, self.workloads.remove_all()).await.is_err() {
             tracing::warn!("containers labelled dev.selvedge.node={} may be left", self.id);
         }

@@ -85,7 +85,12 @@ impl Supervisor {
         Ok((Server { control, child: Some(child) }, old))
     }
 
-    async fn follow_verdict(&mut self, candidate: Server, line: &Channel, stop: &CancellationToken) {
+    async fn follow_verdict(
+        &mut self,
+        candidate: Server,
+        line: &Channel,
+        stop: &CancellationToken,
+    ) {
         let control = self.in_charge.control.clone();
         let mut verdict = tokio::task::spawn_blocking(move || control.receive());
         let verdict = match stop.run_until_cancelled(&mut verdict).await {

@@ -76,7 +76,11 @@ async fn follow_successor(
     }
 }
 
-async fn open(successor: &UnixDatagram, address: &Address, loopback: &mut Loopback) -> io::Result<TcpStream> {
+async fn open(
+    successor: &UnixDatagram,
+    address: &Address,
+    loopback: &mut Loopback,
+) -> io::Result<TcpStream> {
     let SocketPair { near, far } = loopback.pair()?;
     let send = || descriptors::send(successor, address.as_str().as_bytes(), &[far.as_fd()]);
     successor.async_io(Interest::WRITABLE, send).await?;

@@ -103,7 +103,8 @@ async fn write_status(
         let mut status = router.status().await;
         status.handover_error.clone_from(&handover_error.borrow_and_update());
         if written.as_ref() != Some(&status) {
-            let (pen, file, content) = (pen.0.clone().lock_owned().await, path.to_owned(), status.clone());
+            let (pen, file, content) =
+                (pen.0.clone().lock_owned().await, path.to_owned(), status.clone());
             // On this thread, a slow disk would delay the next change of config or policy.
             let write = tokio::task::spawn_blocking(move || {
                 let _held = pen;

@@ -143,7 +143,9 @@ impl Workloads {
             let failed = |error| format!("cannot start the thread for containers: {error}");
             let Some(writing) = writing.map_err(failed)? else { return Ok(()) };
             let written = writing.await.map_err(io::Error::other).flatten();
-            written.map_err(|error| format!("cannot write the files of the router's container: {error}"))
+            written.map_err(|error| {
+                format!("cannot write the files of the router's container: {error}")
+            })
         }
     }
 

@@ -180,7 +180,13 @@ fn explain(address: SocketAddr, error: &io::Error) -> String {
     format!("cannot listen on {address}: {error}; {advice}")
 }
 
-async fn accept(listener: handover::Listener, scheme: Scheme, shared: &Shared, workers: &Workers, closed: &CancellationToken) {
+async fn accept(
+    listener: handover::Listener,
+    scheme: Scheme,
+    shared: &Shared,
+    workers: &Workers,
+    closed: &CancellationToken,
+) {
     let mut warned: Option<Instant> = None;
     let mut warn = |cause: &dyn std::fmt::Display| {
         if warned.is_none_or(|when| when.elapsed() > WARNING_INTERVAL) {

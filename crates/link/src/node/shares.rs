@@ -87,7 +87,8 @@ impl Shares {
         });
         let share = &mut self.all[key.0 as usize];
         if !is_dial {
-            let has_room = share.streams.saturating_sub(share.max_streams) < settings.tenant_streams;
+            let has_room =
+                share.streams.saturating_sub(share.max_streams) < settings.tenant_streams;
             return if has_room { Ok(key) } else { Err(Reason::Busy) };
         } else if share.streams >= share.max_streams || share.opens.fill(now) < 1.0 {
             self.has_news |= !share.is_limited(now);

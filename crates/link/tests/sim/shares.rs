@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use selvedge_link::{Access, Reason};
 use selvedge_link::limits::MIN_TENANT_OPENS;
+use selvedge_link::{Access, Reason};
 use selvedge_model::policy::{Place, ServiceEntry, TenantEntry};
 
 use crate::fixtures::{WEB, enforce, permissive_policy, service};

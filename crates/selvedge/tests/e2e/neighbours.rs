@@ -11,7 +11,9 @@ use selvedge_testkit::mesh::wait_for_echo;
 use selvedge_testkit::net::{connect_echo, echoes, expect_reset, expect_reset_on_connect};
 use selvedge_testkit::process::run;
 use selvedge_testkit::wait::retry_within;
-use selvedge_testkit::{Backend, Fleet, Flow, Mesh, Namespace, PATIENCE, Result, Signal, connect, ensure, retry};
+use selvedge_testkit::{
+    Backend, Fleet, Flow, Mesh, Namespace, PATIENCE, Result, Signal, connect, ensure, retry,
+};
 
 use crate::BIN;
 use crate::health::Operator;

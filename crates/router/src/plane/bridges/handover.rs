@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::bridge::{Input, Origin, Output, Peer};
 use super::{Bridges, register};
+use crate::loopback::{Loopback, SocketPair};
 use crate::pipe::PlaneEnd;
 use crate::plane::core::Core;
 use crate::plane::handover::{Inherited, Sockets};
-use crate::loopback::{Loopback, SocketPair};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(in crate::plane) enum BridgeRecord {
