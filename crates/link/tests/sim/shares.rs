@@ -82,7 +82,7 @@ fn streams_past_a_lowered_limit_outlive_a_handover_of_the_hub() {
         world.run(seconds(1));
         world.configure(HUB, |settings| {
             let Access::Policy(policy) = &mut settings.access else { panic!("it has a policy") };
-            Arc::make_mut(policy).tenants.get_mut(&WEB.into()).unwrap().streams = Some(1);
+            Arc::make_mut(policy).tenants.get_mut(WEB).unwrap().streams = Some(1);
         });
         world.hand_over(HUB, true);
         world.run(seconds(2));
