@@ -64,7 +64,7 @@ fn a_node_cannot_dial_a_service_that_it_has_no_listener_for() -> Result<()> {
     fleet.apply(&fleet.edge_yaml("lab", &[]))?;
     let front = free_address(fleet.ip("lab"))?;
     let lab = run_exported(&fleet, "lab", &[bridge("tcpListener", "echo", front)], |_, _| {})?;
-    lab.wait_for_line(&["link up"])?;
+    lab.wait_for_line(&["link up peer="])?;
     let before = backend.accepted();
     assert!(connect_echo(front).is_err());
     assert_eq!(backend.accepted(), before);

@@ -165,7 +165,7 @@ fn a_copied_directory_is_named_and_the_first_machine_keeps_its_link() -> Result<
     })?;
     // At once, since it would rightly win if a busy machine stalled `plant` for a second.
     fleet.stop("copy")?;
-    assert_eq!(fleet.process("copy").lines_with(&["link up"]), [""; 0]);
+    assert_eq!(fleet.process("copy").lines_with(&["link up peer="]), [""; 0]);
     flow.finish()?;
     // The hub remembers a copy for 20 s, and then has a regular report to wait for.
     retry_within(3 * PATIENCE, "the problem to end", || {
@@ -177,6 +177,6 @@ fn a_copied_directory_is_named_and_the_first_machine_keeps_its_link() -> Result<
     // To the hub, this is a machine that lost power and came back.
     fleet.process("plant").signal(Signal::STOP)?;
     fleet.start_agent("copy")?;
-    fleet.process("copy").wait_for_line(&["link up"])?;
+    fleet.process("copy").wait_for_line(&["link up peer="])?;
     wait_for_echo(front)
 }

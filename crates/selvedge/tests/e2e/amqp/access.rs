@@ -155,7 +155,7 @@ fn the_hub_does_not_take_an_edges_word_for_its_tenant() -> Result<()> {
     )?;
     let mut command = fleet.command(&["router", "--config", &path.to_string_lossy()]);
     let rogue = selvedge_testkit::Process::spawn("rogue", &mut command)?;
-    rogue.wait_for_line(&["link up"])?;
+    rogue.wait_for_line(&["link up peer="])?;
     run(async {
         let (mut rogue, mut shared) =
             (local(&fleet, "near").await?, local(&fleet, "shared").await?);

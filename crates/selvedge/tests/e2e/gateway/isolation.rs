@@ -124,7 +124,7 @@ fn a_tenants_node_gains_nothing_by_editing_its_config() -> Result<()> {
         fronts.push(front);
     }
     let edited = run_edited(fleet, |entries| entries.extend(grabs.clone()))?;
-    edited.wait_for_line(&["link up"])?;
+    edited.wait_for_line(&["link up peer="])?;
     let own_front = fleet.front("hub", "db.tenant-b")?;
     assert_eq!(retry("the node's own Service", || read_line(&connect(own_front)?))?, "b");
     fronts.iter().try_for_each(|front| expect_reset_on_connect(*front))?;

@@ -77,7 +77,7 @@ fn a_required_policy_that_is_missing_or_damaged_allows_no_link_until_it_is_mende
         let hub = chain.mesh["hub"].process();
         hub.wait_for_line(&["policy.json"])?;
         expect_reset_on_connect(chain.echo)?;
-        assert!(hub.lines_with(&["link up"]).is_empty());
+        assert!(hub.lines_with(&["link up peer="]).is_empty());
 
         replace_file(&path, whole)?;
         wait_for_echo(chain.echo)?;

@@ -67,7 +67,7 @@ fn with_the_router_in_a_container() -> Result<()> {
     assert_eq!(inspect(&hub, "{{.HostConfig.NetworkMode}}")?, "host");
     assert_ne!(inspect(&edge, "{{.HostConfig.NetworkMode}}")?, "host");
     for node in ["hub", "plant", "office"] {
-        let inside = plant.fleet.process(node).lines_with(&["link up"]);
+        let inside = plant.fleet.process(node).lines_with(&["link up peer="]);
         assert!(inside.is_empty(), "{node} routed by itself: {inside:?}");
     }
 
