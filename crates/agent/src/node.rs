@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use selvedge_gateway::Gateway;
 use selvedge_handover::{Failure, Predecessor, Successor};
 use selvedge_model::ids::NodeId;
@@ -297,14 +298,17 @@ impl<'a> Node<'a> {
             (!plan.workloads.is_empty()).then(|| (plan.clone(), view.influence(&plan.workloads)));
         // The router goes first, as the containers' part may write files.
         let applied = self.data_path.apply(self.options, plan, inside).await;
-        let writing = self.workloads.apply(plan, container.as_ref());
+        let mut writing = Box::pin(self.workloads.apply(plan, container.as_ref()));
         let written = match (container, &self.data_path.router) {
             // The files are how this plan reaches the router.
             (Some(_), None) => timeout(WRITE_LIMIT, writing).await.unwrap_or_else(|_| {
                 Err("the disk has not finished writing the files of the router's container".into())
             }),
             // A stand-in has the plan already, and the next one must not wait for the disk.
-            _ => timeout(BRIEF_WRITE, writing).await.unwrap_or(Ok(())),
+            _ => timeout(BRIEF_WRITE, &mut writing).await.unwrap_or_else(|_| {
+                tokio::spawn(writing.inspect_err(|error| tracing::error!("{error}")));
+                Ok(())
+            }),
         };
         applied.and(written)
     }
