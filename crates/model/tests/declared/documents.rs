@@ -106,7 +106,7 @@ fn files_as_people_save_them_mean_the_same() {
         edited("private: true", "private: Yes"),
         edited("private: true", "private: \"true\"\n  k8sType:\n  servicePort: ''"),
         edited("kind: Service", "kind: service"),
-        edited("clusterType: kind", "clusterType: Kind\n  routing: ~"),
+        edited("clusterType: kind", "clusterType: Kind\n  nodePortConfig: ~"),
         edited("routerMode: interior", "routerMode: INTERIOR"),
         edited("type: agent", "type: Agent"),
         edited("\"1.10\"", "1.10"),

@@ -173,6 +173,7 @@ pub async fn delete<K: Resource>(
     Name(name): Name,
     Query(selection): Query<Selection>,
 ) -> Answer<Response> {
+    K::check_deletion_of(&name)?;
     let cascade = selection.cascades::<K>();
     let written = app.write(move |state| {
         let object = K::KIND.named(selection.existing::<K>(state, &name)?);

@@ -60,6 +60,10 @@ pub trait Resource: Object {
     fn missing(name: &str) -> Refusal {
         Error::not_found(Self::KIND.named(name)).into()
     }
+    /// For a name that stands for something which is not declared.
+    fn check_deletion_of(_name: &str) -> Answer<()> {
+        Ok(())
+    }
     /// For what reading the spec would refuse without naming the field, or let pass.
     fn check_body(_body: &Value, _is_new: bool) -> Result<(), Error> {
         Ok(())

@@ -3,7 +3,9 @@
 use selvedge_model::error::Error;
 use selvedge_model::fleet::Fleet;
 use selvedge_model::kind::{Object, from_json};
-use selvedge_model::kinds::{Application, ContainerSpec, Microservice, MicroserviceSpec};
+use selvedge_model::kinds::{
+    Application, ContainerSpec, Microservice, MicroserviceSpec, SYSTEM_PREFIX,
+};
 use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -67,6 +69,11 @@ impl Resource for Application {
     /// ioFog's command line looks for these words.
     fn missing(name: &str) -> Refusal {
         Refusal::not_found(format!("Invalid application id '{}'", name.escape_debug()))
+    }
+
+    fn check_deletion_of(name: &str) -> Answer<()> {
+        let refusal = || Refusal::invalid("a system application goes only with its node");
+        if name.starts_with(SYSTEM_PREFIX) { Err(refusal()) } else { Ok(()) }
     }
 
     fn check_body(body: &Value, is_new: bool) -> Result<(), Error> {

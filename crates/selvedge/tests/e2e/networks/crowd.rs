@@ -62,7 +62,7 @@ fn five_hundred_edges_return_to_a_restarted_hub_past_health_checks_and_slow_hand
     let all_linked = |mesh: &Mesh| {
         retry("every edge to link", || {
             let count = |words| mesh["hub"].process().lines_with(&[words]).len();
-            let linked = count("link up").saturating_sub(count("link down"));
+            let linked = count("link up ").saturating_sub(count("link down"));
             ensure!(linked == EDGES, "{linked} have");
             Ok(())
         })
@@ -94,7 +94,7 @@ fn five_hundred_edges_return_to_a_restarted_hub_past_health_checks_and_slow_hand
         wait_for_echo(front)?;
 
         let log = mesh["hub"].process().log();
-        let noise: Vec<_> = log.lines().filter(|line| !line.contains("link up")).collect();
+        let noise: Vec<_> = log.lines().filter(|line| !line.contains("link up ")).collect();
         assert!(noise.len() < 20, "{checks} health checks left these lines: {noise:#?}");
         Ok(())
     })

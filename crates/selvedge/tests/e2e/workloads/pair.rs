@@ -128,8 +128,7 @@ fn with_the_router_in_a_container() -> Result<()> {
     plant.fleet.kill("office")?;
     wait_for_page(&client, &plant.router_front("checkout")?, "paid")?;
     let office = plant.uuid("office")?;
-    plant.deploy(&[plant.web_server("checkout", "plant", "paid")], &["checkout"])?;
-    plant.fleet.cli(&["delete", "agent", "office"])?.ok()?;
+    plant.fleet.cli(&["delete", "--cascade", "agent", "office"])?.ok()?;
     retry("the hub to drop the deleted node", || {
         let links = plant.fleet.get("agent", "hub")?["live"]["links"].take();
         ensure!(links.as_array().is_some_and(|links| links.len() == 1), "{links}");
