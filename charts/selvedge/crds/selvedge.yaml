@@ -60,7 +60,7 @@ spec:
                     description: Log one line for each request.
                     type: boolean
                   agents:
-                    description: The nodes that run the gateway; the system agents if empty.
+                    description: The nodes that run the gateway; the system hubs if absent.
                     items:
                       type: string
                     type: array
