@@ -61,7 +61,7 @@ impl Rig {
             (Role::Interior, 0 | 1) => (LinkSetup::Accepted(Role::Edge), Role::Edge),
             _ => (LinkSetup::Dialled { lane: 0, cost: 1 }, Role::Interior),
         };
-        let key = self.node.add_link(setup, Certified { node: None, key: "".into() }, self.now);
+        let key = self.node.add_link(setup, Certified::of_node(None, "".into()), self.now);
         let mut decoder = Decoder::default();
         decoder.allow_pages();
         self.links[peer] = Some((key, decoder));

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use selvedge_model::api::{
-    AUTHORITIES_HEADER, CONTROLLERS_HEADER, DEFAULT_WAIT_SECONDS, ErrorBody, PREFIX, PlanQuery,
-    ProvisionRequest, Provisioned, REPORT_HEADER, ReportQuery, SPREAD_HEADER, StatusChanges, code,
+    AUTHORITIES_HEADER, CONTROLLERS_HEADER, ConnectionReport, DEFAULT_WAIT_SECONDS, ErrorBody,
+    PREFIX, PlanQuery, ProvisionRequest, Provisioned, REPORT_HEADER, ReportQuery, SPREAD_HEADER,
+    StatusChanges, code,
 };
 use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::status::{NodeStatus, Probe};
@@ -269,6 +270,10 @@ impl Client {
     pub(crate) async fn answer_trace(&self, id: &str, probe: &Probe) -> Result<(), Fault> {
         let request = self.signed(Method::PUT, &format!("traces/{id}"))?;
         self.endpoint.send(request.json(probe)).await.map(drop)
+    }
+
+    pub(crate) async fn report_connections(&self, report: &ConnectionReport) -> Result<(), Fault> {
+        self.endpoint.send(self.signed(Method::POST, "connections")?.json(report)).await.map(drop)
     }
 
     /// A request that changes nothing, and needs the node's key.

@@ -7,7 +7,7 @@ use selvedge_gateway::Gateway;
 use selvedge_handover::{Failure, Predecessor, Successor};
 use selvedge_model::node_plan::NodePlan;
 use selvedge_model::router_config::RouterConfig;
-use selvedge_router::{Access, Router, Setup, Standby};
+use selvedge_router::{Access, Record, Router, Setup, Standby};
 use serde::de::IgnoredAny;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
@@ -24,6 +24,7 @@ const LAST_BYTES: Duration = Duration::from_secs(5);
 pub struct DataPath {
     pub router: Option<Router>,
     pub gateway: Option<Gateway>,
+    pub record: Record,
     /// Gateways and routers that a plan has dropped, finishing their connections.
     leaving: TaskTracker,
 }
@@ -43,7 +44,7 @@ impl DataPath {
         let setup = setup(plan, config);
         let router = match self.router.clone() {
             Some(router) => router.apply(setup).await.map(|()| router),
-            None => Router::start(router_options(options), setup).await,
+            None => Router::start(router_options(options, &self.record), setup).await,
         };
         let router = self.router.insert(router.map_err(cannot_run)?).clone();
         self.apply_gateway(options, plan, &router)
@@ -63,7 +64,8 @@ impl DataPath {
             }
             return predecessor.commit().map_err(|error| error.to_string());
         };
-        let standby = Standby::new(router_options(options), setup(plan, config)).await;
+        let standby =
+            Standby::new(router_options(options, &self.record), setup(plan, config)).await;
         let standby = standby.map_err(cannot_run)?;
         self.apply_gateway(options, plan, standby.router())?;
         self.router = Some(standby.run(Some(predecessor)).await.map_err(|it| it.to_string())?);
@@ -140,8 +142,8 @@ fn setup(plan: &NodePlan, config: RouterConfig) -> Setup {
     Setup { config, credentials: plan.credentials.clone(), access }
 }
 
-fn router_options(options: &Options) -> selvedge_router::Options {
-    selvedge_router::Options { grace: options.grace, always_spread: false }
+fn router_options(options: &Options, record: &Record) -> selvedge_router::Options {
+    selvedge_router::Options { grace: options.grace, always_spread: false, record: record.clone() }
 }
 
 fn cannot_run(error: selvedge_router::Error) -> String {

@@ -4,6 +4,7 @@
 
 mod backoff;
 pub mod client;
+mod connections;
 mod controllers;
 mod data_path;
 mod directory;
@@ -38,6 +39,7 @@ use selvedge_model::invite::Invite;
 use tokio_util::sync::CancellationToken;
 
 use crate::client::Client;
+use crate::connections::Reporter;
 use crate::data_path::DataPath;
 use crate::directory::Directory;
 pub use crate::hosts::{THIS_NODE, localise};
@@ -186,11 +188,13 @@ async fn run_node(
     }
     selvedge_handover::notify_ready();
 
+    let reporter = Reporter::new(&client, node.record());
     let mut chores = pin!(async {
         tokio::select! {
             never = keeping_pins => never,
             never = controllers::keep(listed, directory) => never,
             never = traces.run(&client, vitals) => never,
+            never = reporter.run() => never,
         }
     });
     loop {
@@ -198,12 +202,14 @@ async fn run_node(
             never = &mut chores => match never {},
             successor = handovers.next() => {
                 if node.hand_over(successor).await {
+                    reporter.finish().await;
                     return Ok(Some(node.retire()));
                 }
             }
             () = stop.cancelled() => {
                 tracing::info!("stopping");
                 node.stop(options.drain).await;
+                reporter.finish().await;
                 return Ok(None);
             }
             reason = follow::follow(&client, &mut node) => {

@@ -87,6 +87,10 @@ impl<'a> Node<'a> {
         }
     }
 
+    pub fn record(&self) -> selvedge_router::Record {
+        self.data_path.record.clone()
+    }
+
     /// Runs the plan on disk, if there is a sound one.
     pub async fn resume(&mut self) {
         match self.directory.plan() {

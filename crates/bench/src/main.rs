@@ -82,6 +82,8 @@ enum Scenario {
     Handover,
     /// How long new clients go unserved when an agent is stopped and started
     Restart,
+    /// `selvedge connect` beside a node's listener
+    Connect,
     /// wrk through the gateway, nginx and HAProxy, routing by cookie
     Gateway,
     /// The gateway with 10,000 tenants and with 2
@@ -126,6 +128,7 @@ impl Scenario {
             Self::Failover => fabric::failover::run(settings),
             Self::Handover => fabric::handover::run(settings),
             Self::Restart => fabric::restart::run(settings),
+            Self::Connect => fabric::connect::run(settings),
             Self::Gateway => gateway::beside_peers(settings),
             Self::Tenants => gateway::many_tenants(settings),
             Self::Websockets => gateway::websockets(settings),

@@ -16,7 +16,7 @@ mod restore;
 mod start;
 
 pub use api::console::local::LocalConsole;
-pub use options::{Kubernetes, Options, Tls};
+pub use options::{Kubernetes, Oidc, Options, Tls};
 pub use restore::{Access, Restored, restore};
 pub use selvedge_store::{Backup, PostgresUrl};
 pub use start::{Controller, openapi};

@@ -38,6 +38,21 @@ pub struct Options {
     pub certificate_lifetime: Duration,
     pub access_token_lifetime: Duration,
     pub refresh_token_lifetime: Duration,
+    /// Of the certificates for `connect`.
+    pub person_certificate_lifetime: Duration,
+    pub oidc: Option<Oidc>,
+}
+
+/// Single sign-on by OpenID Connect.
+#[derive(Clone)]
+pub struct Oidc {
+    pub issuer: String,
+    pub client_id: String,
+    pub client_secret: Option<String>,
+    pub user_claim: String,
+    pub groups_claim: String,
+    /// How long the provider's word holds.
+    pub sign_in_lifetime: Duration,
 }
 
 #[derive(Clone)]
@@ -80,6 +95,8 @@ impl Options {
             certificate_lifetime: Duration::from_secs(365 * 24 * 3600),
             access_token_lifetime: Duration::from_secs(900),
             refresh_token_lifetime: Duration::from_secs(3600),
+            person_certificate_lifetime: Duration::from_secs(3600),
+            oidc: None,
         }
     }
 

@@ -98,12 +98,21 @@ fn load(whole: Changes) -> Result<State, Error> {
 /// What is declared goes back to the backup. Who may get in does not. Returns the nodes to invite again.
 fn carry_over(state: &mut State, later: &State) -> Vec<String> {
     let Records {
-        users, tokens, logouts, own_secrets, admins_audit, others_audit, deletions, ..
+        users,
+        tokens,
+        logouts,
+        withdrawals,
+        own_secrets,
+        admins_audit,
+        others_audit,
+        deletions,
+        ..
     } = later.records.clone();
     state.records = Records {
         users,
         tokens,
         logouts,
+        withdrawals,
         own_secrets,
         admins_audit,
         others_audit,
@@ -114,6 +123,11 @@ fn carry_over(state: &mut State, later: &State) -> Vec<String> {
         .authorities
         .iter()
         .for_each(|(name, _)| state.authorities.take_from(&later.authorities, name));
+    let (tenants, mut grants) = (&state.fleet.tenants, later.fleet.grants.clone());
+    grants.retain(|_, it| {
+        it.terms.tenant.as_ref().is_none_or(|name| tenants.get(name.as_str()).is_some())
+    });
+    state.fleet.grants = grants;
     state.fleet.keep_clear_of(&later.fleet);
     let mut revoked = Vec::new();
     for agent in state.fleet.clone().agents() {

@@ -15,6 +15,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::api::app::App;
+use crate::api::auth::oidc::Provider;
 use crate::api::http::server;
 use crate::api::http::urls::Urls;
 use crate::api::{self, metrics};
@@ -22,12 +23,13 @@ use crate::client_files::ClientFiles;
 use crate::core::accounts::bootstrap;
 use crate::core::accounts::sessions::Sessions;
 use crate::core::audit::Author;
+use crate::core::connections::ConnectionRecord;
 use crate::core::controller_urls::OwnUrls;
 use crate::core::ledger::{Ledger, Mode};
 use crate::core::peers::Peers;
 use crate::core::pki::api_tls::ApiTls;
 use crate::core::pki::renewal;
-use crate::core::reconcile::certificates::{API_AUTHORITY, authority};
+use crate::core::reconcile::certificates::{API_AUTHORITY, PEOPLE_AUTHORITY, authority};
 use crate::core::state::State;
 use crate::health::presence::Presence;
 use crate::health::survey::Surveyor;
@@ -69,12 +71,16 @@ impl Controller {
             if matches!(given.tls, Tls::Generated) {
                 authority(state, API_AUTHORITY, Timestamp::now())?;
             }
+            authority(state, PEOPLE_AUTHORITY, Timestamp::now())?;
             bootstrap::ensure(state, &given)
         });
         let session_key = Author::controller("start").behind(prepared).await?.value;
         let api_tls = Arc::new(ApiTls::new(&options, urls.hosts, &ledger.state())?);
         let app = Arc::new(App {
             spent_tokens: ledger.store.spent_tokens(),
+            connections: ConnectionRecord::new(ledger.store.connections()),
+            person_certificate_lifetime: options.person_certificate_lifetime,
+            provider: options.oidc.clone().map(|it| Provider::new(it, &session_key)).transpose()?,
             surveyor: Surveyor {
                 ledger: ledger.clone(),
                 presence: presence.clone(),
@@ -156,6 +162,7 @@ impl Controller {
             }
         };
         replica::accompany(&app, async { tokio::join!(serving, background, hub) }).await;
+        app.connections.store.close().await;
         app.ledger.store.close().await;
     }
 }

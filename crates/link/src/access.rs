@@ -1,9 +1,11 @@
 //! The policy in force on a router, or the lack of one.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use selvedge_model::ids::{Address, KeyId, NodeId, TenantName};
-use selvedge_model::policy::{Denial, Policy, Role, Stamp, TenantEntry};
+use selvedge_model::policy::{Denial, Person, Policy, Role, Stamp, TenantEntry};
 
 use crate::LinkError;
 
@@ -21,6 +23,20 @@ pub enum Access {
 pub struct Certified {
     pub node: Option<NodeId>,
     pub key: KeyId,
+    pub visitor: Option<Arc<Visitor>>,
+}
+
+/// A person at the far end of a link.
+#[derive(Debug)]
+pub struct Visitor {
+    pub person: Person,
+    pub from: IpAddr,
+}
+
+impl Certified {
+    pub fn of_node(node: Option<NodeId>, key: KeyId) -> Self {
+        Self { node, key, visitor: None }
+    }
 }
 
 impl Access {
@@ -29,7 +45,14 @@ impl Access {
         peer: &NodeId,
         role: Role,
         certified: &Certified,
+        date: Timestamp,
     ) -> Result<(), LinkError> {
+        if let Some(Visitor { person, .. }) = certified.visitor.as_deref() {
+            if person.node != *peer {
+                return Err(LinkError::NotCertified(peer.clone()));
+            }
+            return Ok(self.for_people()?.may_visit(person, role, date)?);
+        }
         if matches!(self, Self::Policy(_)) && certified.node.as_ref() != Some(peer) {
             return Err(LinkError::NotCertified(peer.clone()));
         }
@@ -53,6 +76,20 @@ impl Access {
         self.ask(|policy| policy.may_accept(node, address, stamp))
     }
 
+    /// A router without a policy has no Grants, and so takes no person.
+    pub(crate) fn for_people(&self) -> Result<&Policy, Denial> {
+        match self {
+            Self::Policy(policy) => Ok(policy),
+            Self::Open => Err(Denial::NotNode),
+            Self::Missing => Err(Denial::NoPolicy),
+        }
+    }
+
+    /// The roots of people's certificates, in PEM.
+    pub fn peoples_roots(&self) -> &str {
+        self.for_people().map_or("", |policy| &policy.people.roots)
+    }
+
     /// The tenant of an AMQP client of `router`: its certificate's, or without one the router's.
     pub fn tenant_of_client(
         &self,
@@ -60,7 +97,7 @@ impl Access {
         certified: Option<&Certified>,
     ) -> Result<Option<TenantName>, Denial> {
         self.ask(|policy| match certified {
-            Some(Certified { node, key }) => {
+            Some(Certified { node, key, .. }) => {
                 policy.may_connect(router, node.as_ref().ok_or(Denial::NotClient)?, key)
             }
             None => policy.tenant_of(router),

@@ -17,7 +17,7 @@ mod topology;
 mod window;
 pub mod wire;
 
-pub use access::{Access, Certified};
+pub use access::{Access, Certified, Visitor};
 pub use error::{LinkError, Reason};
 pub use node::{
     Census, DamagedSnapshot, Event, LinkKey, LinkReport, LinkSetup, Node, Settings, Snapshot,

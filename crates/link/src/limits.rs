@@ -26,6 +26,10 @@ pub const MAX_TOPOLOGY_ENTRIES: usize = 1 << 20;
 /// Addresses that one edge may offer, and separately want, on one link.
 pub const MAX_ADDRESSES: usize = 65_536;
 pub const MAX_LINKS_PER_PEER: usize = 16;
+/// Of one user, to one interior. Each `connect` has one.
+pub const MAX_LINKS_PER_PERSON: usize = 1024;
+/// Addresses that a person may want on one link.
+pub const MAX_PERSONS_ADDRESSES: usize = 64;
 /// For all of an edge's links to one interior together.
 pub const MAX_EDGE_LINK_STREAMS: usize = 32_768;
 pub const MAX_INTERIOR_LINK_STREAMS: usize = 262_144;

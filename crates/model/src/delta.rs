@@ -20,6 +20,8 @@ pub struct Delta {
     clients: Vec<NodeId>,
     services: Vec<Address>,
     tenants: Vec<TenantName>,
+    grants: Vec<String>,
+    withdrawn: Vec<String>,
     listeners: Vec<String>,
     connectors: Vec<String>,
     gateway_tenants: Vec<TenantName>,
@@ -36,6 +38,8 @@ impl NodePlan {
             clients: reduce(&mut policy.clients, &was.clients),
             services: reduce(&mut policy.services, &was.services),
             tenants: reduce(&mut policy.tenants, &was.tenants),
+            grants: reduce(&mut policy.people.grants, &was.people.grants),
+            withdrawn: reduce(&mut policy.people.withdrawn, &was.people.withdrawn),
             ..Delta::default()
         };
         if let Some((new, old)) = self.router.as_mut().zip(old.router.as_ref()) {
@@ -60,6 +64,8 @@ impl NodePlan {
         restore(&mut policy.clients, &was.clients, &delta.clients);
         restore(&mut policy.services, &was.services, &delta.services);
         restore(&mut policy.tenants, &was.tenants, &delta.tenants);
+        restore(&mut policy.people.grants, &was.people.grants, &delta.grants);
+        restore(&mut policy.people.withdrawn, &was.people.withdrawn, &delta.withdrawn);
         if let Some((new, old)) = self.router.as_mut().zip(old.router.as_ref()) {
             restore(&mut new.bridges.tcp_listeners, &old.bridges.tcp_listeners, &delta.listeners);
             restore(

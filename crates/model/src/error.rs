@@ -54,6 +54,8 @@ pub enum ErrorKind {
     NotFound,
     /// The object is still in use.
     Conflict,
+    /// It is beyond the caller's role.
+    Forbidden,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -71,6 +73,10 @@ impl Error {
 
     pub fn invalid(field: impl Into<String>, message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Validation, message).in_field(field)
+    }
+
+    pub fn forbidden(field: impl Into<String>, message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Forbidden, message).in_field(field)
     }
 
     pub fn not_found(object: ObjectRef) -> Self {

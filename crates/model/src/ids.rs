@@ -97,6 +97,11 @@ impl Address {
         self.0.strip_prefix(AMQP_MARK)?.split_once(AMQP_MARK)
     }
 
+    /// The name and tenant of a Service's address.
+    pub fn service_parts(&self) -> (&str, Option<&str>) {
+        self.0.rsplit_once('.').map_or((&self.0, None), |(name, tenant)| (name, Some(tenant)))
+    }
+
     pub fn is_amqp(&self) -> bool {
         self.amqp_parts().is_some()
     }

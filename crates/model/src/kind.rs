@@ -61,6 +61,11 @@ pub trait Object: Listed + Row + Clone + PartialEq + Send + Sync + 'static {
         Vec::new()
     }
 
+    /// By name, key or alias.
+    fn find<'a>(fleet: &'a Fleet, reference: &str) -> Option<&'a Self> {
+        Self::table(fleet).find(reference)
+    }
+
     /// The [`Self::name`] that `spec` declares, whether or not that is valid.
     fn declared_name(spec: &Self::Spec) -> String;
     /// Where `spec` names its tenant. Absent if the kind belongs to the whole fleet.
@@ -246,6 +251,7 @@ pub trait AnyKind: Sync {
     fn with<'a>(&self, fleet: &'a Fleet, term: Term) -> Vec<&'a dyn AnyObject>;
     fn changes<'a>(&self, before: &'a Fleet, after: &'a Fleet) -> Vec<Versions<'a>>;
     fn remove(&self, objects: &mut Objects, key: &str);
+    fn copy(&self, from: &Objects, to: &mut Objects, key: &str);
     fn follow(&self, draft: &mut Draft<'_>, key: &str);
     /// Advances the history of the objects that differ from `before`.
     fn date(&self, before: &Objects, after: &mut Objects, now: Timestamp);
@@ -279,6 +285,10 @@ impl<K: Object> AnyKind for Of<K> {
 
     fn remove(&self, objects: &mut Objects, key: &str) {
         K::table_mut(objects).remove(key);
+    }
+
+    fn copy(&self, from: &Objects, to: &mut Objects, key: &str) {
+        K::table_mut(to).take_from(K::table(from), key);
     }
 
     fn follow(&self, draft: &mut Draft<'_>, key: &str) {

@@ -2,8 +2,11 @@
 //!
 //! The tables hold attributes, never pairs, so they grow with nodes plus Services.
 
+mod people;
+
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use people::{EVERY, GrantEntry, MAX_GRANTS_IN_USE, Pass, People, Person};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{Address, DEFAULT_NAMESPACE, KeyId, NodeId, TenantName, namespace_of};
@@ -21,6 +24,8 @@ pub struct Policy {
     /// By router, the nodes whose AMQP clients use it: itself, and any that have no router.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub clients: BTreeMap<NodeId, BTreeMap<NodeId, ClientEntry>>,
+    #[serde(default, skip_serializing_if = "People::is_default")]
+    pub people: People,
     /// Unknown fields are skipped, so a later release names here each restriction that a router
     /// must not overlook. A router that lacks one cannot read the policy, and so allows nothing new.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -102,11 +107,13 @@ pub struct TenantEntry {
     pub streams: Option<u32>,
 }
 
-/// What the first interior vouches for about the node that opened a stream.
+/// What the first interior vouches for about the node or person that opened a stream.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
+    /// For a person's stream, the Service's own.
     pub tenant: Option<TenantName>,
     pub gateway: bool,
+    pub person: Option<Box<Pass>>,
 }
 
 /// The rule that refused something.
@@ -136,6 +143,14 @@ pub enum Denial {
         "rule 8: the certificate is not that of a node that uses this router; connect to the node's own router, or the one that its `networkRouter` names"
     )]
     NotClient,
+    #[error("rule 9: no Grant lets this person connect to this Service, or it has ended")]
+    NoGrant,
+    #[error("rule 9: the person's certificate has expired, or its login or rights have ended")]
+    LoginEnded,
+    #[error(
+        "rule 9: a person's certificate only dials Services, by the edge port of a fleet's hub"
+    )]
+    NotNode,
 }
 
 impl Denial {
@@ -147,6 +162,7 @@ impl Denial {
             Self::NamespaceNotAllowed => 3,
             Self::NoPolicy => 7,
             Self::OtherTenant | Self::NotClient => 8,
+            Self::NoGrant | Self::LoginEnded | Self::NotNode => 9,
         }
     }
 }
@@ -202,14 +218,14 @@ impl Policy {
         }
         let node = self.node(id)?;
         // A tenant's node cannot tell another namespace's missing Service from a forbidden one.
-        let owner = address.as_str().rsplit_once('.').map(|(_, tenant)| tenant);
+        let owner = address.service_parts().1;
         let service = self.service(address).map_err(|unknown| match (&node.tenant, owner) {
             (Some(_), None) => Denial::NoListener,
             (Some(own), Some(owner)) if own.as_str() != owner => Denial::NamespaceNotAllowed,
             _ => unknown,
         })?;
         let gateway = node.gateway && service.gateway_target;
-        let stamp = Stamp { tenant: node.tenant.clone(), gateway };
+        let stamp = Stamp { tenant: node.tenant.clone(), gateway, person: None };
         self.admits(service, &stamp)?;
         let listens = service.bridge.includes(id, node)
             || service.is_selected_by(address, node)
@@ -244,7 +260,7 @@ impl Policy {
             return Err(Denial::OtherTenant);
         }
         let tenant = (namespace != DEFAULT_NAMESPACE).then(|| namespace.into());
-        Ok(Stamp { tenant, gateway: false })
+        Ok(Stamp { tenant, ..Stamp::default() })
     }
 
     fn admits(&self, service: &ServiceEntry, stamp: &Stamp) -> Result<(), Denial> {

@@ -39,6 +39,7 @@ pub const NEVER_BLANK: &[&str] = &[
     "tenant",
     "tenantLimits",
     "tls",
+    "until",
 ];
 
 /// Other spellings that JSON bodies may use, each with the key that it stands for.

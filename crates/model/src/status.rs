@@ -51,6 +51,8 @@ pub enum Feature {
     PlainHttp,
     /// A hub holds tenants to `limits.streams` and `limits.megabitsPerSecond`.
     TenantLimits,
+    /// A hub admits people, and a backend's node checks their Grants.
+    People,
     /// One of a later release.
     #[serde(other)]
     Other,
@@ -63,6 +65,7 @@ impl Feature {
         Self::HubWorkloads,
         Self::PlainHttp,
         Self::TenantLimits,
+        Self::People,
     ];
 }
 

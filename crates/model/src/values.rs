@@ -9,6 +9,8 @@ use crate::tenancy::{LABEL_RULE, MAX_LABEL_LENGTH, is_dns_label};
 
 const MAX_HOST_BYTES: usize = 253;
 const MAX_TEXT_BYTES: usize = 4096;
+const MAX_USER_NAME: usize = 128;
+const MAX_GROUP_NAME: usize = 256;
 const MAX_LIST_ITEMS: usize = 1024;
 
 /// An enum of fixed words, which are read in any letter case.
@@ -100,6 +102,32 @@ pub fn free_name(typed: &str) -> Result<&str, Error> {
         return Err(Error::invalid("name", "must be one line, and not a number, which is an id"));
     }
     text("name", name).map(|()| name)
+}
+
+/// Names stand in paths, logs and the record of changes, where none may pass for another.
+pub fn user_name(field: &str, name: &str) -> Result<(), Error> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-+@".contains(c);
+    let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
+    if starts_well && name.len() <= MAX_USER_NAME && name.chars().all(is_plain) {
+        return Ok(());
+    }
+    let message = format!(
+        "{} is not a user's name; use up to {MAX_USER_NAME} ASCII letters, digits and `._-+@`, the \
+         first a letter or digit",
+        quoted(name)
+    );
+    Err(Error::invalid(field, message))
+}
+
+/// Identity providers name groups freely.
+pub fn group_name(field: &str, name: &str) -> Result<(), Error> {
+    if name.len() > MAX_GROUP_NAME || name.contains(char::is_control) {
+        return Err(Error::invalid(
+            field,
+            format!("must be one line of up to {MAX_GROUP_NAME} bytes"),
+        ));
+    }
+    Ok(())
 }
 
 pub fn unreserved(name: &str, is_reserved: bool) -> Result<&str, Error> {

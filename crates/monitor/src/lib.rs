@@ -5,10 +5,12 @@
 //!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
+mod connections;
 mod page;
 mod requests;
 mod server;
 
+pub use connections::log_connections;
 pub use page::{CONTENT_TYPE, Family, Page};
 pub use requests::Requests;
 pub use server::{Error, Serving, Subject, serve, serve_on};

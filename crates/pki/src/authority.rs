@@ -10,10 +10,13 @@ use rcgen::{
 };
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::Credentials;
+use selvedge_model::policy::Person;
 use time::OffsetDateTime;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use crate::inspect::{CertificateInfo, check_pair, first_certificate, node_uri, private_key};
+use crate::inspect::{
+    CertificateInfo, check_pair, first_certificate, node_uri, person_uri, private_key,
+};
 use crate::{Error, Validity};
 
 pub struct Authority {
@@ -88,11 +91,16 @@ impl Authority {
         self.sign(request, &parse_key(key_pem)?)
     }
 
+    /// A leaf with a new key, which is a client's only, and names no node and no host.
+    pub fn issue_to(&self, person: &Person, validity: Validity) -> Result<Credentials, Error> {
+        let mut params = parameters(&person.user, validity)?;
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        params.subject_alt_names = vec![SanType::URI(ascii(&person_uri(person))?)];
+        self.sign_leaf(params, &new_key()?)
+    }
+
     fn sign(&self, request: Request<'_>, key: &KeyPair) -> Result<Credentials, Error> {
         let mut params = parameters(request.common_name, request.validity)?;
-        params.is_ca = IsCa::ExplicitNoCa;
-        params.use_authority_key_identifier_extension = true;
-        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         for host in request.hosts {
@@ -103,6 +111,17 @@ impl Authority {
         if let Some(node) = request.node {
             params.subject_alt_names.push(SanType::URI(ascii(&node_uri(node))?));
         }
+        self.sign_leaf(params, key)
+    }
+
+    fn sign_leaf(
+        &self,
+        mut params: CertificateParams,
+        key: &KeyPair,
+    ) -> Result<Credentials, Error> {
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.use_authority_key_identifier_extension = true;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         // Copied to their exact size, since a controller keeps three pairs for each node.
         Ok(Credentials {
             ca: self.certificate.clone(),

@@ -7,6 +7,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use selvedge_model::ids::{KeyId, NodeId};
+use selvedge_model::policy::Person;
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 
 use crate::{Error, Validity};
@@ -14,12 +15,15 @@ use crate::{Error, Validity};
 const UUID_PREFIX: &str = "urn:uuid:";
 /// For the ids of routers started by hand, which need not be uuids.
 const NAME_PREFIX: &str = "urn:selvedge:node:";
+/// Before a [`Person`], as JSON in hex.
+const PERSON_PREFIX: &str = "urn:selvedge:person:";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PeerIdentity {
     /// Absent from certificates that were made elsewhere.
     pub node: Option<NodeId>,
     pub key: KeyId,
+    pub person: Option<Box<Person>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -88,6 +92,7 @@ impl CertificateInfo {
         Ok(Self {
             identity: PeerIdentity {
                 node: names.iter().find_map(node_of),
+                person: names.iter().find_map(person_of).transpose()?,
                 key: hex::encode(digest(&SHA256, certificate.public_key().raw)).into(),
             },
             common_name: common_name.and_then(|name| name.as_str().ok()).unwrap_or("").into(),
@@ -116,6 +121,17 @@ pub(crate) fn node_uri(node: &NodeId) -> String {
 fn node_of(name: &GeneralName<'_>) -> Option<NodeId> {
     let GeneralName::URI(uri) = name else { return None };
     uri.strip_prefix(UUID_PREFIX).or_else(|| uri.strip_prefix(NAME_PREFIX)).map(NodeId::from)
+}
+
+pub(crate) fn person_uri(person: &Person) -> String {
+    format!("{PERSON_PREFIX}{}", hex::encode(serde_json::json!(person).to_string()))
+}
+
+/// One that cannot be read is an error, lest it pass for a certificate that was made elsewhere.
+fn person_of(name: &GeneralName<'_>) -> Option<Result<Box<Person>, Error>> {
+    let GeneralName::URI(uri) = name else { return None };
+    let json = hex::decode(uri.strip_prefix(PERSON_PREFIX)?).map_err(invalid);
+    Some(json.and_then(|json| serde_json::from_slice(&json).map_err(invalid)))
 }
 
 fn host_of(name: &GeneralName<'_>) -> Option<String> {

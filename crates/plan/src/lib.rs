@@ -7,6 +7,7 @@ mod bridges;
 mod certificates;
 mod microservice;
 mod open_ports;
+mod people;
 mod policy;
 mod router;
 mod scope;
@@ -25,7 +26,7 @@ use selvedge_model::fleet::Fleet;
 use selvedge_model::ids::{KeyId, NodeId, TenantName};
 use selvedge_model::kinds::{Agent, Arch, Kind, Service};
 use selvedge_model::node_plan::{Credentials, NodePlan, PlanVersion};
-use selvedge_model::policy::Role;
+use selvedge_model::policy::{People, Role};
 use selvedge_model::status::Feature;
 use selvedge_model::tenancy::{GatewayPlan, PlainHttp};
 
@@ -38,6 +39,8 @@ pub trait Facts {
     fn credentials(&self, certificate: &str) -> Option<Credentials>;
     /// What the node said that it is, for an agent declared as `auto`.
     fn detected_arch(&self, node: &NodeId) -> Option<Arch>;
+    /// What interiors need in order to admit people, without the Grants.
+    fn people(&self) -> People;
 }
 
 /// It costs nothing to make, and a plan costs about as much as it is large.
@@ -80,6 +83,7 @@ impl Planner<'_> {
             (Feature::HubWorkloads, has_containers && is_hub),
             (Feature::PlainHttp, ingress.is_some_and(|it| it.plain_http() != PlainHttp::Serve)),
             (Feature::TenantLimits, is_hub && limits.any(|it| it.limits_hubs())),
+            (Feature::People, self.is_visited(agent)),
         ];
         uses.into_iter().filter_map(|(feature, is_used)| is_used.then_some(feature)).collect()
     }

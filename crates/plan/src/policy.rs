@@ -36,6 +36,7 @@ impl Planner<'_> {
         let tenants = part.pick(&part.tenants, &fleet.tenants);
         policy.tenants =
             tenants.map(|it| (it.name.as_str().into(), it.spec.policy_entry())).collect();
+        policy.people = self.people_at_interiors(part);
         policy
     }
 
@@ -59,7 +60,8 @@ impl Planner<'_> {
         }
         for service in used {
             let mut entry = fleet.service_entry(service);
-            entry.tags.retain(|tag| own.tags.contains(tag));
+            // Its backend's node keeps them all, since Grants choose by them.
+            entry.tags.retain(|tag| own.tags.contains(tag) || service.backend_node() == Some(id));
             entry.exposed_on.retain(|node| node == id);
             policy.services.insert(service.address(), entry);
             if let Some(name) = &service.tenant
@@ -70,6 +72,7 @@ impl Planner<'_> {
         }
         policy.nodes.insert(id.clone(), own);
         policy.clients.insert(id.clone(), self.clients(id));
+        policy.people = self.people_at_edge(agent);
         policy
     }
 

@@ -22,6 +22,7 @@ pub struct Part {
     pub nodes: BTreeSet<NodeId>,
     pub services: BTreeSet<Address>,
     pub tenants: BTreeSet<TenantName>,
+    pub grants: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -40,6 +41,8 @@ pub struct Outside {
     pub nodes: BTreeSet<NodeId>,
     /// The same, for all.
     pub every_node: bool,
+    /// The same, for every interior.
+    pub interiors: bool,
 }
 
 impl Part {
@@ -51,6 +54,7 @@ impl Part {
         self.nodes.extend(other.nodes.iter().cloned());
         self.services.extend(other.services.iter().cloned());
         self.tenants.extend(other.tenants.iter().cloned());
+        self.grants.extend(other.grants.iter().cloned());
         if self.is_whole || other.is_whole || self.services.len() > MAX_SERVICES {
             *self = Self::whole();
         }
@@ -127,6 +131,14 @@ impl Scope {
                 let services = fleet.users::<Service>(Kind::Microservice, &one.key());
                 services.for_each(|service| scope.add_service(fleet, service, &mut shared));
             }
+            for grant in fleet.grants.changes_since(&other.grants).filter_map(|it| it.new) {
+                shared.grants.insert(grant.key());
+                let covered =
+                    fleet.services_in_reach(grant).into_iter().filter(|it| grant.covers(it));
+                covered
+                    .filter_map(Service::backend_node)
+                    .for_each(|id| scope.add(id, &Part::default()));
+            }
             let supplies = [
                 Kind::Secret,
                 Kind::Registry,
@@ -139,7 +151,7 @@ impl Scope {
                 .flat_map(changed)
                 .for_each(|object| scope.add_supply(fleet, object));
         }
-        if shared != Part::default() {
+        if shared != Part::default() || outside.interiors {
             let gateways = after.gateways().map(|(agent, _)| agent.uuid.clone());
             let interiors = after.interiors().map(|agent| agent.uuid.clone());
             for id in interiors.chain(gateways).chain(after.hubs()).collect::<BTreeSet<_>>() {

@@ -17,7 +17,7 @@ use crate::health_ports::HealthPorts;
 use crate::metrics::WithCertificates;
 use crate::setup::{Error, Options};
 use crate::status_file::Pen;
-use crate::{Router, Standby, status_file};
+use crate::{Batch, Router, Standby, status_file};
 
 pub struct Alone {
     pub config: PathBuf,
@@ -56,6 +56,13 @@ pub async fn run_alone(
     if let (Some(path), None) = (&status, &lock) {
         lock = Some(status_file::claim(path).await.map_err(|error| problem(path, error))?);
     }
+    let record = options.record.clone();
+    let _logging = AbortOnDropHandle::new(tokio::spawn(async move {
+        loop {
+            let Batch { sightings, dropped } = record.next().await;
+            selvedge_monitor::log_connections(sightings.iter().map(|it| &it.connection), dropped);
+        }
+    }));
     let standby = Standby::new(options, setup.clone()).await?;
     let _watched = match metrics {
         Some(at) => {

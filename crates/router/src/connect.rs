@@ -57,6 +57,7 @@ pub(crate) fn prepare_bridged(socket: SockRef<'_>) -> io::Result<()> {
         .with_time(Duration::from_secs(60))
         .with_interval(Duration::from_secs(10));
     socket.set_tcp_keepalive(&probes.with_retries(6))?;
+    #[cfg(target_os = "linux")]
     socket.set_tcp_notsent_lowat(BRIDGED_UNSENT)?;
     socket.set_linger(Some(Duration::ZERO))
 }

@@ -11,7 +11,7 @@ use selvedge_model::node_plan::Credentials;
 use selvedge_model::policy::Role;
 use selvedge_model::router_config::{PortRole, RouterConfig};
 
-use crate::open_files;
+use crate::{Record, open_files};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -19,11 +19,13 @@ pub struct Options {
     pub grace: Duration,
     /// Share links among cores at any load, as tests need to.
     pub always_spread: bool,
+    /// Where connections are noted, for whoever reports them.
+    pub record: Record,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { grace: DEFAULT_GRACE, always_spread: false }
+        Self { grace: DEFAULT_GRACE, always_spread: false, record: Record::default() }
     }
 }
 

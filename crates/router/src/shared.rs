@@ -125,11 +125,16 @@ fn profiles(
     setup: &Setup,
     old: &BTreeMap<String, Arc<Profile>>,
 ) -> (BTreeMap<String, Arc<Profile>>, Option<Error>) {
-    let (mut profiles, mut unusable) = (BTreeMap::new(), None);
+    let (mut profiles, mut unusable, people) =
+        (BTreeMap::new(), None, setup.access.peoples_roots());
     for name in setup::profiles_in_use(&setup.config).collect::<BTreeSet<_>>() {
         let built = match (setup.credentials.get(name), old.get(name)) {
-            (Some(credentials), Some(old)) if old.credentials == *credentials => Ok(old.clone()),
-            (Some(credentials), _) => Profile::new(credentials).map(Arc::new),
+            (Some(credentials), Some(old))
+                if old.credentials == *credentials && old.peoples_roots == people =>
+            {
+                Ok(old.clone())
+            }
+            (Some(credentials), _) => Profile::with_people(credentials, people).map(Arc::new),
             (None, _) => {
                 Err("it needs a CA certificate, a certificate and a private key".to_owned())
             }

@@ -27,7 +27,7 @@ impl Standby {
         let shared = Arc::new(Shared::new(mailbox, runtime, &setup));
         shared.publish(&setup)?;
         let configuration = Configuration::new(&setup, &options).await;
-        let plane = Plane::new(poll, shared.clone(), &configuration, options.always_spread);
+        let plane = Plane::new(poll, shared.clone(), &configuration, &options);
         Ok(Self { router: Router::new(shared, options, running), plane, configuration, setup })
     }
 

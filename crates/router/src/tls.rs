@@ -2,6 +2,7 @@
 //! say what to do.
 
 use std::io::{self, BufRead};
+use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -13,8 +14,9 @@ use rustls::{
     AlertDescription, CertificateError, ClientConfig, CommonState, ConnectionCommon, RootCertStore,
     ServerConfig,
 };
-use selvedge_link::{ALPN, Certified};
+use selvedge_link::{ALPN, Certified, Visitor};
 use selvedge_model::node_plan::Credentials;
+use selvedge_pki::PeerIdentity;
 
 /// Long enough for a satellite link that stalls in the middle of a handshake.
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -25,6 +27,7 @@ const NO_ALPN: &str = "the peer does not offer the ALPN name selvedge/1; only Se
 #[derive(Debug)]
 pub struct Profile {
     pub credentials: Credentials,
+    pub(crate) peoples_roots: String,
     pub client: Arc<ClientConfig>,
     pub server: Arc<ServerConfig>,
     roots: Arc<RootCertStore>,
@@ -34,6 +37,14 @@ pub struct Profile {
 
 impl Profile {
     pub fn new(credentials: &Credentials) -> Result<Self, String> {
+        Self::with_people(credentials, "")
+    }
+
+    /// Certificates from `peoples_roots` are accepted on links, and neither as servers nor for AMQP.
+    pub(crate) fn with_people(
+        credentials: &Credentials,
+        peoples_roots: &str,
+    ) -> Result<Self, String> {
         let mut roots = RootCertStore::empty();
         for certificate in certificates(&credentials.ca, "the CA file")? {
             roots.add(certificate).map_err(|error| format!("the CA file: {error}"))?;
@@ -42,15 +53,21 @@ impl Profile {
         // The parser's own message could quote a line of the key.
         let key = PrivateKeyDer::from_pem_slice(credentials.key.as_bytes())
             .map_err(|_| "the key file holds no unencrypted PEM private key")?;
+        let mut diallers = roots.clone();
+        diallers.add_parsable_certificates(
+            CertificateDer::pem_slice_iter(peoples_roots.as_bytes()).flatten(),
+        );
         let roots = Arc::new(roots);
-        let (client, server) = configs(roots.clone(), chain, key).map_err(|error| match error {
-            rustls::Error::InconsistentKeys(_) => {
-                "the private key does not match the certificate".to_owned()
-            }
-            other => other.to_string(),
-        })?;
+        let (client, server) =
+            configs(roots.clone(), diallers.into(), chain, key).map_err(|error| match error {
+                rustls::Error::InconsistentKeys(_) => {
+                    "the private key does not match the certificate".to_owned()
+                }
+                other => other.to_string(),
+            })?;
         Ok(Self {
             credentials: credentials.clone(),
+            peoples_roots: peoples_roots.into(),
             client: Arc::new(client),
             server: Arc::new(server),
             roots,
@@ -84,21 +101,31 @@ impl Profile {
     }
 }
 
-/// Who is at the other end of a finished handshake.
+/// Which node is at the other end of a finished handshake.
 pub fn certified(connection: &CommonState) -> Result<Certified, String> {
-    if connection.alpn_protocol() != Some(ALPN) {
-        return Err(NO_ALPN.into());
-    }
-    identify(connection)
+    check_alpn(connection).and_then(|()| identify(connection))
+}
+
+/// The same for a node or a person, who has come from `from`.
+pub(crate) fn certified_at(connection: &CommonState, from: IpAddr) -> Result<Certified, String> {
+    let PeerIdentity { node, key, person } =
+        check_alpn(connection).and_then(|()| peer(connection))?;
+    let visitor =
+        person.map(|person| Arc::new(Visitor { person: *person, from: from.to_canonical() }));
+    Ok(Certified { node, key, visitor })
 }
 
 pub(crate) fn identify(connection: &CommonState) -> Result<Certified, String> {
-    let leaf = connection
-        .peer_certificates()
-        .and_then(<[_]>::first)
-        .ok_or("the peer sent no certificate")?;
-    let identity = selvedge_pki::identify(leaf).map_err(|error| error.to_string())?;
-    Ok(Certified { node: identity.node, key: identity.key })
+    peer(connection).map(|identity| Certified::of_node(identity.node, identity.key))
+}
+
+fn check_alpn(connection: &CommonState) -> Result<(), String> {
+    if connection.alpn_protocol() == Some(ALPN) { Ok(()) } else { Err(NO_ALPN.into()) }
+}
+
+fn peer(connection: &CommonState) -> Result<PeerIdentity, String> {
+    let leaf = connection.peer_certificates().and_then(<[_]>::first);
+    selvedge_pki::identify(leaf.ok_or("the peer sent no certificate")?).map_err(|it| it.to_string())
 }
 
 /// Delivers what was already decrypted, and then what `records` complete.
@@ -163,6 +190,7 @@ fn certificates(pem: &str, file: &str) -> Result<Vec<CertificateDer<'static>>, S
 /// Sessions are never resumed, so each link proves a current key.
 fn configs(
     roots: Arc<RootCertStore>,
+    diallers: Arc<RootCertStore>,
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
 ) -> Result<(ClientConfig, ServerConfig), rustls::Error> {
@@ -175,12 +203,12 @@ fn configs(
 
     let mut client = ClientConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&[&rustls::version::TLS13])?
-        .with_root_certificates(roots.clone())
+        .with_root_certificates(roots)
         .with_client_auth_cert(chain.clone(), key.clone_key())?;
     client.alpn_protocols = vec![ALPN.to_vec()];
     client.resumption = rustls::client::Resumption::disabled();
 
-    let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider.clone()).build();
+    let verifier = WebPkiClientVerifier::builder_with_provider(diallers, provider.clone()).build();
     let mut server = ServerConfig::builder_with_provider(provider)
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_client_cert_verifier(

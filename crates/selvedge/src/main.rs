@@ -4,6 +4,7 @@
 
 mod bundled;
 mod client;
+mod connect;
 mod doctor;
 #[cfg(target_env = "gnu")]
 mod heap;
@@ -96,6 +97,12 @@ enum Command {
     Login(client::login::Arguments),
     /// End that login
     Logout,
+    /// Show who you are, and what you may do
+    Whoami(client::whoami::Arguments),
+    /// Reach a Service from this machine, by a local port or by standard input and output
+    Connect(connect::Arguments),
+    /// Show who connected to what, the newest first
+    Connections(client::connections::Arguments),
     /// Make, list and revoke tokens
     #[command(subcommand)]
     Token(client::access::Token),
@@ -183,6 +190,9 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Restore(arguments) => arguments.run().await,
             Command::Login(arguments) => arguments.run().await,
             Command::Logout => client::login::log_out().await,
+            Command::Whoami(arguments) => arguments.run().await,
+            Command::Connect(arguments) => arguments.run().await,
+            Command::Connections(arguments) => arguments.run().await,
             Command::Token(arguments) => arguments.run().await,
             Command::User(arguments) => arguments.run().await,
             Command::Audit(arguments) => arguments.run().await,

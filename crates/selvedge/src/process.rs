@@ -80,7 +80,7 @@ pub fn stop_when_input_ends(stop: CancellationToken) {
 }
 
 /// Every bridged connection is a descriptor, and the usual soft limit is 1,024.
-fn raise_open_file_limit() {
+pub fn raise_open_file_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         tracing::warn!(%error, "cannot raise the open-file limit; raise it with `ulimit -n`");

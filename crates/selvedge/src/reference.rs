@@ -142,10 +142,13 @@ fn routes() {
                 Value::Null => "anyone",
                 security => security["user"][0].as_str().unwrap_or("node"),
             };
+            let is_for_tenants = operation["x-selvedge-in-tenant"] == true;
+            let caller =
+                if is_for_tenants { format!("{caller}, or a tenant's") } else { caller.into() };
             let route = format!("{} {}", method.to_uppercase(), &path["/api/v3".len()..]);
             let text =
                 ["summary", "description"].map(|key| operation[key].as_str().unwrap_or_default());
-            rows.push([code([route]), caller.into(), text.join(" ").trim().into()]);
+            rows.push([code([route]), caller, text.join(" ").trim().into()]);
         }
     }
     let intro = "All are under `/api/v3`. `GET /openapi.json` has their bodies, and [the API](api.md) \

@@ -8,6 +8,7 @@ use selvedge_model::node_plan::PlanVersion;
 use sqlx::{AnyConnection, Executor};
 
 use crate::connection::{LENGTHY, Line, PROMPT, Session, within};
+use crate::connections::Connections;
 use crate::key::Key;
 use crate::writing::{position, stage};
 use crate::{Changes, Channel, Error, Location, Position, SpentTokens, Writing, reading, schema};
@@ -54,6 +55,10 @@ impl Store {
 
     pub fn spent_tokens(&self) -> SpentTokens {
         SpentTokens::new(&self.writer.location)
+    }
+
+    pub fn connections(&self) -> Connections {
+        Connections::new(&self.writer.location)
     }
 
     /// What has been written since `known`, decrypted. It waits for no writer.

@@ -6,6 +6,7 @@
 mod backup;
 mod channel;
 mod connection;
+pub mod connections;
 mod database;
 mod key;
 mod location;

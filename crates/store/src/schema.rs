@@ -15,8 +15,12 @@ const STEPS: [(&str, &str, &str); 2] = [
         include_str!("../migrations/sqlite/0001_records.sql"),
         include_str!("../migrations/postgres/0001_records.sql"),
     ),
-    // Only records change, and the controller migrates those.
-    ("owned objects", "SELECT 1", "SELECT 1"),
+    // Records change too, and the controller migrates those. SQLite has a file for connections.
+    (
+        "owned objects and connections",
+        "SELECT 1",
+        include_str!("../migrations/postgres/0002_connections.sql"),
+    ),
 ];
 
 /// A database's format is the number of the last step applied to it.

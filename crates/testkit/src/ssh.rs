@@ -34,7 +34,7 @@ impl Sshd {
         }
         let config = format!(
             "ListenAddress {address}\nHostKey {}\nAuthorizedKeysFile {}\nPidFile none\n\
-             StrictModes no\nAuthenticationMethods publickey\nUsePAM yes\n",
+             StrictModes no\nAuthenticationMethods publickey\nUsePAM yes\nSubsystem sftp internal-sftp\n",
             file("host"),
             file("user.pub"),
         );
@@ -47,12 +47,17 @@ impl Sshd {
     }
 
     /// Points `ssh` at the server, by way of `front`. The remote command comes next.
-    pub fn client(&self, mut ssh: Command, front: SocketAddr) -> Command {
-        ssh.args(["-F", "none", "-p", &front.port().to_string(), "-i"]);
-        ssh.arg(self.dir.path().join("user"));
+    pub fn client(&self, ssh: Command, front: SocketAddr) -> Command {
+        let mut ssh = self.trusting(ssh);
+        ssh.args(["-p", &front.port().to_string(), &front.ip().to_string()]);
+        ssh
+    }
+
+    /// Gives `ssh` or `scp` the keys, whatever host it is then pointed at.
+    pub fn trusting(&self, mut ssh: Command) -> Command {
+        ssh.args(["-F", "none", "-i"]).arg(self.dir.path().join("user"));
         ssh.args(["-oBatchMode=yes", "-oIdentitiesOnly=yes", "-oHostKeyAlias=backend"]);
         ssh.arg(format!("-oUserKnownHostsFile={}", self.dir.path().join("known").display()));
-        ssh.arg(front.ip().to_string());
         ssh
     }
 }

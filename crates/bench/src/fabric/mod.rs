@@ -1,6 +1,7 @@
 //! Scenarios on the path client, edge, hub, edge, server.
 
 pub mod chain;
+pub mod connect;
 pub mod cores;
 pub mod failover;
 pub mod handover;

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use super::Routes;
 use super::app::App;
-use super::auth::viewers;
+use super::auth::needs::need;
 use super::http::keys::LENIENT;
 
 #[derive(Default)]
@@ -106,12 +106,14 @@ impl Groups {
         {
             all.schemas.extend(api.schemas.clone());
             for (path, method, mut operation) in api.operations.clone() {
-                let is_viewers =
-                    method.to_uppercase().parse().is_ok_and(|it| viewers::may_call(&it, &path));
-                let role =
-                    (scheme == Some("user")).then_some(if is_viewers { "viewer" } else { "admin" });
+                let asked = method.to_uppercase().parse().ok().filter(|_| scheme == Some("user"));
+                let need = asked.map(|method| need(&method, &path));
+                if need.is_some_and(|it| it.in_tenant) {
+                    operation["x-selvedge-in-tenant"] = json!(true);
+                }
                 if let Some(scheme) = scheme {
-                    operation["security"] = json!([{scheme: Vec::from_iter(role)}]);
+                    operation["security"] =
+                        json!([{scheme: Vec::from_iter(need.map(|it| it.role))}]);
                 }
                 operation["responses"]["default"] = refusal.clone();
                 paths[format!("{PREFIX}{path}")][method] = operation;

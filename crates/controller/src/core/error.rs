@@ -58,6 +58,8 @@ pub enum StartError {
     Listen { address: SocketAddr, cause: io::Error },
     #[error("the public URL is not valid: {0}; write it as https://HOST:PORT")]
     PublicUrl(String),
+    #[error("single sign-on cannot be set up: {0}")]
+    Oidc(String),
     #[error("the certificate lifetime must be at least 2 s")]
     CertificateLifetime,
     #[error("cannot set up the API's certificate: {0}")]

@@ -216,7 +216,7 @@ impl Ledger {
             }
             let value = edit(&mut after)?;
             let scope = reconcile::run(&before, &mut after, pass)?.into();
-            audit::record(author, &before, &mut after, now);
+            audit::record(author, &before, &mut after, Timestamp::now());
             let writes = after.writes_since(&before).map_err(Error::internal)?;
             Ok((Written { value, before, after: after.into(), scope }, writes))
         });

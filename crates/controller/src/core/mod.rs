@@ -3,6 +3,7 @@
 pub mod accounts;
 pub mod audit;
 pub mod cluster;
+pub mod connections;
 pub mod controller_urls;
 mod error;
 pub mod freshness;

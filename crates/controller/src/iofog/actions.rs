@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use axum::Json;
 use axum::http::StatusCode;
-use axum::{Extension, Json};
 use selvedge_model::error::{Error, ErrorKind};
 use selvedge_model::ids::NodeId;
 use selvedge_model::kinds::{Microservice, Service, VolumeMount};
@@ -14,10 +14,10 @@ use utoipa_axum::routes;
 
 use super::{Answer, Routes, find_agent};
 use crate::api::app::Shared;
-use crate::api::auth::users::Caller;
-use crate::api::http::extract::{Body, Name, Query};
+use crate::api::http::extract::{Body, Name};
 use crate::api::resources::handlers::{Selection, read};
 use crate::core::cluster::ProvisioningStatus;
+use crate::core::ledger::Mode;
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -50,13 +50,8 @@ async fn reconcile_agent(app: Shared, Name(agent): Name) -> Answer<Json<AgentId>
 /// Returns the Service. One that has failed on Kubernetes is `pending` again.
 #[utoipa::path(post, path = "/services/{service}/reconcile", tag = "Service", params(("service" = String, Path), ("tenant" = Option<String>, Query)),
     responses((status = 200, body = Object)))]
-async fn reconcile_service(
-    app: Shared,
-    caller: Extension<Caller>,
-    name: Name,
-    query: Query<Selection>,
-) -> Answer<Json<Value>> {
-    let address = query.0.existing::<Service>(&app.state(), &name.0)?;
+async fn reconcile_service(app: Shared, name: Name, selection: Selection) -> Answer<Json<Value>> {
+    let address = selection.existing::<Service>(&app.state(), &name.0)?;
     if app
         .state()
         .provisions
@@ -65,36 +60,28 @@ async fn reconcile_service(
     {
         app.write(move |state| Ok(state.provisions.remove(&address))).await?;
     }
-    read::<Service>(app, caller, name, query).await
+    read::<Service>(app, name, selection).await
 }
 
 /// Lets a stopped microservice run, while its application is activated.
 #[utoipa::path(patch, path = "/microservices/{uuid}/start", tag = "Microservice", params(("uuid" = String, Path), ("tenant" = Option<String>, Query)),
     responses((status = 204)))]
-async fn start_microservice(
-    app: Shared,
-    name: Name,
-    query: Query<Selection>,
-) -> Answer<StatusCode> {
-    edit(app, name, query, |microservice| microservice.stopped = false).await
+async fn start_microservice(app: Shared, name: Name, selection: Selection) -> Answer<StatusCode> {
+    edit(app, name, selection, |microservice| microservice.stopped = false).await
 }
 
 /// Stops a microservice until it is started. Applying its document does not start it.
 #[utoipa::path(patch, path = "/microservices/{uuid}/stop", tag = "Microservice", params(("uuid" = String, Path), ("tenant" = Option<String>, Query)),
     responses((status = 204)))]
-async fn stop_microservice(app: Shared, name: Name, query: Query<Selection>) -> Answer<StatusCode> {
-    edit(app, name, query, |microservice| microservice.stopped = true).await
+async fn stop_microservice(app: Shared, name: Name, selection: Selection) -> Answer<StatusCode> {
+    edit(app, name, selection, |microservice| microservice.stopped = true).await
 }
 
 /// Pulls the image again and replaces the container.
 #[utoipa::path(patch, path = "/microservices/{uuid}/rebuild", tag = "Microservice", params(("uuid" = String, Path), ("tenant" = Option<String>, Query)),
     responses((status = 204)))]
-async fn rebuild_microservice(
-    app: Shared,
-    name: Name,
-    query: Query<Selection>,
-) -> Answer<StatusCode> {
-    edit(app, name, query, |microservice| microservice.rebuilds += 1).await
+async fn rebuild_microservice(app: Shared, name: Name, selection: Selection) -> Answer<StatusCode> {
+    edit(app, name, selection, |microservice| microservice.rebuilds += 1).await
 }
 
 /// The agents that are linked to the volume mount, or whose microservices use it.
@@ -103,9 +90,9 @@ async fn rebuild_microservice(
 async fn get_volume_mount_links(
     app: Shared,
     Name(name): Name,
-    Query(selection): Query<Selection>,
+    selection: Selection,
 ) -> Answer<Json<Links>> {
-    let state = app.state();
+    let state = app.read_as(&selection.caller, |_, state| Ok(state.clone())).await?;
     if let Some(leaf) = state.leaves.get(&name) {
         return Ok(Json(Links { fog_uuids: [leaf.node.clone()].into() }));
     }
@@ -120,13 +107,12 @@ async fn get_volume_mount_links(
     request_body = Links, responses((status = 200, body = Object)))]
 async fn link_volume_mount(
     app: Shared,
-    caller: Extension<Caller>,
     name: Name,
-    query: Query<Selection>,
+    selection: Selection,
     Body(links): Body<Links>,
 ) -> Answer<Json<Value>> {
-    link(&app, query.0.existing::<VolumeMount>(&app.state(), &name.0)?, links, true).await?;
-    read::<VolumeMount>(app, caller, name, query).await
+    link(&app, selection.clone(), name.0.clone(), links, true).await?;
+    read::<VolumeMount>(app, name, selection).await
 }
 
 /// Removes these links. An agent whose microservice uses the mount keeps it.
@@ -134,30 +120,38 @@ async fn link_volume_mount(
     request_body = Links, responses((status = 200, body = Object)))]
 async fn unlink_volume_mount(
     app: Shared,
-    caller: Extension<Caller>,
     name: Name,
-    query: Query<Selection>,
+    selection: Selection,
     Body(links): Body<Links>,
 ) -> Answer<Json<Value>> {
-    link(&app, query.0.existing::<VolumeMount>(&app.state(), &name.0)?, links, false).await?;
-    read::<VolumeMount>(app, caller, name, query).await
+    link(&app, selection.clone(), name.0.clone(), links, false).await?;
+    read::<VolumeMount>(app, name, selection).await
 }
 
 async fn edit(
     app: Shared,
     Name(name): Name,
-    Query(selection): Query<Selection>,
+    selection: Selection,
     edit: fn(&mut Microservice),
 ) -> Answer<StatusCode> {
-    let written = app.write(move |state| {
+    let caller = selection.caller.clone();
+    let written = app.write_as(&caller, Mode::Commit, move |state| {
         let key = selection.existing::<Microservice>(state, &name)?;
         Ok(state.change(false, |draft| draft.edit(&key, edit))?)
     });
     written.await.map(|_| StatusCode::NO_CONTENT)
 }
 
-async fn link(app: &Shared, key: String, links: Links, is_linked: bool) -> Answer<()> {
-    let written = app.write(move |state| {
+async fn link(
+    app: &Shared,
+    selection: Selection,
+    name: String,
+    links: Links,
+    is_linked: bool,
+) -> Answer<()> {
+    let caller = selection.caller.clone();
+    let written = app.write_as(&caller, Mode::Commit, move |state| {
+        let key = selection.existing::<VolumeMount>(state, &name)?;
         Ok(state.change(false, |draft| {
             let nodes =
                 links.fog_uuids.iter().map(|node| draft.agent_id("fogUuids", node.as_str()));

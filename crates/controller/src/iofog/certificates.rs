@@ -12,7 +12,7 @@ use utoipa_axum::routes;
 use super::{Answer, Refusal, Routes};
 use crate::api::app::Shared;
 use crate::api::http::extract::{Name, Query};
-use crate::core::reconcile::certificates::API_AUTHORITY;
+use crate::core::reconcile::certificates::{API_AUTHORITY, is_controllers};
 use crate::core::state::State;
 
 const SECONDS_PER_DAY: i64 = 24 * 3600;
@@ -194,7 +194,7 @@ fn leaf<'a>(state: &'a State, name: &str) -> Option<(Credentials, Option<&'a str
 }
 
 fn authorities(state: &State) -> impl Iterator<Item = Answer<Certificate>> {
-    let of_fabric = state.authorities.iter().filter(|(name, _)| *name != API_AUTHORITY);
+    let of_fabric = state.authorities.iter().filter(|(name, _)| !is_controllers(name));
     of_fabric.map(|(name, authority)| Certificate::read(name, &authority.certificate, None))
 }
 

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Answer, Api};
 use crate::api::app::Shared;
-use crate::api::http::extract::{Name, Query, Upload};
+use crate::api::http::extract::{Name, Upload};
 use crate::api::resources::handlers::{self, Input, Intent, Selection};
 use crate::api::resources::{Resource, object_schema, operation};
 use crate::api::routes::apply::parse;
@@ -22,10 +22,9 @@ pub fn routes() -> Api {
     ]);
     // A Service may have the name of the route.
     let name = || Name("yaml".into());
-    let named_yaml =
-        get(move |app, caller, query| handlers::read::<Service>(app, caller, name(), query))
-            .patch(move |app, query, body| handlers::patch::<Service>(app, name(), query, body))
-            .delete(move |app, query| handlers::delete::<Service>(app, name(), query));
+    let named_yaml = get(move |app, query| handlers::read::<Service>(app, name(), query))
+        .patch(move |app, query, body| handlers::patch::<Service>(app, name(), query, body))
+        .delete(move |app, query| handlers::delete::<Service>(app, name(), query));
     api.router = api.router.route("/services/yaml", named_yaml);
     api
 }
@@ -75,12 +74,12 @@ fn routes_of<K: Resource>(field: &'static str) -> Api {
 
 async fn upload<K: Resource>(
     app: Shared,
-    Query(selection): Query<Selection>,
+    selection: Selection,
     form: Upload,
     field: &str,
     intent: Intent,
 ) -> Answer<axum::response::Response> {
-    let reading = Reading { tenant: selection.tenant.clone(), ..Reading::default() };
+    let reading = Reading { tenant: selection.tenant::<K>(), ..Reading::default() };
     let documents = parse(&app, vec![form.file(field).await?], reading).await?;
     handlers::write::<K>(app, selection, intent, Input::File(documents)).await
 }

@@ -4,10 +4,13 @@ use serde_json::Value;
 
 use crate::harness::{Api, send};
 
-const PUBLIC: [&str; 7] = [
+const PUBLIC: [&str; 10] = [
     "/agent/provision",
     "/architectures",
     "/live",
+    "/sso",
+    "/sso/begin",
+    "/sso/finish",
     "/status",
     "/user/login",
     "/user/refresh",

@@ -5,7 +5,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use crate::access::{log_in, profile};
-use crate::harness::{Api, WEB, credentials, each, eventually, has, send};
+use crate::harness::{Api, Reply, WEB, credentials, each, eventually, files, has, send};
 use crate::openapi::operations;
 
 pub const PASSWORD: &str = "correct horse battery";
@@ -34,6 +34,10 @@ kind: TFRCluster
 metadata: {name: main}
 spec: {ingress: {hosts: ["*"]}}
 ---
+kind: Grant
+metadata: {name: main}
+spec: {users: [otto], role: viewer}
+---
 kind: Certificate
 metadata: {name: lone}
 spec: {hosts: lone.example}
@@ -57,6 +61,47 @@ pub async fn add_user(api: &Api, name: &str, role: &str) {
     api.call("POST", "/users", user).await.is(201);
 }
 
+/// A user who has logged in.
+pub struct Person<'a> {
+    pub api: &'a Api,
+    pub token: String,
+}
+
+impl<'a> Person<'a> {
+    pub async fn new(api: &'a Api, name: &str, role: &str) -> Self {
+        add_user(api, name, role).await;
+        let login = json!({"email": name, "password": PASSWORD});
+        let issued = send(api.anonymous("POST", "/user/token").json(&login)).await.is(201);
+        Self { api, token: issued["token"].as_str().unwrap().into() }
+    }
+
+    pub async fn call(&self, method: &str, path: &str, body: Value) -> Reply {
+        send(self.api.anonymous(method, path).bearer_auth(&self.token).json(&body)).await
+    }
+
+    pub async fn ask(&self, path: &str) -> Reply {
+        send(self.api.anonymous("GET", path).bearer_auth(&self.token)).await
+    }
+
+    pub async fn apply(&self, yaml: &str) -> Reply {
+        self.call("POST", "/apply", files(yaml)).await
+    }
+
+    pub async fn connect(&self, service: &str) -> Reply {
+        self.call("POST", "/connect", json!({"service": service, "instance": 1})).await
+    }
+}
+
+/// Documents, one on each line as `KIND METADATA | SPEC`.
+pub fn yaml(lines: &str) -> String {
+    let document = |line: &str| {
+        let (kind, rest) = line.trim().split_once(' ').unwrap();
+        let (metadata, spec) = rest.split_once(" | ").unwrap();
+        format!("---\nkind: {kind}\nmetadata: {{name: {metadata}}}\nspec: {{{spec}}}\n")
+    };
+    lines.lines().filter(|line| !line.trim().is_empty()).map(document).collect()
+}
+
 async fn shop() -> Api {
     let api = Api::with_fleet().await;
     api.apply(&format!("{WEB}---{SHOP}")).await.is(200);
@@ -76,19 +121,19 @@ fn texts(value: &Value) -> String {
     }
 }
 
-fn holds_a_secret(value: &Value) -> bool {
+pub fn holds_a_secret(value: &Value) -> bool {
     let texts = texts(value);
     [CANARY, "PRIVATE KEY", "svt_", "selvedge1.", "$argon2"].iter().any(|word| texts.contains(word))
 }
 
 /// `route` with each of `names` in place of its parameters, and each query that it needs.
-fn paths(route: &str, names: &[&str]) -> Vec<String> {
+pub fn paths(route: &str, names: &[&str]) -> Vec<String> {
     let route = route.replace("{layer}", "router");
     if let Some((head, rest)) = route.split_once('{') {
         let tail = rest.split_once('}').unwrap().1;
         return names.iter().map(|name| format!("{head}{name}{tail}")).collect();
     }
-    let kinds = "Agent Service TFRTenant TFRCluster Application Microservice Registry Secret";
+    let kinds = "Agent Service TFRTenant TFRCluster Application Microservice Registry Secret Grant";
     match route.as_str() {
         "/export" => kinds.split(' ').map(|kind| format!("/export?kind={kind}")).collect(),
         _ if route.ends_with("subgraph") => vec![format!("{route}?center=default-router")],
@@ -113,9 +158,10 @@ async fn a_viewer_reads_no_secret_and_changes_nothing_through_any_route() {
 
     for (method, route, operation) in operations(&document) {
         let Some(roles) = operation["security"][0].get("user") else { continue };
-        let is_open = roles[0] == "viewer";
+        let is_open = roles[0] != "admin";
         if is_open && method != "GET" {
-            assert!(["/user/logout", "/user/change-password"].contains(&route), "{method} {route}");
+            let harmless = "/user/logout /user/change-password /connect /trace /apply /delete";
+            assert!(harmless.split(' ').any(|it| it == route), "{method} {route}");
             continue;
         }
         let mut was_answered = false;

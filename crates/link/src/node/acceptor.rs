@@ -145,10 +145,7 @@ impl Node {
             self.abandon_streams_of(&id.0, now);
             return Ok(());
         }
-        self.settings
-            .access
-            .may_accept(&self.me.node, &open.address, &open.stamp)
-            .map_err(Reason::Denied)?;
+        self.may_take(&open.address, &open.stamp).map_err(Reason::Denied)?;
         let known = self.arrivals.streams.get(&id).copied();
         match (open.intent, known) {
             (Intent::Resume { epoch, received }, Some(key)) => {

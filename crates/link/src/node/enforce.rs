@@ -6,6 +6,7 @@ use selvedge_model::policy::Denial;
 
 use super::end::{End, Side};
 use super::link::{Leg, Partner};
+use super::visits::may_dial_over;
 use super::{LinkKey, Node, Settings};
 use crate::wire::Instance;
 use crate::{LinkError, Reason};
@@ -30,12 +31,14 @@ impl Node {
             self.conclude(key, reason, now);
         }
         self.routing_settings_changed(&before);
+        self.find_next_end();
     }
 
     fn judge_link(&mut self, key: usize, now: Instant) {
         let link = &self.links[key];
         let (Some(peer), Some(certified)) = (link.peer.clone(), &link.certified) else { return };
-        let verdict = self.settings.access.may_link(&peer.node, link.peer_role, certified);
+        let verdict =
+            self.settings.access.may_link(&peer.node, link.peer_role, certified, self.visits.date);
         for channel in link.channel_numbers() {
             let leg = Leg { link: key, channel };
             // Streams that only cross a dropped peer may find another path; its own may not. An
@@ -46,7 +49,7 @@ impl Node {
                 {
                     Some(*denial)
                 }
-                _ => self.judge_transit(leg).err(),
+                _ => self.judge_visit(leg).and_then(|()| self.judge_transit(leg)).err(),
             };
             if let Some(denial) = denial {
                 self.cut(leg, Reason::Denied(denial), now);
@@ -74,6 +77,15 @@ impl Node {
         }
     }
 
+    fn judge_visit(&self, leg: Leg) -> Result<(), Denial> {
+        let link = &self.links[leg.link];
+        let visit = link.channels.get(&leg.channel).and_then(|channel| channel.visit.as_ref());
+        visit.map_or(Ok(()), |it| {
+            may_dial_over(&self.settings.access, link, &it.connection.service, self.visits.date)
+                .map(drop)
+        })
+    }
+
     fn judge_transit(&self, leg: Leg) -> Result<(), Denial> {
         let channel = self.links[leg.link].channels.get(&leg.channel);
         let Some(transit) = channel.and_then(|channel| channel.transit.as_ref()) else {
@@ -98,9 +110,7 @@ impl Node {
                 !opener.bridged || listens.contains(&end.address)
             }
             Side::Acceptor(acceptor) => {
-                access
-                    .may_accept(&self.me.node, &end.address, &acceptor.stamp)
-                    .map_err(Reason::Denied)?;
+                self.may_take(&end.address, &acceptor.stamp).map_err(Reason::Denied)?;
                 if acceptor.stamped_here {
                     access.may_dial(&acceptor.id.0.node, &end.address).map_err(Reason::Denied)?;
                 }

@@ -30,8 +30,9 @@ impl Node {
         self.list_writable(leg.link);
     }
 
-    fn remove_leg(&mut self, leg: Leg) -> Option<Channel> {
-        let channel = self.links[leg.link].remove(leg.channel)?;
+    fn remove_leg(&mut self, leg: Leg, reason: Reason) -> Option<Channel> {
+        let mut channel = self.links[leg.link].remove(leg.channel)?;
+        channel.visit.take().into_iter().for_each(|visit| self.visits.note(*visit, Some(reason)));
         channel.charge.iter().for_each(|charge| self.shares.remove_leg(charge));
         Some(channel)
     }
@@ -50,6 +51,9 @@ impl Node {
         }
         if channel.peer_finished || !channel.window.receive(bytes.len()) {
             return Err(LinkError::Violation("data beyond its credit or after end of input"));
+        }
+        if let Some(visit) = &mut channel.visit {
+            visit.connection.sent = visit.connection.sent.saturating_add(bytes.len() as u64);
         }
         match channel.partner {
             Partner::End(end) => self.deliver(end, Some(bytes), now),
@@ -114,6 +118,7 @@ impl Node {
         match channel.partner {
             Partner::End(end) => self.path_accepted(end, received, now),
             Partner::Leg(back) if first => {
+                self.note_accept(back, received);
                 self.send_control(back.link, &Frame::Accept { channel: back.channel, received })
             }
             Partner::Leg(_) => self.cut(leg, Reason::Reset, now),
@@ -122,7 +127,7 @@ impl Node {
 
     /// The far side of `leg` is done with it, or gone: tell whatever is on this side.
     pub(super) fn drop_leg(&mut self, leg: Leg, reason: Reason, now: Instant) {
-        let Some(channel) = self.remove_leg(leg) else { return };
+        let Some(channel) = self.remove_leg(leg, reason) else { return };
         match channel.partner {
             Partner::End(end) => self.path_ended(end, reason, now),
             Partner::Leg(next) => self.close_leg(next, reason, now),
@@ -138,7 +143,7 @@ impl Node {
             }
             self.links[leg.link].control = control;
         }
-        if self.remove_leg(leg).is_some() {
+        if self.remove_leg(leg, reason).is_some() {
             self.send_control(leg.link, &Frame::Close { channel: leg.channel, reason });
         }
     }

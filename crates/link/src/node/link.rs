@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use selvedge_model::api::Sighting;
 use selvedge_model::ids::Address;
 use selvedge_model::policy::{Denial, Role};
 
@@ -50,6 +51,8 @@ pub(super) struct Channel {
     pub transit: Option<Box<Transit>>,
     /// At an interior, on the legs of a tenant's stream.
     pub charge: Option<Charge>,
+    /// On the leg by which a person's stream comes in.
+    pub visit: Option<Box<Sighting>>,
 }
 
 impl Channel {
@@ -68,6 +71,7 @@ impl Channel {
             in_signals: false,
             transit: None,
             charge: None,
+            visit: None,
         }
     }
 }

@@ -40,6 +40,7 @@ impl Node {
         };
         let mut link =
             Link::new(dialled, peer_role, self.settings.role, self.settings.max_age, now);
+        certified.visitor.iter().for_each(|it| self.visits.look_out_for(it.person.until));
         (link.certified, link.lane, link.cost) = (Some(certified), lane, cost);
         self.timers.wake_by(link.liveness.deadline());
         let key = self.links.insert(link);
@@ -188,7 +189,12 @@ impl Node {
             return Err(LinkError::Violation("there is no version 0"));
         }
         if let Some(certified) = &link.certified {
-            self.settings.access.may_link(&hello.sender.node, link.peer_role, certified)?;
+            self.settings.access.may_link(
+                &hello.sender.node,
+                link.peer_role,
+                certified,
+                self.visits.date,
+            )?;
         }
         if hello.role != link.peer_role || !(link.dialled || self.is_interior()) {
             return Err(LinkError::WrongPort);
@@ -207,6 +213,7 @@ impl Node {
     ) -> Result<(), LinkError> {
         // The policy may have changed while the hello waited.
         self.check_hello(key, &hello)?;
+        self.check_room_for_visitor(key)?;
         let link = &self.links[key];
         let (peer, dialled) = (hello.sender, link.dialled);
         let lane = if dialled { link.lane } else { hello.lane };

@@ -20,6 +20,7 @@ mod snapshot;
 mod timers;
 mod transit;
 mod transmit;
+mod visits;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -40,6 +41,7 @@ use self::routing::Routing;
 use self::shares::Shares;
 use self::timers::Timers;
 use self::transit::Orphans;
+use self::visits::Visits;
 use crate::wire::Instance;
 use crate::{Access, LinkError};
 
@@ -123,6 +125,7 @@ pub struct Node {
     routing: Routing,
     shares: Shares,
     timers: Timers,
+    visits: Visits,
     retained: usize,
     /// Bytes held by ends without a leg. Every link's budget counts them.
     stranded: usize,
@@ -158,6 +161,7 @@ impl Node {
             orphans: BTreeMap::new(),
             shares: Shares::default(),
             timers: Timers::new(now),
+            visits: Visits::default(),
             retained: 0,
             stranded: 0,
             events: VecDeque::new(),

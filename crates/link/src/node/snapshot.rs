@@ -7,7 +7,7 @@
 use std::time::Instant;
 
 use selvedge_model::ids::{Address, NodeId, TenantName};
-use selvedge_model::policy::Stamp;
+use selvedge_model::policy::{Pass, Stamp};
 use serde::{Deserialize, Serialize};
 
 use super::acceptor::{Acceptor, ArrivalsRecord};
@@ -59,6 +59,8 @@ enum SideRecord {
         epoch: u64,
         tenant: Option<TenantName>,
         gateway: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        person: Option<Box<Pass>>,
         stamped_here: bool,
     },
 }
@@ -149,6 +151,7 @@ fn record(key: usize, end: &End, bytes: &mut Vec<u8>) -> StreamRecord {
             epoch: *epoch,
             tenant: stamp.tenant.clone(),
             gateway: stamp.gateway,
+            person: stamp.person.clone(),
             stamped_here: *stamped_here,
         },
     };
@@ -172,8 +175,8 @@ fn end(record: StreamRecord, bytes: &mut &[u8], now: Instant) -> Option<Box<End>
     let (retained, held) = (bytes.split_off(..record.retained)?, bytes.split_off(..record.held)?);
     let side = match record.side {
         SideRecord::Opener(opener) => Side::Opener(Opener::restored(opener, now)),
-        SideRecord::Acceptor { opener, counter, epoch, tenant, gateway, stamped_here } => {
-            let stamp = Stamp { tenant, gateway };
+        SideRecord::Acceptor { opener, counter, epoch, tenant, gateway, person, stamped_here } => {
+            let stamp = Stamp { tenant, gateway, person };
             Side::Acceptor(Acceptor { id: (opener, counter), stamp, stamped_here, epoch })
         }
     };

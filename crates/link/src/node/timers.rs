@@ -63,6 +63,7 @@ impl Node {
         if now >= self.timers.expiry_at {
             self.timers.expiry_at = now + EXPIRY_SWEEP;
             self.expire_routes();
+            self.note_open_visits();
             self.routing.outages.sweep(now);
             self.shares.sweep(now);
             self.orphans.retain(|_, orphans| !std::mem::replace(&mut orphans.fading, true));

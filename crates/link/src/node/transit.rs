@@ -9,6 +9,7 @@ use selvedge_model::policy::{Role, Stamp};
 use super::end::Side;
 use super::link::{Channel, Leg, Partner};
 use super::shares::{Charge, ShareKey};
+use super::visits::may_dial_over;
 use super::{LOOP_IN, LOOP_OUT, Node};
 use crate::limits::{MAX_EDGE_LINK_STREAMS, MAX_HOPS, SUSPECT_COST};
 use crate::wire::{Frame, Instance, Intent, Open};
@@ -45,8 +46,13 @@ impl Node {
         if link.is_own_channel(leg.channel) || link.channels.contains_key(&leg.channel) {
             return Err(LinkError::Violation("an open on a channel that is not its to use"));
         }
-        if let Err(reason) = self.admit(leg, open, now) {
+        let visit = self.visit_by(leg.link, &open);
+        let admitted = self.admit(leg, open, now);
+        if let Err(reason) = admitted {
             self.send_control(leg.link, &Frame::Close { channel: leg.channel, reason });
+        }
+        if let Some(visit) = visit {
+            self.begin_visit(leg, visit, admitted);
         }
         Ok(())
     }
@@ -118,10 +124,11 @@ impl Node {
     fn admit(&mut self, leg: Leg, mut open: Open, now: Instant) -> Result<(), Reason> {
         let link = &self.links[leg.link];
         let edge = link.peer.as_ref().filter(|_| link.peer_role == Role::Edge);
-        let stamped_here = edge.is_some();
+        // A person is judged again with its link, which holds its certificate.
+        let stamped_here = edge.is_some() && link.visitor().is_none();
         if let Some(edge) = edge {
-            open.stamp =
-                self.settings.access.may_dial(&edge.node, &open.address).map_err(Reason::Denied)?;
+            let stamp = may_dial_over(&self.settings.access, link, &open.address, self.visits.date);
+            open.stamp = stamp.map_err(Reason::Denied)?;
             open.opener = edge.clone();
             // What this interior cannot read, it cannot vouch for.
             (open.path, open.tail) = (Vec::new(), Vec::new());

@@ -121,6 +121,9 @@ impl Node {
         let more = count < waiting && channel.credit > 0;
         if count > 0 {
             channel.sent_since_sweep = true;
+            if let Some(visit) = &mut channel.visit {
+                visit.connection.received = visit.connection.received.saturating_add(count as u64);
+            }
             wire::data_header(leg.channel, count, out);
         }
         let finished = match channel.partner {

@@ -1,6 +1,6 @@
 use bytes::{Buf, TryGetError};
 use selvedge_model::ids::{Address, NodeId};
-use selvedge_model::policy::{Denial, Role, Stamp};
+use selvedge_model::policy::{Denial, MAX_GRANTS_IN_USE, Pass, Role, Stamp};
 
 use super::{
     AMQP_SPACE, DENIALS, FIRST_DENIAL_CODE, Frame, HEADER, Hello, Instance, Intent, Open, Page,
@@ -170,7 +170,7 @@ fn hello(body: &mut &[u8]) -> Result<Hello, Malformed> {
 }
 
 fn open(body: &mut &[u8]) -> Result<Open, Malformed> {
-    Ok(Open {
+    let mut open = Open {
         intent: match body.try_get_u8()? {
             0 => Intent::Dial,
             1 => Intent::Resume { epoch: body.try_get_u64()?, received: body.try_get_u64()? },
@@ -184,10 +184,17 @@ fn open(body: &mut &[u8]) -> Result<Open, Malformed> {
         stamp: Stamp {
             tenant: Some(text(body)?).filter(|name| !name.is_empty()).map(Into::into),
             gateway: flag(body)?,
+            person: None,
         },
         path: list(body, MAX_HOPS, node)?,
-        tail: tail(body, MAX_OPEN_TAIL)?,
-    })
+        tail: Vec::new(),
+    };
+    if !body.is_empty() && flag(body)? {
+        let admin = flag(body)?;
+        let grants = list(body, MAX_GRANTS_IN_USE, |body| text(body).map(str::to_owned))?;
+        open.stamp.person = Some(Box::new(Pass { admin, grants }));
+    }
+    Ok(Open { tail: tail(body, MAX_OPEN_TAIL)?, ..open })
 }
 
 fn page(body: &mut &[u8]) -> Result<Page, Malformed> {

@@ -105,6 +105,15 @@ fn put_open(out: &mut Vec<u8>, open: &Open) {
     put_text(out, open.stamp.tenant.as_ref().map_or("", |tenant| tenant.as_str()));
     out.put_u8(u8::from(open.stamp.gateway));
     put_list(out, &open.path, |out, node| put_text(out, node.as_str()));
+    match &open.stamp.person {
+        Some(pass) => {
+            out.put_u8(1);
+            out.put_u8(u8::from(pass.admin));
+            put_list(out, &pass.grants, |out, name| put_text(out, name));
+        }
+        None if open.tail.is_empty() => {}
+        None => out.put_u8(0),
+    }
     out.put_slice(&open.tail);
 }
 

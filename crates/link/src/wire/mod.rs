@@ -168,7 +168,7 @@ const REASONS: [Reason; 18] = [
     Reason::TenantLimit,
     Reason::OutOfFiles,
 ];
-const DENIALS: [Denial; 10] = [
+const DENIALS: [Denial; 13] = [
     Denial::UnknownNode,
     Denial::RetiredKey,
     Denial::NotInterior,
@@ -179,5 +179,8 @@ const DENIALS: [Denial; 10] = [
     Denial::NoPolicy,
     Denial::OtherTenant,
     Denial::NotClient,
+    Denial::NoGrant,
+    Denial::LoginEnded,
+    Denial::NotNode,
 ];
 const FIRST_DENIAL_CODE: u8 = 128;

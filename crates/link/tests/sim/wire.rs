@@ -39,7 +39,7 @@ fn open(intent: Intent) -> Open {
         counter: 3,
         address: "web".into(),
         server: instance("b", 4),
-        stamp: Stamp { tenant: Some("t".into()), gateway: true },
+        stamp: Stamp { tenant: Some("t".into()), gateway: true, person: None },
         path: vec!["h".into()],
     }
 }
@@ -159,14 +159,14 @@ fn every_reason_has_its_released_code() {
     #[rustfmt::skip]
     let denials = [
         UnknownNode, RetiredKey, NotInterior, UnknownService, NotBackend, NoListener,
-        NamespaceNotAllowed, NoPolicy, OtherTenant, NotClient,
+        NamespaceNotAllowed, NoPolicy, OtherTenant, NotClient, NoGrant, LoginEnded, NotNode,
     ];
     for (code, reason) in (0..).zip(reasons).chain((128..).zip(denials.map(Denied))) {
         let (frame, bytes) = (Frame::Close { channel: 7, reason }, raw_frame(23, 7, &[code]));
         assert_eq!(encoded(&frame), bytes);
         assert_eq!(one(&bytes), Ok(frame));
     }
-    for unknown in [18, 127, 138, 255] {
+    for unknown in [18, 127, 141, 255] {
         let reset = Frame::Close { channel: 7, reason: Reset };
         assert_eq!(one(&raw_frame(23, 7, &[unknown])), Ok(reset));
     }
@@ -194,14 +194,16 @@ fn a_body_may_be_longer_than_its_fields_but_not_shorter() {
         for length in 0..body.len() {
             assert_eq!(one(&raw_frame(kind, 7, &body[..length])), Err(Malformed::Truncated));
         }
+        // In an open, the flag that says whether it is a person's comes first.
+        let more: &[u8] = if matches!(frame, Frame::Open { .. }) { b"\0more" } else { b"more" };
         let mut longer = frame;
         if let Frame::Open { open: Open { tail, .. }, .. } | Frame::Page(Page { tail, .. }) =
             &mut longer
         {
             tail.extend(b"more");
-            assert_eq!(encoded(&longer)[HEADER..], [body, b"more"].concat());
+            assert_eq!(encoded(&longer)[HEADER..], [body, more].concat());
         }
-        assert_eq!(one(&raw_frame(kind, 7, &[body, b"more"].concat())), Ok(longer));
+        assert_eq!(one(&raw_frame(kind, 7, &[body, more].concat())), Ok(longer));
     }
 }
 

@@ -1,8 +1,13 @@
 //! How people and scripts prove who they are.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use crate::ids::Address;
+use crate::kinds::GrantSpec;
 
 /// The format of [`ClientConfig`] that this release writes, and the newest that it reads.
 pub const CLIENT_CONFIG_VERSION: u32 = 1;
@@ -44,6 +49,8 @@ pub struct TokenPair {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum UserRole {
+    /// Has no rights but those of its Grants.
+    Member,
     /// Reads what is declared and its state. Reads no secret, and changes nothing.
     Viewer,
     Admin,
@@ -96,9 +103,70 @@ pub struct UserList {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct UserSummary {
     pub name: String,
     pub role: UserRole,
+    /// Present for a user who signs in at the identity provider.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sso: Option<SignIn>,
+}
+
+/// A user's last sign-in at the identity provider.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct SignIn {
+    pub groups: BTreeSet<String>,
+    /// When the user must sign in again.
+    #[schema(value_type = String, format = DateTime)]
+    pub until: Timestamp,
+}
+
+/// What the caller may do now.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Whoami {
+    pub user: String,
+    /// In the whole fleet.
+    pub role: UserRole,
+    /// The role in each tenant where it is higher. `default` is for the objects without a tenant.
+    pub tenants: BTreeMap<String, UserRole>,
+    /// As the identity provider names them.
+    pub groups: BTreeSet<String>,
+    /// Those that are in force, without their users and groups.
+    pub grants: Vec<GrantSpec>,
+    /// The first 1,000 Services that `connect` may reach. Empty for a fleet admin, who may reach all.
+    pub services: Vec<Address>,
+    /// When this login ends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SsoStatus {
+    pub enabled: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SsoRequest {
+    /// Where the provider sends the browser back to: a loopback address, or the console.
+    pub redirect_uri: String,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct SsoBegun {
+    /// The provider's page, for a browser.
+    pub url: String,
+    /// To keep secret and send back. The provider's code is of no use without it.
+    pub ticket: String,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct SsoAnswer {
+    pub ticket: String,
+    /// The query with which the browser came back, without its `?`.
+    pub query: String,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]

@@ -24,6 +24,7 @@ pub fn export(
     kind: Kind,
     name: Option<&str>,
     tenant: Option<Option<&TenantName>>,
+    is_shown: &dyn Fn(&dyn AnyObject) -> bool,
 ) -> Result<String, Error> {
     let not_written = || Error::invalid("kind", "secrets are not written out as YAML");
     let objects = kind.objects().filter(|_| kind != Kind::Secret).ok_or_else(not_written)?;
@@ -33,7 +34,7 @@ pub fn export(
         }
         None => objects.all(fleet),
     };
-    chosen.retain(|object| tenant.is_none_or(|tenant| object.owner() == tenant));
+    chosen.retain(|it| tenant.is_none_or(|tenant| it.owner() == tenant) && is_shown(*it));
     if let Some(name) = name.filter(|_| chosen.is_empty()) {
         return Err(Error::not_found(kind.named(name)));
     }

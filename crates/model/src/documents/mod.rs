@@ -104,6 +104,11 @@ impl Documents {
         self.entries.iter().map(|entry| &entry.reference)
     }
 
+    /// Each object's kind, with the namespace that its document gives it.
+    pub fn owners(&self) -> impl Iterator<Item = (Kind, &str)> {
+        self.entries.iter().map(|entry| (entry.reference.kind, entry.tenant.as_str()))
+    }
+
     /// The fleet holds no certificates, so [`Self::apply`] and [`Self::delete`] leave these alone.
     /// The authorities come first.
     pub fn issuances(&self) -> impl DoubleEndedIterator<Item = &Issuance> {

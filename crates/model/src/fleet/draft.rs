@@ -170,6 +170,10 @@ impl Draft<'_> {
         K::table(self.before).get(key).is_some() && K::table(&self.fleet).get(key).is_none()
     }
 
+    pub fn now(&self) -> Timestamp {
+        self.context.now
+    }
+
     pub fn new_id(&mut self) -> NodeId {
         (self.context.new_id)()
     }

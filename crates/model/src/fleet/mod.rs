@@ -6,6 +6,7 @@
 mod bridge_ports;
 mod check_links;
 mod check_ports;
+mod confinement;
 mod default_router;
 mod deletion;
 mod draft;
@@ -19,6 +20,7 @@ use std::ops::{Deref, DerefMut, RangeInclusive};
 use std::sync::LazyLock;
 
 pub use bridge_ports::BridgePorts;
+pub use confinement::Namespaces;
 pub use default_router::RouterInput;
 pub use draft::{Context, Draft, Outcome};
 use serde::{Deserialize, Serialize};
@@ -92,7 +94,7 @@ impl Fleet {
 
     /// By name, key or alias.
     pub fn find<K: Object>(&self, reference: &str) -> Option<&K> {
-        K::table(self).find(reference)
+        K::find(self, reference)
     }
 
     /// The objects of one kind that refer to another by this handle, in order of key.

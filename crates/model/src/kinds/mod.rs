@@ -4,6 +4,7 @@ mod agent;
 mod application;
 mod catalog_item;
 mod cluster;
+mod grant;
 mod issuance;
 mod microservice;
 mod registry;
@@ -19,6 +20,7 @@ pub use agent::*;
 pub use application::*;
 pub use catalog_item::*;
 pub use cluster::*;
+pub use grant::*;
 pub use issuance::*;
 pub use microservice::*;
 pub use registry::*;
@@ -111,6 +113,7 @@ kinds! {
     Microservice in microservices,
     Service in services,
     Cluster in clusters,
+    Grant in grants,
 }
 
 impl Kind {

@@ -74,7 +74,7 @@ fn edited(from: &str, to: &str) -> String {
 
 fn exported(fleet: &Fleet) -> String {
     let kinds = [Kind::Agent, Kind::Service, Kind::Tenant, Kind::Cluster];
-    kinds.map(|kind| export(fleet, kind, None, None).unwrap()).concat()
+    kinds.map(|kind| export(fleet, kind, None, None, &|_| true).unwrap()).concat()
 }
 
 #[test]
@@ -275,7 +275,7 @@ fn an_export_applies_again_here_and_elsewhere() {
     assert_eq!(warnings(&controller.apply(&yaml).unwrap()), [""; 0]);
     assert_eq!(rows(&controller.fleet), rows(&before));
     assert_eq!(exported(&applied(&yaml).fleet), yaml);
-    assert!(export(&before, Kind::Service, Some("press"), None).is_err());
+    assert!(export(&before, Kind::Service, Some("press"), None, &|_| true).is_err());
 }
 
 #[test]

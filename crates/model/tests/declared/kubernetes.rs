@@ -46,7 +46,7 @@ fn a_service_in_front_of_the_hub_needs_a_port_a_type_and_a_usable_name() {
     controller.publish("web", fronted(json!({}))).unwrap();
     controller.patch_service("web", json!({"targetPort": 81})).unwrap();
     assert_has(&controller.service("web"), json!({"servicePort": 80, "bridgePort": 10024}));
-    let exported = export(&controller.fleet, Kind::Service, None, None).unwrap();
+    let exported = export(&controller.fleet, Kind::Service, None, None, &|_| true).unwrap();
     controller.apply(&exported).unwrap();
     assert_has(&controller.service("web"), json!({"servicePort": 80}));
 }

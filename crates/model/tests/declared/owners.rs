@@ -138,7 +138,8 @@ fn a_tenants_export_holds_its_own_objects_and_applies_again() {
     let mut controller = two_shops();
     let (before, acme) = (rows(&controller.fleet), "acme".into());
     let kinds = [Kind::Agent, Kind::Service, Kind::Application, Kind::Registry, Kind::VolumeMount];
-    let yaml = kinds.map(|it| export(&controller.fleet, it, None, Some(Some(&acme))).unwrap());
+    let yaml =
+        kinds.map(|it| export(&controller.fleet, it, None, Some(Some(&acme)), &|_| true).unwrap());
     let yaml = yaml.concat();
     assert!(!yaml.contains("globex") && !yaml.contains("of-a"), "{yaml}");
     assert_eq!(controller.apply(&yaml).unwrap().changes.len(), 5);
@@ -172,7 +173,7 @@ fn the_operators_secrets_and_backends_reach_a_tenant_only_if_the_file_says_so() 
     // A file from before the rule still applies to the Service that it made.
     assert_eq!(controller.apply(service).unwrap().changes[0].action, Action::Unchanged);
 
-    let exported = |kind| export(&controller.fleet, kind, None, None).unwrap();
+    let exported = |kind| export(&controller.fleet, kind, None, None, &|_| true).unwrap();
     assert!(exported(Kind::Service).contains("shop/db@default"));
     assert!(exported(Kind::Application).contains("tenant: default"));
 }

@@ -25,6 +25,10 @@ type Plans = BTreeMap<String, NodePlan>;
 struct Issued;
 
 impl Facts for Issued {
+    fn people(&self) -> selvedge_model::policy::People {
+        Default::default()
+    }
+
     fn key(&self, certificate: &str) -> Option<KeyId> {
         certificate.splitn(4, '-').last().map(KeyId::from)
     }

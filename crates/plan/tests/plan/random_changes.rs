@@ -73,7 +73,7 @@ fn run(seed: u64) -> usize {
         assert_eq!(plans(&stored), planned, "{place}");
 
         let kinds = [Kind::Agent, Kind::Service, Kind::Tenant, Kind::Cluster];
-        let yaml = kinds.map(|kind| export(&next, kind, None, None).unwrap()).concat();
+        let yaml = kinds.map(|kind| export(&next, kind, None, None, &|_| true).unwrap()).concat();
         if !yaml.is_empty() && dice.one_in(4) {
             let documents = Documents::parse([("export", yaml)], Reading::default()).unwrap();
             let again = change(&next, &mut new_id, |draft| documents.apply(draft));

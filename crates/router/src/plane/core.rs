@@ -4,12 +4,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
+use jiff::Timestamp;
 use mio::{Interest, Poll, Token};
 use selvedge_amqp::ClientId;
-use selvedge_link::{LinkKey, Node, StreamKey};
+use selvedge_link::{LinkKey, Node, Reason, StreamKey};
+use selvedge_model::ids::Address;
 
 use super::failures::Failures;
 use super::meters::Totals;
+use crate::record::{Client, Record, Sum};
 use crate::shared::Shared;
 
 pub(super) const READ_BUFFER: usize = 256 * 1024;
@@ -20,6 +23,9 @@ pub(super) struct Core {
     pub node: Node,
     /// When this pass began.
     pub now: Instant,
+    /// The same, as a time of day.
+    pub date: Timestamp,
+    pub record: Record,
     pub phase: Phase,
     /// Sources that had more to do than one turn allows.
     pub unfinished: Vec<Source>,
@@ -49,17 +55,47 @@ pub(super) enum Source {
 }
 
 impl Core {
-    pub fn new(poll: Poll, shared: Arc<Shared>, node: Node, now: Instant) -> Self {
+    pub fn new(poll: Poll, shared: Arc<Shared>, node: Node, record: Record, now: Instant) -> Self {
         Self {
             poll,
             failures: Failures::new(shared.changed.clone()),
             shared,
             node,
             now,
+            date: Timestamp::now(),
+            record,
             phase: Phase::Serving,
             unfinished: Vec::new(),
             read_buffer: vec![0; READ_BUFFER],
             totals: Totals::default(),
+        }
+    }
+
+    pub fn read_clocks(&mut self) {
+        (self.now, self.date) = (Instant::now(), Timestamp::now());
+        self.node.set_date(self.date, self.now);
+    }
+
+    pub fn record_visits(&mut self) {
+        while let Some(visit) = self.node.next_sighting() {
+            self.record.add_visit(visit);
+        }
+    }
+
+    /// A backend has taken a listener's connection, or it has failed before that.
+    pub fn count_connection(
+        &mut self,
+        address: &Address,
+        client: Option<Client>,
+        failure: Option<Reason>,
+    ) {
+        self.totals.count_connection(failure);
+        match failure {
+            Some(reason) => self.failures.note(address.clone(), reason),
+            None => self.failures.clear(address),
+        }
+        if let Some(client) = client {
+            self.record.add_to_sum(address, client, Sum { count: 1, failure, ..Sum::default() });
         }
     }
 

@@ -9,7 +9,6 @@ use mio::event::Event;
 use mio::net::TcpStream;
 use selvedge_link::{Certified, LinkError, LinkKey, LinkSetup};
 use selvedge_model::ids::NodeId;
-use socket2::SockRef;
 use tokio::sync::oneshot;
 use tracing::{debug, info, warn};
 
@@ -57,13 +56,14 @@ impl NewLink {
         setup: LinkSetup,
         dialled: Option<Dialled>,
     ) -> Result<Box<Self>, String> {
-        let certified = tls::certified(&tls)?;
         tls.set_buffer_limit(None);
         let prepare = || {
-            SockRef::from(&socket).set_tcp_notsent_lowat(KERNEL_UNSENT)?;
+            #[cfg(target_os = "linux")]
+            socket2::SockRef::from(&socket).set_tcp_notsent_lowat(KERNEL_UNSENT)?;
             io::Result::Ok((socket.peer_addr()?, TcpStream::from_std(socket.into_std()?)))
         };
         let (remote, socket) = prepare().map_err(|error| error.to_string())?;
+        let certified = tls::certified_at(&tls, remote.ip())?;
         Ok(Box::new(Self { socket, remote, tls, setup, certified, dialled }))
     }
 }
@@ -194,7 +194,7 @@ impl Links {
     /// The node has closed the link. Its last frames get one chance to leave.
     pub fn link_closing(&mut self, core: &mut Core, key: LinkKey, error: &LinkError) {
         while self.write_batch(core, key).unwrap_or(false) {}
-        if let LinkError::Duplicate(node) = error {
+        if let (LinkError::Duplicate(node), false) = (error, core.node.is_persons(key)) {
             self.note_duplicate(core, key, node);
         }
         self.drop_link(core, key, &error.to_string(), error.is_handover());
@@ -240,8 +240,10 @@ impl Links {
     fn drop_link(&mut self, core: &mut Core, key: LinkKey, why: &str, is_handover: bool) {
         let Some(link) = self.all.remove(&key) else { return };
         let peer = core.node.link_report(key).peer;
+        // People come and go, and that is no loss.
+        let was_nodes = link.up_since.is_some() && !core.node.is_persons(key);
         core.node.remove_link(key, core.now);
-        core.totals.count_ended_link(&link.wire.traffic, link.up_since.is_some());
+        core.totals.count_ended_link(&link.wire.traffic, was_nodes);
         match peer.filter(|_| link.up_since.is_some()) {
             Some(peer) => info!(%peer, remote = %link.remote, "link down: {why}"),
             None if link.dialled.is_none() && core.shared.refusals.allows() => {

@@ -26,6 +26,7 @@ use super::port::{Port, Purpose, locate};
 use super::{Command, NewClient};
 use crate::connect::host_and_port;
 use crate::open_files::is_from_reserve;
+use crate::record::Client;
 use crate::{amqps, inbound};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -182,18 +183,21 @@ impl Listeners {
                 return;
             }
             match (socket.accept(), port.purpose.clone()) {
-                (Ok((socket, _)), purpose @ (Purpose::Bridge(_) | Purpose::Clients { .. }))
+                (Ok((socket, from)), purpose @ (Purpose::Bridge(_) | Purpose::Clients { .. }))
                     if is_from_reserve(&socket) =>
                 {
                     core.failures.note_out_of_files(core.now);
                     if let Purpose::Bridge(address) = purpose {
-                        core.totals.count_connection(Some(Reason::OutOfFiles));
-                        core.failures.note(address, Reason::OutOfFiles);
+                        let client = Client::new(from.ip(), core.date);
+                        core.count_connection(&address, Some(client), Some(Reason::OutOfFiles));
                     }
                 }
-                (Ok((socket, _)), Purpose::Bridge(address)) => {
-                    bridges.open_for_client(core, address, socket)
-                }
+                (Ok((socket, from)), Purpose::Bridge(address)) => bridges.open_for_client(
+                    core,
+                    address,
+                    socket,
+                    Client::new(from.ip(), core.date),
+                ),
                 (Ok((socket, from)), Purpose::Links { role, profile }) => {
                     let shared = core.shared.clone();
                     self.begin_handshake(

@@ -104,7 +104,10 @@ impl Reading {
     pub(super) fn new(core: &Core, links: &Links, amqp: &Amqp) -> Self {
         let mut totals = core.totals.clone();
         links.all.values().for_each(|link| totals.add(&link.wire.traffic));
-        let up = links.all.iter().filter(|(_, link)| link.up_since.is_some());
+        let up = links
+            .all
+            .iter()
+            .filter(|(key, link)| link.up_since.is_some() && !core.node.is_persons(**key));
         let reports = up.map(|(key, _)| core.node.link_report(*key));
         Self {
             totals,

@@ -53,6 +53,7 @@ use self::listeners::Listeners;
 use self::predecessors::Predecessors;
 use self::probes::Probes;
 use self::status::Status;
+use crate::Options;
 use crate::shared::Shared;
 
 const MAX_DRAIN: Duration = Duration::from_secs(24 * 60 * 60);
@@ -79,17 +80,12 @@ fn boot_id() -> u64 {
 }
 
 impl Plane {
-    pub fn new(
-        poll: Poll,
-        shared: Arc<Shared>,
-        first: &Configuration,
-        always_spread: bool,
-    ) -> Self {
+    pub fn new(poll: Poll, shared: Arc<Shared>, first: &Configuration, options: &Options) -> Self {
         let now = Instant::now();
         let node = Node::new(first.id.clone(), boot_id(), first.settings.clone(), now);
         Self {
-            core: Core::new(poll, shared, node, now),
-            links: Links::new(always_spread, now),
+            core: Core::new(poll, shared, node, options.record.clone(), now),
+            links: Links::new(options.always_spread, now),
             bridges: Bridges::default(),
             amqp: Amqp::new(first.id.clone(), now),
             listeners: Listeners::default(),
@@ -130,7 +126,7 @@ impl Plane {
         while !self.is_drained() {
             let timeout = self.poll_timeout();
             let polled = self.core.poll.poll(&mut events, Some(timeout));
-            self.core.now = Instant::now();
+            self.core.read_clocks();
             match polled {
                 // This is how a stopped process resumes; its sockets must be read before its timers.
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
@@ -142,6 +138,7 @@ impl Plane {
                     self.hand_over(handover).map(|relays| relays.start(&self.core.shared));
                 if outcome.is_ok() {
                     self.say_goodbye();
+                    self.core.record_visits();
                     drop(self);
                     let _ = done.send(outcome);
                     return Ok(());
@@ -216,6 +213,7 @@ impl Plane {
         }
         self.amqp.follow_exchange(core);
         self.probes.follow(core);
+        core.record_visits();
         while let Some(key) = core.node.next_writable() {
             self.links.link_wanted(core, key);
         }
@@ -320,5 +318,6 @@ impl Plane {
         self.probes.end(&mut self.core);
         self.bridges.reset_all(&mut self.core);
         self.links.close_all(&mut self.core, &LinkError::Retired);
+        self.core.record_visits();
     }
 }

@@ -42,7 +42,8 @@ impl Status {
             out_of_files: core.failures.is_out_of_files(core.now),
             ..Self::default()
         };
-        for (key, link) in links.all.iter_mut().filter(|(_, link)| link.up_since.is_some()) {
+        let of_nodes = links.all.iter_mut().filter(|(key, _)| !core.node.is_persons(**key));
+        for (key, link) in of_nodes.filter(|(_, link)| link.up_since.is_some()) {
             let report = core.node.link_report(*key);
             let rate = link.wire.traffic.rate(core.now);
             let status = LinkStatus {

@@ -18,7 +18,7 @@ pub enum Token {
     /// Print a new token, for a script
     Create {
         #[arg(long, ignore_case = true)]
-        role: Role,
+        role: TokenRole,
         /// What it is for
         #[arg(long, value_name = "TEXT", default_value = "")]
         name: String,
@@ -60,7 +60,7 @@ pub enum User {
         #[command(flatten)]
         password: Password,
     },
-    /// Delete a user, with that user's logins and tokens
+    /// Delete a user, with that user's logins, tokens and connections, and its name in Grants
     Delete { name: String },
 }
 
@@ -70,6 +70,16 @@ pub enum Role {
     Admin,
     /// Reads what is declared and its state, but no secret, and changes nothing
     Viewer,
+    /// Has no rights but those of its Grants
+    Member,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum TokenRole {
+    /// May do all that you may
+    Admin,
+    /// Only reads, and no secret
+    Viewer,
 }
 
 impl From<Role> for UserRole {
@@ -77,6 +87,7 @@ impl From<Role> for UserRole {
         match role {
             Role::Admin => Self::Admin,
             Role::Viewer => Self::Viewer,
+            Role::Member => Self::Member,
         }
     }
 }
@@ -87,7 +98,12 @@ impl Token {
         match self {
             Self::Create { role, name, days } => {
                 let expires_in_seconds = days.map(|days| days * DAY_SECONDS);
-                let request = TokenRequest { name, role: role.into(), expires_in_seconds };
+                let role = if matches!(role, TokenRole::Admin) {
+                    UserRole::Admin
+                } else {
+                    UserRole::Viewer
+                };
+                let request = TokenRequest { name, role, expires_in_seconds };
                 let issued: IssuedToken = api.post(&["tokens"], &request).await?;
                 note(format!(
                     "It is shown this once. To end it: selvedge token revoke {}",
@@ -154,5 +170,10 @@ fn token_table(list: TokenList) -> String {
 }
 
 fn user_table(list: UserList) -> String {
-    table(["NAME", "ROLE"], list.users.into_iter().map(|user| [user.name, word(user.role)]))
+    let rows = list.users.into_iter().map(|UserSummary { name, role, sso }| {
+        let (until, groups) =
+            sso.map(|it| (instant(it.until), Vec::from_iter(it.groups))).unwrap_or_default();
+        [name, word(role), until, groups.join(",")]
+    });
+    table(["NAME", "ROLE", "SIGNED-IN-UNTIL", "GROUPS"], rows)
 }

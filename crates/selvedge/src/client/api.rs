@@ -58,6 +58,10 @@ impl Api {
         Ok(Self { http, url: url.to_owned(), base, token: config.token.clone() })
     }
 
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> anyhow::Result<T> {
         self.parse(&self.send(self.request(Method::GET, path)?).await?)
     }
@@ -99,7 +103,7 @@ impl Api {
         }
         let mut message = transport::refusal(response).await.with_context(unreachable)?.message;
         if status == StatusCode::UNAUTHORIZED && !self.token.is_empty() {
-            message += &format!("\nTo get a new token: selvedge login {}", self.url);
+            message += &format!("\nTo get a new token: selvedge login {} [--sso]", self.url);
         }
         Err(Refusal { status, message }.into())
     }

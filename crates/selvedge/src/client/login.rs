@@ -10,7 +10,9 @@ use selvedge_model::api::{CLIENT_CONFIG_VERSION, ClientConfig, IssuedToken, Logi
 
 use super::api::{Api, Refusal};
 use super::config;
+use super::listing::instant;
 use super::password::Password;
+use super::sso::Browser;
 use crate::output::{note, say};
 use crate::places;
 
@@ -22,6 +24,11 @@ pub struct Arguments {
     username: String,
     #[command(flatten)]
     password: Password,
+    /// Sign in at the controller's identity provider, in a browser
+    #[arg(long, conflicts_with_all = ["username", "password_stdin"])]
+    sso: bool,
+    #[command(flatten)]
+    browser: Browser,
     /// The controller's authority, in PEM [default: the system's roots]
     #[arg(long, value_name = "FILE")]
     ca: Option<PathBuf>,
@@ -52,9 +59,15 @@ impl Arguments {
             return Err(error);
         }
 
-        let password = self.password.read(&format!("Password for {}", self.username))?;
-        let login = LoginRequest { email: self.username, password };
-        config.token = api.post::<IssuedToken>(&["user", "token"], &login).await?.token;
+        let issued: IssuedToken = match self.sso {
+            true => self.browser.sign_in(&api).await?,
+            false => {
+                let password = self.password.read(&format!("Password for {}", self.username))?;
+                api.post(&["user", "token"], &LoginRequest { email: self.username, password })
+                    .await?
+            }
+        };
+        config.token = issued.token;
 
         let yaml = serde_saphyr::to_string(&config)?;
         (path.parent().map_or(Ok(()), files::create_private_dir))
@@ -63,7 +76,9 @@ impl Arguments {
         if places::from_variable(config::VARIABLE).is_some() {
             note(format!("warning: {} is set, and wins over this login", config::VARIABLE));
         }
-        Ok(say(format!("Logged in to {}. The token is in {}.", config.url, path.display()))?)
+        let until =
+            issued.expires_at.map(|end| format!(" until {}", instant(end))).unwrap_or_default();
+        Ok(say(format!("Logged in to {}{until}. The token is in {}.", config.url, path.display()))?)
     }
 }
 

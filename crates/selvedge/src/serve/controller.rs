@@ -9,6 +9,7 @@ use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use selvedge_controller::{Controller, Options, Tls};
 
 use super::control_plane::ControlPlane;
+use super::oidc::SingleSignOn;
 use super::{DAY_SECONDS, Drain, Metrics};
 use crate::{places, process};
 
@@ -60,6 +61,11 @@ pub struct Arguments {
     /// How long a login's refresh token lasts [default: 3600]
     #[arg(long, env = "AUTH_REFRESH_TOKEN_TTL_SECONDS", value_name = "N", value_parser = lifetime())]
     refresh_token_seconds: Option<u64>,
+    /// How long the certificates for `connect` last, and so how long it outlives the controller [default: 3600]
+    #[arg(long, env = "SELVEDGE_CONNECT_SECONDS", value_name = "N", value_parser = clap::value_parser!(u64).range(4..=DAY_SECONDS))]
+    connect_seconds: Option<u64>,
+    #[command(flatten)]
+    single_sign_on: SingleSignOn,
     #[command(flatten)]
     control_plane: ControlPlane,
     #[command(flatten)]
@@ -122,6 +128,11 @@ impl Arguments {
             certificate_lifetime: or(self.certificate_seconds, defaults.certificate_lifetime),
             access_token_lifetime: or(self.access_token_seconds, defaults.access_token_lifetime),
             refresh_token_lifetime: or(self.refresh_token_seconds, defaults.refresh_token_lifetime),
+            person_certificate_lifetime: or(
+                self.connect_seconds,
+                defaults.person_certificate_lifetime,
+            ),
+            oidc: self.single_sign_on.settings(),
             ..defaults
         };
         let controller = Controller::start(options).await?;

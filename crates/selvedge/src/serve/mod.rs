@@ -4,6 +4,7 @@ pub mod agent;
 mod control_plane;
 pub mod controller;
 pub mod hub_files;
+mod oidc;
 pub mod operator;
 pub mod router;
 

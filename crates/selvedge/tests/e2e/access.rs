@@ -29,7 +29,7 @@ fn a_viewer_logs_in_looks_and_logs_out_and_the_record_says_who_did_what() -> Res
         &["invite", "hub"][..],
         &["revoke", "hub"],
         &["token", "create", "--role=viewer"],
-        &["audit"],
+        &["user", "list"],
     ] {
         vera(touch, "")?.refused(&["role admin"])?;
     }

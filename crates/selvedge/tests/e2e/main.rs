@@ -18,6 +18,7 @@ mod manual;
 mod neighbours;
 mod networks;
 mod operations;
+mod people;
 mod restart;
 mod router;
 mod safety;

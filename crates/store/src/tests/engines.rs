@@ -38,6 +38,7 @@ on_both_engines!(
     a_newer_format_is_refused_even_while_running,
     a_restore_replaces_everything_only_when_told_to,
     a_token_is_spent_once_among_all_and_forgotten_after_it_expires,
+    connections_are_replaced_by_id_found_by_owner_and_pruned_by_age_and_number,
 );
 
 async fn records_return_after_a_restart(site: &Site) {
@@ -224,4 +225,44 @@ async fn a_token_is_spent_once_among_all_and_forgotten_after_it_expires(site: &S
     let restarted = site.open().await.spent_tokens();
     assert_eq!(restarted.spend("expired", now - 600).await, Spending::First);
     assert_eq!(restarted.spend("a", now + 600).await, Spending::Repeated);
+}
+
+async fn connections_are_replaced_by_id_found_by_owner_and_pruned_by_age_and_number(site: &Site) {
+    use crate::connections::{Entry, Search, Shelf};
+    let (record, now) = (site.open().await.connections(), jiff::Timestamp::now());
+    let ago = |hours| now - jiff::SignedDuration::from_hours(hours);
+    let entry = |id: &str, shelf, hours, namespace: &str, body: &str| Entry {
+        id: id.into(),
+        shelf,
+        seen: ago(hours),
+        namespace: namespace.into(),
+        service: format!("ssh.{namespace}"),
+        person: id.into(),
+        body: body.into(),
+    };
+    let first = vec![
+        entry("a", Shelf::People, 9, "acme", "open"),
+        entry("b", Shelf::People, 2, "acme-2", "b"),
+        entry("c", Shelf::Refusals, 3, "acme", "c"),
+        entry("d", Shelf::Refusals, 4, "acme", "d"),
+        entry("e", Shelf::Dropped, 1, "acme-2", "5"),
+        entry("f", Shelf::Dropped, 1, "", "2"),
+    ];
+    record.add(first).await.unwrap();
+    record.add(vec![entry("a", Shelf::People, 5, "acme", "a")]).await.unwrap();
+    let find = async |search| {
+        let (bodies, dropped) = record.find(Search { limit: 10, ..search }).await.unwrap();
+        (bodies.concat(), dropped)
+    };
+    let all = Search::default;
+    assert_eq!(find(all()).await, ("bcda".into(), 7));
+    assert_eq!(find(Search { namespaces: vec!["acme".into()], ..all() }).await, ("cda".into(), 2));
+    assert_eq!(find(Search { service: "ssh.acme-2".into(), ..all() }).await.0, "b");
+    assert_eq!(find(Search { person: "d".into(), ..all() }).await.0, "d");
+    assert_eq!(find(Search { since: ago(3), ..all() }).await.0, "bc");
+
+    record.prune(ago(6), &[(Shelf::People, 9), (Shelf::Refusals, 1)]).await.unwrap();
+    assert_eq!(find(all()).await.0, "bca");
+    record.prune(ago(4), &[(Shelf::People, 9)]).await.unwrap();
+    assert_eq!(find(all()).await.0, "bc");
 }

@@ -1,8 +1,9 @@
 //! Who is calling: a user with a session or a token, or an agent with its own key.
 
 pub mod agents;
+pub mod needs;
+pub mod oidc;
 pub mod users;
-pub mod viewers;
 
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;

@@ -4,11 +4,14 @@ use axum::extract::Request;
 use axum::middleware::Next;
 use axum::response::Response;
 use jiff::Timestamp;
+use selvedge_model::kinds::Agent;
 
-use super::{bearer, viewers};
+use super::bearer;
+use super::needs::{Need, need};
 use crate::api::app::Shared;
 use crate::api::http::extract::{author_of, route_of};
 use crate::api::http::refusal::Refusal;
+use crate::core::accounts::rights::Rights;
 use crate::core::accounts::sessions::Sessions;
 use crate::core::accounts::tokens;
 use crate::core::state::State;
@@ -17,7 +20,7 @@ use crate::core::state::records::UserRole;
 #[derive(Clone)]
 pub struct Caller {
     pub user: String,
-    pub role: UserRole,
+    pub rights: Rights,
     pub credential: Credential,
 }
 
@@ -31,12 +34,22 @@ pub enum Credential {
 
 impl Caller {
     pub fn is_admin(&self) -> bool {
-        self.role == UserRole::Admin
+        self.rights.is_admin()
     }
 
     /// The hash of the lasting token that was used.
     pub fn token(&self) -> Option<&str> {
         if let Credential::Token(hash) = &self.credential { Some(hash) } else { None }
+    }
+
+    /// A node that the caller is an admin of.
+    pub fn node<'a>(&self, state: &'a State, reference: &str) -> Result<&'a Agent, Refusal> {
+        let found = state.fleet.agents.find(reference);
+        match found.map(|agent| (agent, self.rights.over(&state.fleet, agent))) {
+            Some((agent, UserRole::Admin)) => Ok(agent),
+            Some((_, UserRole::Viewer)) => Err(Refusal::needs(UserRole::Admin, false)),
+            _ => Err(Refusal::no_such("agent", reference)),
+        }
     }
 
     /// When what the caller makes must end. Fails if the caller has lost its rights meanwhile.
@@ -59,8 +72,9 @@ pub async fn require_user(app: Shared, request: Request, next: Next) -> Result<R
         .ok_or_else(|| Refusal::unauthenticated("send `Authorization: Bearer TOKEN`"))?;
     let caller = identify(&app.sessions, &app.state(), credential)?;
     let route = route_of(&parts);
-    if !(caller.is_admin() || viewers::may_call(&parts.method, route)) {
-        return Err(Refusal::needs_admin());
+    let Need { role, in_tenant } = need(&parts.method, route);
+    if caller.rights.fleet < role && !(in_tenant && caller.rights.has_anywhere(role)) {
+        return Err(Refusal::needs(role, !in_tenant && !caller.rights.tenants.is_empty()));
     }
     let author = author_of(&parts).login(&caller.user, caller.is_admin());
     let author = author.token(caller.token().map(tokens::id_of));
@@ -68,18 +82,19 @@ pub async fn require_user(app: Shared, request: Request, next: Next) -> Result<R
     Ok(author.behind(next.run(Request::from_parts(parts, body))).await)
 }
 
-/// The role is looked up each time, so a change of it holds from the next request.
+/// Rights are looked up each time, so a change of them holds from the next request.
 fn identify(sessions: &Sessions, state: &State, credential: &str) -> Result<Caller, Refusal> {
+    let now = Timestamp::now();
     let unknown =
         || Refusal::unauthenticated("the token is unknown here, revoked or expired; log in again");
     if !credential.starts_with(tokens::PREFIX) {
         let (user, session) = sessions.identify(state, credential)?;
-        let role = state.users.get(&user).ok_or_else(unknown)?.role;
-        return Ok(Caller { user, role, credential: Credential::Session(session) });
+        let rights = state.rights(&user, None, now).ok_or_else(unknown)?;
+        return Ok(Caller { user, rights, credential: Credential::Session(session) });
     }
     let hash = crate::core::hash(credential);
-    let token = state.tokens.get(&hash).filter(|token| token.is_current(Timestamp::now()));
+    let token = state.tokens.get(&hash).filter(|token| token.is_current(now));
     let token = token.ok_or_else(unknown)?;
-    let role = token.role_in(state).ok_or_else(unknown)?;
-    Ok(Caller { user: token.user.clone(), role, credential: Credential::Token(hash) })
+    let rights = state.rights(&token.user, Some(token), now).ok_or_else(unknown)?;
+    Ok(Caller { user: token.user.clone(), rights, credential: Credential::Token(hash) })
 }

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use selvedge_model::api::ErrorBody;
+use selvedge_model::api::{ErrorBody, UserRole};
 use selvedge_model::error::{Error as Refused, ErrorKind};
 
 use crate::core::Error;
@@ -43,9 +43,17 @@ impl Refusal {
         Self::new(StatusCode::CONFLICT, "ConflictError", message)
     }
 
-    pub fn needs_admin() -> Self {
-        let message = "this needs the role admin: a viewer changes nothing and reads no secret";
+    pub fn forbidden(message: impl Display) -> Self {
         Self::new(StatusCode::FORBIDDEN, "ForbiddenError", message)
+    }
+
+    /// With `in_fleet`, the caller's role in some tenants is not enough.
+    pub fn needs(role: UserRole, in_fleet: bool) -> Self {
+        let role = if role == UserRole::Admin { "admin" } else { "viewer" };
+        let place = if in_fleet { " in the whole fleet" } else { "" };
+        Self::forbidden(format!(
+            "this needs the role {role}{place}; `selvedge whoami` shows what you may do"
+        ))
     }
 
     pub fn unauthenticated(message: &str) -> Self {
@@ -96,6 +104,7 @@ impl From<Refused> for Refusal {
             ErrorKind::Validation => Self::invalid(error),
             ErrorKind::NotFound => Self::not_found(error),
             ErrorKind::Conflict => Self::conflict(error),
+            ErrorKind::Forbidden => Self::forbidden(error),
         }
     }
 }

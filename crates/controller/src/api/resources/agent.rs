@@ -115,7 +115,8 @@ impl Resource for Agent {
         let report = seen.daemon.as_deref().unwrap_or(&silent);
         let mut live = live::agent(state, id, &seen);
         let errors = live.workloads.iter_mut().filter_map(|it| it.error.as_mut());
-        errors.filter(|_| !view.is_admin).for_each(|error| *error = FOR_ADMINS.into());
+        let is_admin = view.manages(self);
+        errors.filter(|_| !is_admin).for_each(|error| *error = FOR_ADMINS.into());
         let unlisted = usize::try_from(live.unlisted_links).unwrap_or_default();
         let [up, all] =
             [live.links.iter().filter(|it| it.state == LinkState::Up).count(), live.links.len()]

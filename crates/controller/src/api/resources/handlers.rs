@@ -1,33 +1,56 @@
 //! Listing, reading, writing and deleting the objects of any kind.
 
+use axum::Json;
+use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use axum::{Extension, Json};
+use selvedge_model::api::UserRole;
 use selvedge_model::documents::Documents;
 use selvedge_model::error::Error;
 use selvedge_model::fleet::Draft;
 use selvedge_model::kind::from_json;
-use selvedge_model::kinds::IOFOG_API_VERSION;
+use selvedge_model::kinds::{IOFOG_API_VERSION, Kind};
 use selvedge_model::values;
 use serde::{Deserialize, Serializer};
 use serde_json::{Value, json};
 
 use super::filter::Filters;
 use super::{Occasion, Resource, View, check_owner};
-use crate::api::app::Shared;
+use crate::api::app::{App, Shared};
 use crate::api::auth::users::Caller;
 use crate::api::http::extract::{Body, Name, Query};
 use crate::api::routes::apply::respond;
 use crate::api::{Answer, Refusal};
+use crate::core::ledger::Mode;
 use crate::core::state::State;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+/// Who asks, and which objects the query chooses.
+#[derive(Clone)]
 pub struct Selection {
-    pub tenant: Option<String>,
+    pub caller: Caller,
+    query: SelectionQuery,
+    only_looks: bool,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct SelectionQuery {
+    tenant: Option<String>,
     application: Option<String>,
     cascade: bool,
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Selection {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
+        let Query(query) = Query::from_request_parts(parts, state).await?;
+        let caller =
+            parts.extensions.get().cloned().ok_or_else(|| Refusal::internal("no caller"))?;
+        Ok(Self { caller, query, only_looks: parts.method.is_safe() })
+    }
 }
 
 pub enum Input {
@@ -44,20 +67,37 @@ pub enum Intent {
 
 impl Selection {
     fn cascades<K: Resource>(&self) -> bool {
-        self.cascade || K::ABOUT.api_version == IOFOG_API_VERSION
+        self.query.cascade || K::ABOUT.api_version == IOFOG_API_VERSION
+    }
+
+    /// The query's, or the caller's only one.
+    pub fn tenant<K: Resource>(&self) -> Option<String> {
+        let role = if self.only_looks { UserRole::Viewer } else { UserRole::Admin };
+        let is_owned = K::tenant_field(&mut Default::default()).is_some();
+        self.query.tenant.clone().or(self.caller.rights.implied_tenant(role).filter(|_| is_owned))
+    }
+
+    fn view<'a>(&'a self, app: &'a App, state: &'a State, occasion: Occasion) -> View<'a> {
+        View { state, presence: &app.presence, rights: &self.caller.rights, occasion }
     }
 
     /// The name in the path, as the fleet knows it.
     fn name<K: Resource>(&self, name: &str) -> Answer<String> {
-        Ok(K::KIND.name_in(name, values::tenant(&self.tenant)?.as_ref()))
+        Ok(K::KIND.name_in(name, values::tenant(&self.tenant::<K>())?.as_ref()))
     }
 
     /// That of an object which must exist, and be a user's.
     pub fn existing<K: Resource>(&self, state: &State, name: &str) -> Answer<String> {
         let object = K::KIND.named(self.name::<K>(name)?);
         state.check_unmanaged(&object)?;
-        let found = state.fleet.find::<K>(&object.name).ok_or_else(|| K::missing(name))?;
-        check_owner(state, &object, &self.tenant).map(|()| found.key())
+        // An id needs no tenant beside it.
+        let tenant = values::tenant(&self.tenant::<K>())?;
+        let by_id = || state.fleet.find::<K>(name).filter(|it| it.tenant() == tenant.as_ref());
+        let found = state.fleet.find::<K>(&object.name).or_else(by_id);
+        let found = found
+            .filter(|it| self.caller.rights.sees(&state.fleet, *it))
+            .ok_or_else(|| K::missing(name))?;
+        check_owner(state, &K::KIND.named(found.name()), &self.tenant::<K>()).map(|()| found.key())
     }
 
     fn spec<K: Resource>(&self, input: &Input, draft: &Draft<'_>) -> Result<K::Spec, Error> {
@@ -65,10 +105,13 @@ impl Selection {
             Input::Json(body) => from_json(body.clone())?,
             Input::File(documents) => documents.only::<K>(draft)?,
         };
-        if let Some((own, given)) = K::tenant_field(&mut spec).zip(self.tenant.as_ref())
+        if let Some((own, given)) = K::tenant_field(&mut spec).zip(self.tenant::<K>().as_ref())
             && own.get_or_insert_with(|| given.clone()) != given
         {
-            return Err(Error::invalid("tenant", "differs from the query's"));
+            return Err(Error::invalid(
+                "tenant",
+                format!("is not {given}, the tenant that was asked for"),
+            ));
         }
         Ok(spec)
     }
@@ -76,28 +119,23 @@ impl Selection {
 
 pub async fn list<K: Resource>(
     app: Shared,
-    caller: Extension<Caller>,
-    Query(selection): Query<Selection>,
+    selection: Selection,
     Query(query): Query<Vec<(String, String)>>,
 ) -> Answer<Response> {
-    let (filters, tenant) = (Filters::parse(query)?, values::tenant(&selection.tenant)?);
-    app.read(move |app, state| {
+    let (filters, tenant) = (Filters::parse(query)?, values::tenant(&selection.tenant::<K>())?);
+    app.read_as(&selection.caller.clone(), move |app, state| {
         if let Some(name) =
             tenant.as_ref().filter(|it| state.fleet.tenants.get(it.as_str()).is_none())
         {
             return Err(Refusal::no_such("tenant", name.as_str()));
         }
-        let view = View {
-            state,
-            presence: &app.presence,
-            is_admin: caller.is_admin(),
-            occasion: Occasion::Listed,
-        };
-        let application = values::present(&selection.application);
-        let application = application
-            .map(|it| selvedge_model::kinds::Kind::Application.name_in(it, tenant.as_ref()));
+        let view = selection.view(app, state, Occasion::Listed);
+        let application = values::present(&selection.query.application);
+        let application = application.map(|it| Kind::Application.name_in(it, tenant.as_ref()));
         let mut declared = K::listed(&state.fleet, application.as_deref())?;
-        declared.retain(|it| selection.tenant.is_none() || it.tenant() == tenant.as_ref());
+        declared.retain(|it| {
+            view.sees(*it) && (selection.query.tenant.is_none() || it.tenant() == tenant.as_ref())
+        });
         let managed = if tenant.is_none() { K::managed(view, None) } else { Vec::new() };
         let objects = declared.into_iter().map(|it| view.object(it)).chain(managed);
         // One at a time, because a large fleet's objects weigh several times what their text does.
@@ -114,29 +152,30 @@ pub async fn list<K: Resource>(
 
 pub async fn read<K: Resource>(
     app: Shared,
-    caller: Extension<Caller>,
     Name(name): Name,
-    Query(selection): Query<Selection>,
+    selection: Selection,
 ) -> Answer<Json<Value>> {
-    app.read(move |app, state| {
-        let view = View {
-            state,
-            presence: &app.presence,
-            is_admin: caller.is_admin(),
-            occasion: Occasion::Read,
+    app.read_as(&selection.caller.clone(), move |app, state| {
+        let view = selection.view(app, state, Occasion::Read);
+        let (object, is_admin) = match K::managed(view, Some(&selection.name::<K>(&name)?)).pop() {
+            Some(managed) => (managed, selection.caller.is_admin()),
+            None => {
+                let found = state.fleet.find::<K>(&selection.existing::<K>(state, &name)?);
+                let found = found.ok_or_else(|| K::missing(&name))?;
+                (view.object(found), view.manages(found))
+            }
         };
-        if let Some(managed) = K::managed(view, Some(&selection.name::<K>(&name)?)).pop() {
-            return Ok(Json(managed));
+        match is_admin || K::KIND != Kind::Secret {
+            true => Ok(Json(object)),
+            false => Err(Refusal::needs(UserRole::Admin, false)),
         }
-        let found = state.fleet.find::<K>(&selection.existing::<K>(state, &name)?);
-        Ok(Json(view.object(found.ok_or_else(|| K::missing(&name))?)))
     })
     .await
 }
 
 pub async fn create<K: Resource>(
     app: Shared,
-    Query(selection): Query<Selection>,
+    selection: Selection,
     Body(mut body): Body<Value>,
 ) -> Answer<Response> {
     K::check_body(&body, true)?;
@@ -148,7 +187,7 @@ pub async fn create<K: Resource>(
 pub async fn put<K: Resource>(
     app: Shared,
     Name(name): Name,
-    Query(selection): Query<Selection>,
+    selection: Selection,
     Body(mut body): Body<Value>,
 ) -> Answer<Response> {
     K::check_body(&body, false)?;
@@ -161,7 +200,7 @@ pub async fn put<K: Resource>(
 pub async fn patch<K: Resource>(
     app: Shared,
     Name(name): Name,
-    Query(selection): Query<Selection>,
+    selection: Selection,
     Body(body): Body<Value>,
 ) -> Answer<Response> {
     K::check_body(&body, false)?;
@@ -171,11 +210,11 @@ pub async fn patch<K: Resource>(
 pub async fn delete<K: Resource>(
     app: Shared,
     Name(name): Name,
-    Query(selection): Query<Selection>,
+    selection: Selection,
 ) -> Answer<Response> {
     K::check_deletion_of(&name)?;
-    let cascade = selection.cascades::<K>();
-    let written = app.write(move |state| {
+    let (cascade, caller) = (selection.cascades::<K>(), selection.caller.clone());
+    let written = app.write_as(&caller, Mode::Commit, move |state| {
         let object = K::KIND.named(selection.existing::<K>(state, &name)?);
         Ok(state.delete(&[object], cascade)?)
     });
@@ -196,7 +235,8 @@ pub async fn write<K: Resource>(
         Intent::Create => (K::STYLE.created, Occasion::Created),
         _ => (K::STYLE.updated, Occasion::Updated),
     };
-    let written = app.write(move |state| {
+    let caller = selection.caller.clone();
+    let written = app.write_as(&caller, Mode::Commit, move |state| {
         let mut key = match &intent {
             Intent::Create => String::new(),
             Intent::Put(name) => selection.name::<K>(name)?,
@@ -227,7 +267,8 @@ pub async fn write<K: Resource>(
     if status == StatusCode::NO_CONTENT {
         return Ok(status.into_response());
     }
-    let view = View { state: &written.after, presence: &app.presence, is_admin: true, occasion };
+    let view =
+        View { state: &written.after, presence: &app.presence, rights: &caller.rights, occasion };
     let object = written.after.fleet.find::<K>(&written.value).map(|object| view.object(object));
     Ok((status, Json(object.or_else(|| K::managed(view, Some(&written.value)).pop())))
         .into_response())

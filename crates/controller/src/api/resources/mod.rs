@@ -2,6 +2,7 @@
 
 mod agent;
 mod filter;
+mod grant;
 pub mod handlers;
 mod service;
 pub mod supplies;
@@ -10,11 +11,11 @@ mod workloads;
 
 use axum::http::StatusCode;
 use axum::routing::{delete, get, patch, post, put};
-use selvedge_model::api::ApplyResponse;
+use selvedge_model::api::{ApplyResponse, UserRole};
 use selvedge_model::error::{Error, ObjectRef};
 use selvedge_model::fleet::Fleet;
 use selvedge_model::ids::namespace_of;
-use selvedge_model::kind::Object;
+use selvedge_model::kind::{AnyObject, Object};
 use selvedge_model::kinds::{self, IOFOG_API_VERSION, Kind};
 use selvedge_model::values;
 use serde::Serialize;
@@ -22,6 +23,7 @@ use serde_json::{Map, Value, json};
 use utoipa::{PartialSchema, ToSchema};
 
 use super::{Answer, Api, Refusal};
+use crate::core::accounts::rights::Rights;
 use crate::core::state::State;
 use crate::health::presence::Presence;
 
@@ -37,6 +39,7 @@ pub fn routes() -> Api {
         Kind::Microservice => routes_of::<kinds::Microservice>(),
         Kind::Service => routes_of::<kinds::Service>(),
         Kind::Cluster => routes_of::<kinds::Cluster>(),
+        Kind::Grant => routes_of::<kinds::Grant>(),
         Kind::CertificateAuthority | Kind::Certificate => Api::default(),
     };
     Kind::ALL.iter().map(of).collect()
@@ -87,7 +90,7 @@ pub struct Style {
 pub struct View<'a> {
     pub state: &'a State,
     pub presence: &'a Presence,
-    pub is_admin: bool,
+    pub rights: &'a Rights,
     pub occasion: Occasion,
 }
 
@@ -115,10 +118,18 @@ impl View<'_> {
         side_by_side(self.spec(object), object.status(self))
     }
 
+    pub fn sees(self, object: &dyn AnyObject) -> bool {
+        self.rights.sees(&self.state.fleet, object)
+    }
+
+    pub fn manages(self, object: &dyn AnyObject) -> bool {
+        self.rights.over(&self.state.fleet, object) == UserRole::Admin
+    }
+
     fn spec<K: Resource>(self, object: &K) -> K::Spec {
         let spec = object.view(&self.state.fleet);
         let shows_all =
-            self.is_admin && (K::KIND != Kind::Secret || self.occasion == Occasion::Read);
+            self.manages(object) && (K::KIND != Kind::Secret || self.occasion == Occasion::Read);
         if shows_all { spec } else { K::for_viewer(spec) }
     }
 }

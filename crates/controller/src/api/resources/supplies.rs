@@ -20,7 +20,7 @@ use uuid::Uuid;
 use super::{Occasion, Resource, Style, View, side_by_side};
 use crate::api::Answer;
 use crate::core::hash;
-use crate::core::reconcile::certificates::API_AUTHORITY;
+use crate::core::reconcile::certificates::is_controllers;
 use crate::core::state::records::Leaf;
 
 #[derive(Serialize, ToSchema)]
@@ -90,7 +90,7 @@ impl Resource for Secret {
             ))
         };
         let authorities =
-            state.authorities.iter().map(|(name, _)| name).filter(|it| *it != API_AUTHORITY);
+            state.authorities.iter().map(|(name, _)| name).filter(|it| !is_controllers(it));
         match name {
             Some(name) => object(name).into_iter().collect(),
             None => authorities

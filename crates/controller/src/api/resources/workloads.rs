@@ -86,7 +86,8 @@ impl Resource for Microservice {
     const STYLE: Style = Style { parameter: "uuid", ..Style::USUAL };
     type Status = MicroserviceState;
 
-    fn status(&self, View { state, presence, is_admin, .. }: View<'_>) -> MicroserviceState {
+    fn status(&self, view: View<'_>) -> MicroserviceState {
+        let (state, presence, is_admin) = (view.state, view.presence, view.manages(self));
         MicroserviceState {
             uuid: self.uuid.clone(),
             key: self.key(),

@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::DefaultBodyLimit;
 use axum::http::header::{CONTENT_TYPE, HeaderName};
+use axum::{Extension, Json};
 use selvedge_model::api::{
-    ApplyRequest, ApplyResponse, Concerned, NamedObject, Rollout, SourceFile, Validation,
+    ApplyRequest, ApplyResponse, Concerned, NamedObject, Rollout, SourceFile, UserRole, Validation,
 };
 use selvedge_model::documents::{self, Documents, Reading};
-use selvedge_model::error::ObjectRef;
+use selvedge_model::error::{Error as Refused, ObjectRef};
 use selvedge_model::ids::Address;
+use selvedge_model::kind::AnyObject;
 use selvedge_model::kinds::Kind;
 use selvedge_model::values;
 use serde::Deserialize;
@@ -20,8 +21,8 @@ use utoipa_axum::routes;
 
 use super::{Answer, Refusal, Routes};
 use crate::api::app::{App, Shared};
+use crate::api::auth::needs;
 use crate::api::auth::users::Caller;
-use crate::api::auth::viewers;
 use crate::api::http::extract::{Body, FLEET_BODY_LIMIT, Query};
 use crate::api::resources::check_owner;
 use crate::core::ledger::{Mode, Written};
@@ -48,17 +49,30 @@ struct ExportQuery {
     name: Option<String>,
 }
 
-/// Checks every document, then stores all of them or none.
+/// Checks every document, then stores all of them or none. A viewer may make a dry run.
 #[utoipa::path(post, path = "/apply", tag = "files", request_body = ApplyRequest,
     responses((status = 200, body = ApplyResponse)))]
 async fn apply_files(
     app: Shared,
-    Body(request): Body<ApplyRequest>,
+    Extension(caller): Extension<Caller>,
+    Body(mut request): Body<ApplyRequest>,
 ) -> Answer<Json<ApplyResponse>> {
     if !request.objects.is_empty() || request.cascade {
         return Err(Refusal::invalid("objects and cascade are for /delete"));
     }
-    write_files(&app, request, State::apply).await
+    let documents = read_files(&app, &caller, &mut request).await?;
+    // That a secret value is unchanged would confirm a guess at it.
+    let is_hidden = |(kind, namespace)| {
+        !needs::is_plain(kind) && caller.rights.in_namespace(namespace) < UserRole::Admin
+    };
+    if request.dry_run
+        && let Some((kind, _)) = documents.owners().find(|it| is_hidden(*it))
+    {
+        return Err(Refusal::forbidden(format!(
+            "a viewer does not see all of a {kind}, so its dry run needs the role admin"
+        )));
+    }
+    write_files(&app, &caller, mode(&request), documents, State::apply).await
 }
 
 /// Deletes every object that is named, or none. In files, one that is already gone gives a warning.
@@ -66,22 +80,35 @@ async fn apply_files(
     responses((status = 200, body = ApplyResponse)))]
 async fn delete_by_files(
     app: Shared,
-    Body(request): Body<ApplyRequest>,
+    Extension(caller): Extension<Caller>,
+    Body(mut request): Body<ApplyRequest>,
 ) -> Answer<Json<ApplyResponse>> {
     let cascade = request.cascade;
     if request.objects.is_empty() {
-        return write_files(&app, request, move |state, documents| {
+        let documents = read_files(&app, &caller, &mut request).await?;
+        return write_files(&app, &caller, mode(&request), documents, move |state, documents| {
             state.delete_declared(documents, cascade)
         })
         .await;
     } else if !request.files.is_empty() {
         return Err(Refusal::invalid("give files or objects, not both"));
     }
-    let written = app.ledger.write(mode(&request), move |state: &mut State| {
+    let (tenant, rights) = (tenant_of(&caller, &request), caller.rights.clone());
+    let written = app.write_as(&caller, mode(&request), move |state| {
         let named = |NamedObject { kind, name }: &NamedObject| -> Answer<ObjectRef> {
             let kind = kind_of(kind)?;
-            let object = kind.named(kind.name_in(name, values::tenant(&request.tenant)?.as_ref()));
-            check_owner(state, &object, &request.tenant).map(|()| object)
+            let object = kind.named(kind.name_in(name, values::tenant(&tenant)?.as_ref()));
+            let found = kind.objects().map(|it| it.find(&state.fleet, &object.name));
+            match found {
+                Some(Some(found)) if !rights.sees(&state.fleet, found) => {
+                    Err(Refused::not_found(object).into())
+                }
+                Some(None) if rights.fleet < UserRole::Viewer => {
+                    Err(Refused::not_found(object).into())
+                }
+                None if !rights.is_admin() => Err(Refusal::needs(UserRole::Admin, true)),
+                _ => check_owner(state, &object, &tenant).map(|()| object),
+            }
         };
         let objects = request.objects.iter().map(named).collect::<Answer<Vec<_>>>()?;
         Ok::<_, Refusal>(state.delete(&objects, cascade)?)
@@ -92,8 +119,13 @@ async fn delete_by_files(
 /// Which of the online nodes that a change concerns still lack their plan, links or routes.
 #[utoipa::path(post, path = "/rollout", tag = "files", request_body = Concerned,
     responses((status = 200, body = Rollout)))]
-async fn get_rollout(app: Shared, Body(concerned): Body<Concerned>) -> Answer<Json<Rollout>> {
-    app.read(move |app, state| Ok(Json(rollout(state, &app.presence, &concerned)))).await
+async fn get_rollout(
+    app: Shared,
+    caller: Extension<Caller>,
+    Body(concerned): Body<Concerned>,
+) -> Answer<Json<Rollout>> {
+    app.read_as(&caller, move |app, state| Ok(Json(rollout(state, &app.presence, &concerned))))
+        .await
 }
 
 /// Declared objects as documents that can be applied again.
@@ -101,20 +133,28 @@ async fn get_rollout(app: Shared, Body(concerned): Body<Concerned>) -> Answer<Js
     responses((status = 200, body = String, content_type = "application/yaml")))]
 async fn export_objects(
     app: Shared,
-    caller: axum::Extension<Caller>,
+    caller: Extension<Caller>,
     Query(query): Query<ExportQuery>,
 ) -> Answer<([(HeaderName, &'static str); 1], String)> {
     let kind = kind_of(&query.kind)?;
-    if !(caller.is_admin() || viewers::may_export(kind)) {
-        return Err(Refusal::needs_admin());
+    let (role, rights) = (
+        if needs::is_plain(kind) { UserRole::Viewer } else { UserRole::Admin },
+        caller.rights.clone(),
+    );
+    if !rights.has_anywhere(role) {
+        return Err(Refusal::needs(role, false));
     }
-    let yaml = app.read(move |_, state| {
-        let tenant = values::tenant(&query.tenant)?;
+    let yaml = app.read_as(&caller, move |_, state| {
+        let implied = rights.implied_tenant(role).filter(|_| kind != Kind::Tenant);
+        let named = query.tenant.or(implied);
+        let (fleet, tenant) = (&state.fleet, values::tenant(&named)?);
+        let is_shown = |object: &dyn AnyObject| rights.over(fleet, object) >= role;
         Ok(documents::export(
-            &state.fleet,
+            fleet,
             kind,
             query.name.as_deref(),
-            query.tenant.map(|_| tenant.as_ref()),
+            named.map(|_| tenant.as_ref()),
+            &is_shown,
         )?)
     });
     Ok(([(CONTENT_TYPE, "application/yaml")], yaml.await?))
@@ -138,17 +178,34 @@ fn mode(request: &ApplyRequest) -> Mode {
     if request.dry_run { Mode::DryRun } else { Mode::Commit }
 }
 
+/// The request's, or the caller's only one.
+fn tenant_of(caller: &Caller, request: &ApplyRequest) -> Option<String> {
+    let mut implied = [UserRole::Admin, UserRole::Viewer].into_iter();
+    request.tenant.clone().or_else(|| implied.find_map(|role| caller.rights.implied_tenant(role)))
+}
+
+async fn read_files(
+    app: &Arc<App>,
+    caller: &Caller,
+    request: &mut ApplyRequest,
+) -> Answer<Documents> {
+    let (tenant, lenient) = (tenant_of(caller, request), request.validate == Validation::Warn);
+    let reading = Reading { tenant, lenient, partial_nodes: request.partial_nodes };
+    let documents = parse(app, std::mem::take(&mut request.files), reading).await?;
+    match caller.is_admin() || documents.issuances().next().is_none() {
+        true => Ok(documents),
+        false => Err(Refusal::needs(UserRole::Admin, true)),
+    }
+}
+
 async fn write_files(
     app: &Arc<App>,
-    request: ApplyRequest,
-    edit: impl FnOnce(&mut State, &Documents) -> Result<Report, selvedge_model::error::Error>
-    + Send
-    + 'static,
+    caller: &Caller,
+    mode: Mode,
+    documents: Documents,
+    edit: impl Fn(&mut State, &Documents) -> Result<Report, Refused> + Send + 'static,
 ) -> Answer<Json<ApplyResponse>> {
-    let (mode, lenient) = (mode(&request), request.validate == Validation::Warn);
-    let reading = Reading { tenant: request.tenant, lenient, partial_nodes: request.partial_nodes };
-    let documents = parse(app, request.files, reading).await?;
-    let written = app.ledger.write(mode, move |state: &mut State| {
+    let written = app.write_as(caller, mode, move |state| {
         let report = edit(state, &documents).map_err(|error| documents.locate(error))?;
         let warnings = [documents.notes(), documents.locate_warnings(report.warnings)].concat();
         Ok::<_, Refusal>(Report { warnings, ..report })

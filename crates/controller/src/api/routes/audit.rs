@@ -1,6 +1,6 @@
 //! Reading the record of changes.
 
-use axum::Json;
+use axum::{Extension, Json};
 use selvedge_model::api::{AuditEntry, AuditTrail};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -8,7 +8,9 @@ use utoipa_axum::routes;
 
 use super::{Answer, Routes};
 use crate::api::app::Shared;
+use crate::api::auth::users::Caller;
 use crate::api::http::extract::Query;
+use crate::core::audit::newest_first;
 
 const DEFAULT_LIMIT: usize = 100;
 
@@ -27,15 +29,19 @@ struct AuditQuery {
     object: Option<String>,
 }
 
-/// The latest changes, with who made each.
+/// The latest changes, with who made each. Only an admin of the fleet sees those of users, tokens and certificates.
 #[utoipa::path(get, path = "/audit", tag = "users", params(AuditQuery),
     responses((status = 200, body = AuditTrail)))]
-async fn list_changes(app: Shared, Query(query): Query<AuditQuery>) -> Answer<Json<AuditTrail>> {
+async fn list_changes(
+    app: Shared,
+    caller: Extension<Caller>,
+    Query(query): Query<AuditQuery>,
+) -> Answer<Json<AuditTrail>> {
     app.read(move |_, state| {
-        let found = crate::core::audit::newest_first(state)
-            .into_iter()
-            .filter(|entry| query.selects(entry));
-        let entries = found.take(query.limit.unwrap_or(DEFAULT_LIMIT)).cloned().collect();
+        let seen =
+            newest_first(state).into_iter().filter_map(|it| it.seen_with(&caller.rights, state));
+        let found = seen.filter(|entry| query.selects(entry));
+        let entries = found.take(query.limit.unwrap_or(DEFAULT_LIMIT)).collect();
         Ok(Json(AuditTrail { entries }))
     })
     .await

@@ -7,6 +7,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use selvedge_model::api::{
     MAX_LISTED_PROBLEMS, Map, Problem, ProblemKind, Problems, Severity, Trace, TraceRequest,
+    UserRole,
 };
 use selvedge_model::ids::NodeId;
 use selvedge_model::status::Probe;
@@ -55,7 +56,7 @@ async fn list_problems(
     caller: axum::Extension<Caller>,
     Query(about): Query<About>,
 ) -> Answer<Json<Problems>> {
-    let state = app.state();
+    let state = app.read_as(&caller, |_, state| Ok(state.clone())).await?;
     let agent = about.agent.map(|agent| find_agent(&state, &agent)).transpose()?;
     let find =
         |name| state.fleet.services.get(name).ok_or_else(|| Refusal::no_such("Service", name));
@@ -87,12 +88,15 @@ async fn list_problems(
                 || cuts_off_any(&on_the_way)
                 || is_gateways_port(problem))
     };
-    let survey = app.surveyor.survey().await?;
+    let survey = app.surveyor.survey_for(&caller.rights).await?;
     let wanted = survey.problems.iter().filter(is_wanted);
     let total = wanted.clone().count();
     let errors = wanted.clone().filter(|problem| problem.severity == Severity::Error).count();
     let shown = |problem: &Problem| {
-        let message = problem.for_viewers.as_ref().filter(|_| !caller.is_admin());
+        let node = problem.agent.as_ref().and_then(|name| state.fleet.agents.find(name));
+        let is_admin =
+            node.is_some_and(|it| caller.rights.over(&state.fleet, it) == UserRole::Admin);
+        let message = problem.for_viewers.as_ref().filter(|_| !is_admin);
         Problem { message: message.unwrap_or(&problem.message).clone(), ..problem.clone() }
     };
     let problems = wanted.take(MAX_LISTED_PROBLEMS).map(shown).collect();
@@ -111,15 +115,20 @@ fn cuts_off(problem: &Problem, agent: &str) -> bool {
 
 /// Every node and declared link, with its state and traffic.
 #[utoipa::path(get, path = "/map", tag = "health", responses((status = 200, body = Map)))]
-async fn get_map(app: Shared) -> Answer<impl IntoResponse> {
-    Ok(([(CONTENT_TYPE, "application/json")], app.surveyor.survey().await?.map_json().to_vec()))
+async fn get_map(app: Shared, caller: axum::Extension<Caller>) -> Answer<impl IntoResponse> {
+    let survey = app.surveyor.survey_for(&caller.rights).await?;
+    Ok(([(CONTENT_TYPE, "application/json")], survey.map_json().to_vec()))
 }
 
 /// Has a node open one connection to a Service. A connection that fails is an answer, not a refusal.
 #[utoipa::path(post, path = "/trace", tag = "health", request_body = TraceRequest,
     responses((status = 200, body = Trace)))]
-async fn run_trace(app: Shared, Body(request): Body<TraceRequest>) -> Answer<Json<Trace>> {
-    Ok(Json(trace::run(&app.ledger, &app.traces, request).await?))
+async fn run_trace(
+    app: Shared,
+    caller: axum::Extension<Caller>,
+    Body(request): Body<TraceRequest>,
+) -> Answer<Json<Trace>> {
+    Ok(Json(trace::run(&app.ledger, &app.traces, caller.0.rights, request).await?))
 }
 
 /// The controller's metrics, for Prometheus.

@@ -47,7 +47,7 @@ async fn invite_agent(
     Name(agent): Name,
 ) -> Answer<(StatusCode, Json<ProvisioningKey>)> {
     let written = app.write(move |state| {
-        let Agent { uuid: id, host, .. } = find_agent(state, &agent)?.clone();
+        let Agent { uuid: id, host, .. } = caller.node(state, &agent)?.clone();
         let key = format!("{id}.{}", hex::encode(random::<16>()?));
         let mut enrolment = state.enrolment(&id);
         let expires_at =
@@ -154,7 +154,7 @@ fn invited(state: &State, key: &str) -> Answer<NodeId> {
         Some(invitation) if invitation.expires_at <= Timestamp::now() => {
             Err(Refusal::invalid("the invite has expired; run `selvedge invite` again"))
         }
-        Some(invitation) if has_lost_its_maker(state, invitation) => Err(Refusal::invalid(
+        Some(invitation) if has_lost_its_maker(state, id, invitation) => Err(Refusal::invalid(
             "the token or user that made the invite has lost its rights; run `selvedge invite` again",
         )),
         Some(_) => Ok(id.into()),
@@ -164,9 +164,16 @@ fn invited(state: &State, key: &str) -> Answer<NodeId> {
     }
 }
 
-fn has_lost_its_maker(state: &State, Invitation { user, token, .. }: &Invitation) -> bool {
-    user.as_ref()
-        .is_some_and(|name| state.users.get(name).is_none_or(|it| it.role != UserRole::Admin))
+fn has_lost_its_maker(
+    state: &State,
+    node: &str,
+    Invitation { user, token, .. }: &Invitation,
+) -> bool {
+    let is_admin = |name: &String| {
+        let rights = state.rights(name, None, Timestamp::now()).zip(state.fleet.agents.get(node));
+        rights.is_some_and(|(rights, agent)| rights.over(&state.fleet, agent) == UserRole::Admin)
+    };
+    !user.iter().all(is_admin)
         || token.as_ref().is_some_and(|hash| state.tokens.get(hash).is_none())
 }
 

@@ -5,10 +5,13 @@ pub mod apply;
 mod audit;
 mod authorities;
 mod backup;
+mod connect;
+mod connections;
 mod health;
 mod join;
 mod nodes;
 mod sessions;
+mod sso;
 mod status;
 mod tokens;
 mod users;
@@ -21,6 +24,8 @@ pub fn all() -> Groups {
         audit::routes(),
         authorities::routes(),
         backup::routes(),
+        connect::routes(),
+        connections::routes(),
         health::routes(),
         nodes::routes(),
         tokens::routes(),
@@ -30,12 +35,14 @@ pub fn all() -> Groups {
     Groups {
         public: Api::from_iter([
             status::routes(),
+            sso::routes(),
             sessions::public_routes(),
             join::public_routes(),
         ]),
         users: Api::from_iter(own).merge(as_iofogs).merge(resources::routes()),
         agents: Api::from_iter([
             agent_plan::routes(),
+            connections::agent_routes(),
             health::agent_routes(),
             join::agent_routes(),
         ]),

@@ -1,6 +1,6 @@
 //! What is done to a node beside declaring it.
 
-use axum::Json;
+use axum::{Extension, Json};
 use selvedge_model::api::ApplyResponse;
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::NodePlan;
@@ -9,6 +9,7 @@ use utoipa_axum::routes;
 
 use super::{Answer, Refusal, Routes, apply, find_agent};
 use crate::api::app::Shared;
+use crate::api::auth::users::Caller;
 use crate::api::http::extract::Name;
 use crate::core::state::Report;
 
@@ -24,16 +25,21 @@ pub fn routes() -> Routes {
 #[utoipa::path(post, path = "/iofog/{agent}/revoke", tag = "agents",
     params(("agent" = String, Path, description = "A uuid or a name")),
     responses((status = 200, body = ApplyResponse)))]
-async fn revoke_agent(app: Shared, Name(agent): Name) -> Answer<Json<ApplyResponse>> {
+async fn revoke_agent(
+    app: Shared,
+    caller: Extension<Caller>,
+    Name(agent): Name,
+) -> Answer<Json<ApplyResponse>> {
+    let asker = caller.clone();
     let written = app.write(move |state| {
         let hub = NodeId::from(agent.as_str());
-        match state.is_in_cluster(&hub) {
+        match asker.is_admin() && state.is_in_cluster(&hub) {
             true => state.retire_keys(&hub),
-            false => state.revoke(&find_agent(state, &agent)?.uuid.clone()),
+            false => state.revoke(&asker.node(state, &agent)?.uuid.clone()),
         }
         Ok(Report::default())
     });
-    let mut response = apply::respond(written.await?).await?;
+    let mut response = apply::respond(app.seen_by(&caller, written.await?).await?).await?;
     response.concerned.withdrawal = true;
     Ok(response)
 }

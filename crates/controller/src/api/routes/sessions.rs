@@ -92,12 +92,12 @@ async fn refresh_session(app: Shared, Body(body): Body<RefreshRequest>) -> Answe
 
 /// Who the caller is.
 #[utoipa::path(get, path = "/user/profile", tag = "users", responses((status = 200, body = Profile)))]
-async fn get_profile(Extension(Caller { user, role, .. }): Extension<Caller>) -> Json<Profile> {
+async fn get_profile(Extension(Caller { user, rights, .. }): Extension<Caller>) -> Json<Profile> {
     Json(Profile {
         sub: user.clone(),
         email: user.clone(),
         preferred_username: user,
-        groups: vec![role],
+        groups: vec![rights.fleet],
         password_change_required: false,
     })
 }
@@ -159,7 +159,7 @@ async fn check_password(
     login: &LoginRequest,
     source: Source,
 ) -> Answer<User> {
-    let peers = app.peers.clone();
+    let (peers, stored) = (app.peers.clone(), stored.filter(|user| user.provider.is_none()));
     Ok(app
         .passwords
         .check(stored, login, source.0, move |it| peers.tell(Message::FailedLogin(it)))

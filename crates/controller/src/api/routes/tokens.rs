@@ -11,7 +11,7 @@ use crate::api::app::Shared;
 use crate::api::auth::users::Caller;
 use crate::api::http::extract::{Body, Name};
 use crate::core::accounts::tokens::{self, id_of};
-use crate::core::state::records::Token;
+use crate::core::state::records::{Token, UserRole};
 
 const MAX_TOKENS: usize = 10_000;
 const MAX_TOKEN_NAME: usize = 256;
@@ -25,10 +25,10 @@ pub fn routes() -> Routes {
 async fn list_tokens(app: Shared) -> Json<TokenList> {
     let (state, now) = (app.state(), Timestamp::now());
     let current = state.tokens.iter().filter(|(_, token)| token.is_current(now));
-    let summaries = current.filter_map(|(hash, token)| {
+    let summaries = current.map(|(hash, token)| {
         let Token { name, user, created_at, expires_at, .. } = token.clone();
-        let role = token.role_in(&state)?;
-        Some(TokenSummary { id: id_of(hash), name, user, role, created_at, expires_at })
+        let role = state.rights(&user, Some(token), now).map_or(UserRole::Member, |it| it.fleet);
+        TokenSummary { id: id_of(hash), name, user, role, created_at, expires_at }
     });
     let mut tokens: Vec<_> = summaries.collect();
     tokens.sort_by_key(|token| token.created_at);
@@ -45,6 +45,11 @@ async fn create_token(
 ) -> Answer<(StatusCode, Json<IssuedToken>)> {
     if request.name.len() > MAX_TOKEN_NAME {
         return Err(Refusal::invalid(format!("name: is longer than {MAX_TOKEN_NAME} bytes")));
+    }
+    if request.role == UserRole::Member {
+        return Err(Refusal::invalid(
+            "role: use admin or viewer; for a script with Grants, add a member and log in as it",
+        ));
     }
     if request.expires_in_seconds == Some(0) {
         return Err(Refusal::invalid("expiresInSeconds: use 1 or more, or leave it out"));

@@ -3,6 +3,9 @@
 use axum::Json;
 use axum::http::StatusCode;
 use selvedge_model::api::{NewUser, UserChange, UserList, UserSummary};
+use selvedge_model::kind::Object;
+use selvedge_model::kinds::Grant;
+use selvedge_model::values;
 use utoipa_axum::routes;
 
 use super::{Answer, Refusal, Routes};
@@ -12,8 +15,7 @@ use crate::core::accounts::{bootstrap, tokens};
 use crate::core::state::State;
 use crate::core::state::records::{User, UserRole};
 
-const MAX_USERS: usize = 1000;
-const MAX_NAME: usize = 128;
+const MAX_USERS: usize = 100_000;
 
 pub fn routes() -> Routes {
     Routes::new().routes(routes!(list_users, create_user)).routes(routes!(patch_user, delete_user))
@@ -22,7 +24,11 @@ pub fn routes() -> Routes {
 /// Every user.
 #[utoipa::path(get, path = "/users", tag = "users", responses((status = 200, body = UserList)))]
 async fn list_users(app: Shared) -> Json<UserList> {
-    let summary = |(name, user): (&str, &User)| UserSummary { name: name.into(), role: user.role };
+    let summary = |(name, user): (&str, &User)| UserSummary {
+        name: name.into(),
+        role: user.role,
+        sso: user.provider.as_ref().map(|it| it.sign_in.clone()),
+    };
     Json(UserList { users: app.state().users.iter().map(summary).collect() })
 }
 
@@ -33,19 +39,11 @@ async fn create_user(
     app: Shared,
     Body(NewUser { name, role, password }): Body<NewUser>,
 ) -> Answer<(StatusCode, Json<UserSummary>)> {
-    check_name(&name)?;
+    values::user_name("name", &name)?;
     let password_hash = app.passwords.accept("password", password).await?;
     let written = app.write(move |state| {
-        if let Some((taken, _)) =
-            state.users.iter().find(|(old, _)| old.eq_ignore_ascii_case(&name))
-        {
-            return Err(Refusal::conflict(format!("the user {taken:?} exists")));
-        }
-        if state.users.count() >= MAX_USERS {
-            return Err(Refusal::conflict(format!("there are {MAX_USERS} users; delete some")));
-        }
-        state.users.put(&name, User { role, password_hash });
-        Ok(UserSummary { name, role })
+        add_user(state, &name, User { role, password_hash, provider: None })?;
+        Ok(UserSummary { name, role, sso: None })
     });
     Ok((StatusCode::CREATED, Json(written.await?.value)))
 }
@@ -64,6 +62,11 @@ async fn patch_user(
     };
     app.write(move |state| {
         let user = find(state, &name)?;
+        if user.provider.is_some() {
+            return Err(Refusal::conflict(format!(
+                "{name:?} signs in at the identity provider, and so has no password here, and no role but those of Grants"
+            )));
+        }
         if let Some(role) = change.role.filter(|role| *role != user.role) {
             if role != UserRole::Admin {
                 protect_first_admin(state, &name)?;
@@ -76,7 +79,7 @@ async fn patch_user(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Deletes a user, with all of that user's logins and tokens.
+/// Deletes a user, with all of that user's logins and tokens, and takes the name out of every Grant.
 #[utoipa::path(delete, path = "/users/{name}", tag = "users", params(("name" = String, Path)),
     responses((status = 204)))]
 async fn delete_user(app: Shared, Name(name): Name) -> Answer<StatusCode> {
@@ -85,10 +88,24 @@ async fn delete_user(app: Shared, Name(name): Name) -> Answer<StatusCode> {
         protect_first_admin(state, &name)?;
         state.users.remove(&name);
         state.tokens.retain(|_, token| token.user != name);
-        Ok(())
+        // Otherwise they would go to whoever is given this name next.
+        let named = state.fleet.grants_of(&name, &Default::default()).into_iter().map(Object::key);
+        let (named, own): (Vec<_>, _) = (named.collect(), name.to_ascii_lowercase());
+        let strike = |grant: &mut Grant| grant.terms.users.retain(|user| *user != own);
+        Ok(state.change(false, |draft| named.iter().try_for_each(|key| draft.edit(key, strike)))?)
     })
     .await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+pub fn add_user(state: &mut State, name: &str, user: User) -> Answer<()> {
+    if let Some((taken, _)) = state.users.iter().find(|(old, _)| old.eq_ignore_ascii_case(name)) {
+        return Err(Refusal::conflict(format!("the user {taken:?} exists")));
+    } else if state.users.count() >= MAX_USERS {
+        return Err(Refusal::conflict(format!("there are {MAX_USERS} users; delete some")));
+    }
+    state.users.put(name, user);
+    Ok(())
 }
 
 pub fn set_password(state: &mut State, name: &str, password_hash: String) -> Answer<()> {
@@ -112,16 +129,4 @@ fn protect_first_admin(state: &State, name: &str) -> Answer<()> {
         )));
     }
     Ok(())
-}
-
-/// Names stand in paths, logs and the record of changes, where none may pass for another.
-fn check_name(name: &str) -> Answer<()> {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-+@".contains(c);
-    let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
-    if starts_well && name.len() <= MAX_NAME && name.chars().all(is_plain) {
-        return Ok(());
-    }
-    Err(Refusal::invalid(format!(
-        "name: use up to {MAX_NAME} ASCII letters, digits and `._-+@`, the first a letter or digit"
-    )))
 }

@@ -50,7 +50,7 @@ pub fn ensure(state: &mut State, options: &Options) -> Result<String, Error> {
     }
     if state.users.get(&name).is_none_or(|user| user.password_hash != password_hash) {
         tokens::end_logins(state, &name);
-        state.users.put(&name, User { role: UserRole::Admin, password_hash });
+        state.users.put(&name, User { role: UserRole::Admin, password_hash, provider: None });
     }
     if kept(state, ADMIN_USERNAME).as_ref() != Some(&name) {
         keep(state, ADMIN_USERNAME, name.clone());

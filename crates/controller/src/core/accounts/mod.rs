@@ -1,7 +1,9 @@
-//! Users' passwords, sessions and tokens.
+//! Users' passwords, sessions, tokens and rights.
 
+pub mod admission;
 pub mod bootstrap;
 pub mod passwords;
+pub mod rights;
 pub mod sessions;
 pub mod throttle;
 pub mod tokens;

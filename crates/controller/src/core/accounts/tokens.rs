@@ -33,12 +33,6 @@ impl Token {
         self.expires_at.is_none_or(|end| now < end)
     }
 
-    /// Never more than its user's. A login stands for the user, and so follows a promotion too.
-    pub fn role_in(&self, state: &State) -> Option<UserRole> {
-        let of_user = state.users.get(&self.user)?.role;
-        Some(if self.from_login { of_user } else { self.role.min(of_user) })
-    }
-
     fn is_login_of(&self, user: &str) -> bool {
         self.from_login && self.user == user
     }

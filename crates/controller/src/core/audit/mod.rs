@@ -5,10 +5,12 @@ mod objects;
 
 pub use author::{Author, current};
 use jiff::Timestamp;
-use selvedge_model::api::AuditEntry;
+use selvedge_model::api::{Actor, AuditEntry, UserRole};
+use selvedge_model::ids::TenantName;
 use selvedge_model::table::{Row, Table};
 use serde::{Deserialize, Serialize};
 
+use crate::core::accounts::rights::Rights;
 use crate::core::state::State;
 
 /// In each of the two tables.
@@ -19,17 +21,53 @@ const MAX_OBJECTS: usize = 20;
 /// By revision.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Entry<const BY_ADMIN: bool>(AuditEntry);
+pub struct Entry<const BY_ADMIN: bool>(Change);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Change {
+    #[serde(flatten)]
+    pub entry: AuditEntry,
+    /// Whose each of its first objects is. The others are not declared objects, and only admins see them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    namespaces: Vec<Option<TenantName>>,
+}
+
+impl Change {
+    /// For a viewer, or a tenant's admin: what it says of the objects that they see.
+    pub fn seen_with(&self, rights: &Rights, state: &State) -> Option<AuditEntry> {
+        if rights.is_admin() {
+            return Some(self.entry.clone());
+        }
+        let AuditEntry { revision, time, actor, objects, .. } = &self.entry;
+        let is_seen = |namespace: &Option<TenantName>| {
+            rights.fleet >= UserRole::Viewer
+                || namespace.as_ref().is_some_and(|it| {
+                    rights.in_namespace(it.as_str()) >= UserRole::Viewer
+                        && *time >= state.fleet.began(it.as_str())
+                })
+        };
+        let seen = objects.iter().zip(&self.namespaces).filter(|(_, it)| is_seen(it));
+        let objects: Vec<_> = seen.map(|(line, _)| line.clone()).collect();
+        let actor = Actor { token: None, source: None, ..actor.clone() };
+        (!objects.is_empty()).then_some(AuditEntry {
+            revision: *revision,
+            time: *time,
+            actor,
+            objects,
+            more: 0,
+        })
+    }
+}
 
 impl<const BY_ADMIN: bool> Row for Entry<BY_ADMIN> {
     const TABLE: &str = if BY_ADMIN { "audit-admin" } else { "audit-other" };
 }
 
-pub fn newest_first(state: &State) -> Vec<&AuditEntry> {
+pub fn newest_first(state: &State) -> Vec<&Change> {
     let of_admins = state.admins_audit.values().map(|entry| &entry.0);
     let mut all: Vec<_> =
         of_admins.chain(state.others_audit.values().map(|entry| &entry.0)).collect();
-    all.sort_by_key(|entry| std::cmp::Reverse(entry.revision));
+    all.sort_by_key(|change| std::cmp::Reverse(change.entry.revision));
     all
 }
 
@@ -40,7 +78,7 @@ pub fn log(state: &State) {
     let Some(entry) = of_admin.or(state.others_audit.get(&key).map(|entry| &entry.0)) else {
         return;
     };
-    let AuditEntry { revision, actor, objects, more, .. } = entry;
+    let AuditEntry { revision, actor, objects, more, .. } = &entry.entry;
     tracing::info!(
         revision,
         user = actor.user,
@@ -56,7 +94,7 @@ pub fn log(state: &State) {
 
 /// Adds the entry that describes a write, unless that is mere bookkeeping.
 pub fn record(author: Author, before: &State, after: &mut State, time: Timestamp) {
-    let mut objects = objects::changed(before, after);
+    let (mut objects, mut namespaces) = objects::changed(before, after);
     objects.extend(after.remark.take());
     if objects.is_empty() {
         return;
@@ -64,16 +102,20 @@ pub fn record(author: Author, before: &State, after: &mut State, time: Timestamp
     let more = objects.len().saturating_sub(MAX_OBJECTS);
     objects.truncate(MAX_OBJECTS);
     objects.shrink_to_fit();
+    namespaces.truncate(MAX_OBJECTS);
     let revision = after.version.revision;
-    let entry = AuditEntry { revision, time, actor: author.actor, objects, more };
+    let entry = Change {
+        entry: AuditEntry { revision, time, actor: author.actor, objects, more },
+        namespaces,
+    };
     match author.is_admin {
         true => append(&mut after.admins_audit, entry),
         false => append(&mut after.others_audit, entry),
     }
 }
 
-fn append<const BY_ADMIN: bool>(table: &mut Table<Entry<BY_ADMIN>>, entry: AuditEntry) {
-    table.put(&key(entry.revision), Entry(entry));
+fn append<const BY_ADMIN: bool>(table: &mut Table<Entry<BY_ADMIN>>, change: Change) {
+    table.put(&key(change.entry.revision), Entry(change));
     let excess = table.count().saturating_sub(MAX_ENTRIES);
     for (oldest, _) in table.clone().iter().take(excess) {
         table.remove(oldest);
@@ -99,7 +141,7 @@ mod tests {
             record(author, &state.clone(), &mut state, Timestamp::UNIX_EPOCH);
         }
         let kept = newest_first(&state);
-        let oldest: Vec<_> = kept[MAX_ENTRIES - 1..].iter().map(|entry| entry.revision).collect();
+        let oldest: Vec<_> = kept[MAX_ENTRIES - 1..].iter().map(|it| it.entry.revision).collect();
         assert_eq!(oldest, [4, 1]);
     }
 }

@@ -1,32 +1,47 @@
 //! Names the objects that a write changed, as users know them.
 
+use selvedge_model::error::ObjectRef;
+use selvedge_model::fleet::Fleet;
+use selvedge_model::ids::TenantName;
+use selvedge_model::kind::AnyObject;
 use selvedge_model::table::{Row, Table};
 use serde_json::json;
 
 use crate::core::accounts::tokens;
 use crate::core::state::State;
 
-/// One line for each, such as `Service/web created`.
-pub fn changed(before: &State, after: &State) -> Vec<String> {
-    let declared = after.fleet.changes_since(&before.fleet).into_iter().map(|(object, action)| {
-        format!("{}/{} {}", object.kind, object.name, json!(action).as_str().unwrap_or_default())
-    });
-    let (old, new) = (&before.fleet.default_routers, &after.fleet.default_routers);
+/// One line for each, such as `Service/web created`; and for those of declared objects, which come
+/// first, their namespaces.
+pub fn changed(before: &State, after: &State) -> (Vec<String>, Vec<Option<TenantName>>) {
+    let declared = after.fleet.changes_since(&before.fleet).into_iter();
+    let declared = declared
+        .map(|(object, action)| (object, json!(action).as_str().unwrap_or_default().into()));
     let enrolments = after.enrolments.changes_since(&before.enrolments);
-    let lines: Vec<_> = declared
-        .chain(rows("Router", old, new, |_| "default-router".into()))
-        .chain(rows("CertificateAuthority", &before.authorities, &after.authorities, str::to_owned))
-        .chain(rows("Certificate", &before.orders, &after.orders, str::to_owned))
-        .chain(enrolments.filter_map(|change| enrolment(before, after, change.key)))
-        .chain(rows("User", &before.users, &after.users, str::to_owned))
-        .chain(rows("Token", &before.tokens, &after.tokens, tokens::id_of))
-        .collect();
+    let enrolments = enrolments.filter_map(|change| enrolment(before, after, change.key));
+    let owned = declared.chain(enrolments).map(|(ObjectRef { kind, name }, verb): (_, String)| {
+        let namespace = |fleet: &Fleet| fleet.namespace_over(kind.objects()?.find(fleet, &name)?);
+        (
+            format!("{kind}/{name} {verb}"),
+            namespace(if verb == "deleted" { &before.fleet } else { &after.fleet }),
+        )
+    });
+    let (mut lines, namespaces): (Vec<_>, _) = owned.unzip();
+    let (old, new) = (&before.fleet.default_routers, &after.fleet.default_routers);
+    lines.extend(rows("Router", old, new, |_| "default-router".into()));
+    lines.extend(rows(
+        "CertificateAuthority",
+        &before.authorities,
+        &after.authorities,
+        str::to_owned,
+    ));
+    lines.extend(rows("Certificate", &before.orders, &after.orders, str::to_owned));
+    lines.extend(rows("User", &before.users, &after.users, str::to_owned));
+    lines.extend(rows("Token", &before.tokens, &after.tokens, tokens::id_of));
     // Nodes' certificates follow from most changes, and are named only if they are the change.
     if lines.is_empty() {
-        rows("Certificate", &before.leaves, &after.leaves, str::to_owned)
-    } else {
-        lines
+        lines = rows("Certificate", &before.leaves, &after.leaves, str::to_owned);
     }
+    (lines, namespaces)
 }
 
 fn rows<T: Row>(
@@ -46,7 +61,7 @@ fn rows<T: Row>(
     lines.collect()
 }
 
-fn enrolment(before: &State, after: &State, id: &str) -> Option<String> {
+fn enrolment(before: &State, after: &State, id: &str) -> Option<(ObjectRef, String)> {
     let id = id.into();
     let (agent, old, new) = (after.fleet.agent(&id)?, before.enrolment(&id), after.enrolment(&id));
     let [old_invite, new_invite] =
@@ -60,5 +75,5 @@ fn enrolment(before: &State, after: &State, id: &str) -> Option<String> {
     } else {
         return None;
     };
-    Some(format!("Agent/{} {verb}", agent.name))
+    Some((agent.reference(), verb.into()))
 }

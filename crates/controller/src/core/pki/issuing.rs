@@ -14,7 +14,7 @@ use selvedge_pki::{Authority, CertificateInfo, Request, Validity};
 use selvedge_plan::{AUTHORITY_MONTHS, Profile};
 
 use super::secrets::check_name;
-use crate::core::reconcile::certificates::{API_AUTHORITY, is_fabric_authority};
+use crate::core::reconcile::certificates::{is_controllers, is_fabric_authority};
 use crate::core::state::State;
 use crate::core::state::records::{AuthorityRecord, Leaf, Order};
 
@@ -73,7 +73,7 @@ impl State {
             let message = format!("it has issued certificates, such as {issued}");
             return Err(Error::new(ErrorKind::Conflict, message).about(object));
         }
-        if name != API_AUTHORITY && self.authorities.remove(name) {
+        if !is_controllers(name) && self.authorities.remove(name) {
             Ok(())
         } else {
             Err(Error::not_found(object))
@@ -275,7 +275,7 @@ impl State {
 
     fn signer(&self, name: &str) -> Result<Authority, Error> {
         let stored =
-            self.authorities.get(name).filter(|_| name != API_AUTHORITY).ok_or_else(|| {
+            self.authorities.get(name).filter(|_| !is_controllers(name)).ok_or_else(|| {
                 let message = format!("no CertificateAuthority is named {name:?}");
                 Error::new(ErrorKind::NotFound, message).in_field("ca.secretName")
             })?;

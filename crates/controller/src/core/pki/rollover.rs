@@ -12,7 +12,7 @@ use selvedge_pki::{Authority, CertificateInfo, Validity};
 use selvedge_plan::AUTHORITY_MONTHS;
 
 use super::issuing::{cannot_sign, lasting, record};
-use crate::core::reconcile::certificates::{API_AUTHORITY, is_fabric_authority};
+use crate::core::reconcile::certificates::{is_controllers, is_fabric_authority};
 use crate::core::state::State;
 use crate::core::state::records::{AuthorityRecord, Leaf, Predecessor};
 
@@ -28,7 +28,7 @@ impl AuthorityRecord {
 
     /// Two thirds through its life. Only the roots that the controller made for itself roll unasked.
     pub fn rolls_at(&self, name: &str) -> Option<Timestamp> {
-        let is_own = !self.imported && (name == API_AUTHORITY || is_fabric_authority(name));
+        let is_own = !self.imported && (is_controllers(name) || is_fabric_authority(name));
         is_own.then(|| {
             let end = self.expires_at();
             end.checked_sub(end.duration_since(self.created_at) / 3).unwrap_or(end)

@@ -17,10 +17,17 @@ use crate::core::state::records::{Leaf, Move};
 
 /// Signs the API listener's certificate, and nothing that a node holds.
 pub const API_AUTHORITY: &str = "controller-api-ca";
+/// Signs people's certificates. Only hubs trust it, and only on links.
+pub const PEOPLE_AUTHORITY: &str = "controller-people-ca";
 
-/// Whether a secret's name is, or could become, that of the API's authority or a node's certificate.
+/// Whether it signs only what the controller itself decides, and so is hidden from ioFog's routes.
+pub fn is_controllers(authority: &str) -> bool {
+    [API_AUTHORITY, PEOPLE_AUTHORITY].contains(&authority)
+}
+
+/// Whether a secret's name is, or could become, that of such an authority or a node's certificate.
 pub fn is_reserved_name(name: &str) -> bool {
-    name == API_AUTHORITY
+    is_controllers(name)
         || ["router-site-server", "router-local-server", "router-local-agent"]
             .iter()
             .any(|prefix| name.starts_with(prefix))

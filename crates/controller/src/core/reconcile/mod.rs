@@ -4,6 +4,7 @@ pub mod certificates;
 mod stamps;
 #[cfg(test)]
 mod tests;
+mod withdrawals;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -55,6 +56,7 @@ pub fn run(before: &State, after: &mut State, pass: Pass) -> Result<Scope, Error
         nodes.extend([fleet.hubs(), before.fleet.hubs()].concat());
     }
     certificates::issue(before, after, &nodes, pass)?;
+    withdrawals::note(before, after, pass.now);
 
     let plans = plans_rest_on(&fleet.environment().namespace);
     let stale = after.releases.get(ONLY).filter(|it| pass.refresh && it.plans != plans).cloned();
@@ -77,7 +79,8 @@ pub fn scope(before: &State, after: &State) -> Scope {
         return Scope::everything();
     }
     let every_node = after.authorities.has_changed_since(&before.authorities);
-    let mut outside = Outside { every_node, ..Outside::default() };
+    let interiors = after.withdrawals.has_changed_since(&before.withdrawals);
+    let mut outside = Outside { every_node, interiors, ..Outside::default() };
     for change in after.leaves.changes_since(&before.leaves) {
         let is_rekeyed = before.key(change.key) != after.key(change.key);
         let nodes = if is_rekeyed { &mut outside.rekeyed } else { &mut outside.nodes };

@@ -1,20 +1,23 @@
 //! One consistent snapshot of all that is stored.
 
 mod changes;
+mod confined;
 pub mod records;
 
 use std::ops::{Deref, DerefMut};
 
 pub use changes::Report;
+pub use confined::Outcome;
 use jiff::Timestamp;
 use records::{
     AuthorityRecord, Deletion, Enrolment, Leaf, Logout, Order, OwnSecret, Release, Stamp, Token,
-    User,
+    User, Withdrawal,
 };
 use selvedge_model::fleet::{Environment, Fleet};
 use selvedge_model::ids::{KeyId, NodeId};
 use selvedge_model::kinds::{Arch, Kind};
 use selvedge_model::node_plan::{Credentials, NodePlan, PlanVersion};
+use selvedge_model::policy::People;
 use selvedge_model::table::{ONLY, RowChange, Term};
 use selvedge_plan::{Facts, Part, Planner};
 use selvedge_store::{Changes, Position, Record, Write};
@@ -23,6 +26,7 @@ use super::StartError;
 use super::audit::Entry;
 use super::cluster::{Delivery, Provision, Registration};
 use super::controller_urls::ControllerUrl;
+use super::reconcile::certificates::PEOPLE_AUTHORITY;
 
 /// Of the records. A database or a backup in format 1 has no [`Release`].
 const FORMAT: u32 = 2;
@@ -41,6 +45,7 @@ selvedge_model::tables! {
         users: User,
         tokens: Token,
         logouts: Logout,
+        withdrawals: Withdrawal,
         own_secrets: OwnSecret,
         /// Kept apart, so that no node or viewer can push an admin's entries out.
         admins_audit: Entry<true>,
@@ -181,6 +186,15 @@ impl Facts for State {
         }
         let ca = authority.root_of(leaf)?.into();
         Some(Credentials { ca, certificate: leaf.certificate.clone(), key: leaf.key.clone() })
+    }
+
+    fn people(&self) -> People {
+        let authority = self.authorities.get(PEOPLE_AUTHORITY);
+        People {
+            roots: authority.into_iter().flat_map(|it| it.trusted_roots()).collect(),
+            withdrawn: self.withdrawals.iter().map(|(id, it)| (id.into(), it.version)).collect(),
+            ..People::default()
+        }
     }
 
     fn detected_arch(&self, node: &NodeId) -> Option<Arch> {

@@ -4,9 +4,11 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use selvedge_model::api::SignIn;
 pub use selvedge_model::api::UserRole;
 use selvedge_model::ids::{KeyId, NodeId};
 use selvedge_model::kinds::Kind;
+use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::table::{Row, Term};
 use serde::{Deserialize, Serialize};
 
@@ -217,8 +219,31 @@ impl Stamp {
 #[serde(rename_all = "camelCase")]
 pub struct User {
     pub role: UserRole,
-    /// Argon2id, as a PHC string.
+    /// Argon2id, as a PHC string. Empty for a user of the identity provider.
     pub password_hash: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider: Option<ProviderAccount>,
+}
+
+/// Whom the identity provider meant by a user's name, and what it last said of them.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ProviderAccount {
+    pub issuer: String,
+    pub subject: String,
+    #[serde(flatten)]
+    pub sign_in: SignIn,
+}
+
+/// That the certificates which a token had for `connect` are void, by the token's id.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Withdrawal {
+    /// Those from this version on are good.
+    pub version: PlanVersion,
+    pub at: Timestamp,
+}
+
+impl Row for Withdrawal {
+    const TABLE: &str = "withdrawal";
 }
 
 impl Row for User {

@@ -2,6 +2,7 @@
 
 mod authorities;
 mod cluster;
+mod confined;
 mod links;
 mod nodes;
 mod routers;

@@ -128,6 +128,9 @@ fn too_old(agent: &str, feature: Feature) -> Problem {
         }
         Feature::PlainHttp => "its gateway serves applications in clear, whatever plainHttp says",
         Feature::TenantLimits => "it does not hold tenants to their streams and bandwidth",
+        Feature::People => {
+            "it neither admits people as a hub, nor checks their Grants as a backend"
+        }
         Feature::Other => "it passes over a part of its plan",
     };
     let message = format!("{agent} runs an older release, so {loss}");

@@ -14,7 +14,11 @@ pub(super) fn survey(snapshot: &Snapshot, problems: &mut Vec<Problem>) {
         if node.agent.role() == Some(Role::Interior) {
             problems
                 .extend(router.duplicates.iter().filter_map(|it| duplicate(snapshot, name, it)));
-            problems.extend(router.limited_tenants.iter().map(|tenant| {
+            let known = router
+                .limited_tenants
+                .iter()
+                .filter(|it| snapshot.state.fleet.tenants.get(it.as_str()).is_some());
+            problems.extend(known.map(|tenant| {
                 let message = format!(
                     "{name} refuses connections of the tenant {tenant}, which has too many open or \
                      opens them too fast"

@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 use verdict::Case;
 
 use crate::core::Error;
+use crate::core::accounts::rights::Rights;
 use crate::core::ledger::Ledger;
 use crate::health::presence::Presence;
 
@@ -21,10 +22,19 @@ use crate::health::presence::Presence;
 const DETAIL_WAIT: Duration = Duration::from_secs(2);
 const DETAIL_POLL: Duration = Duration::from_millis(50);
 
-pub async fn run(ledger: &Ledger, traces: &Traces, request: TraceRequest) -> Result<Trace, Error> {
-    let (asked, presence) = (request.clone(), traces.presence.clone());
+pub async fn run(
+    ledger: &Ledger,
+    traces: &Traces,
+    rights: Rights,
+    request: TraceRequest,
+) -> Result<Trace, Error> {
+    let (asked, presence, own) = (request.clone(), traces.presence.clone(), rights.clone());
     let opened = ledger.read::<_, Error>(move |state| {
-        let case = Case::open(state, &presence, &asked)?;
+        let state = own.view(state);
+        let case = Case::open(&state, &presence, &asked)?;
+        if !own.sees(&state.fleet, case.from) {
+            return Err(Error::no_such("agent", &asked.from));
+        }
         Ok((case.from.uuid.clone(), case.foregone()))
     });
     let ((node, foregone), presence) = (opened.await?, traces.presence.clone());
@@ -36,7 +46,9 @@ pub async fn run(ledger: &Ledger, traces: &Traces, request: TraceRequest) -> Res
     if let Some(probe) = &probe {
         let _ = timeout(DETAIL_WAIT, backend_agrees(&presence, &address, probe)).await;
     }
-    ledger.read(move |state| Ok(Case::open(state, &presence, &request)?.judge(probe))).await
+    ledger
+        .read(move |state| Ok(Case::open(&rights.view(state), &presence, &request)?.judge(probe)))
+        .await
 }
 
 /// Waits until the status of the backend's node shows what the probe met there.

@@ -118,7 +118,7 @@ impl<'a> Case<'a> {
             nodes: [self.from.uuid.clone()].into(),
             services: [self.address.clone()].into(),
             tenants: service.and_then(|it| it.tenant.clone()).into_iter().collect(),
-            is_whole: false,
+            ..Part::default()
         });
         policy.may_dial(&self.from.uuid, &self.address).map(|stamp| stamp.gateway)
     }

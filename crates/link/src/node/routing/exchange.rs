@@ -8,8 +8,9 @@ use selvedge_model::policy::{Denial, Role};
 
 use super::{Dialled, Followed, targets_of};
 use crate::LinkError;
-use crate::limits::MAX_ADDRESSES;
+use crate::limits::{MAX_ADDRESSES, MAX_PERSONS_ADDRESSES};
 use crate::node::end::Side;
+use crate::node::visits::may_dial_over;
 use crate::node::{Node, Settings};
 use crate::topology::News;
 use crate::wire::{Frame, Page, Target};
@@ -46,13 +47,15 @@ impl Node {
         self.note_all_moved();
         for key in self.live_links() {
             let link = &mut self.links[key];
-            let Some(peer) = &link.peer else { continue };
-            for (address, verdict) in &mut link.wants {
-                let denial = self.settings.access.may_dial(&peer.node, address).err();
+            let mut wants = std::mem::take(&mut link.wants);
+            for (address, verdict) in &mut wants {
+                let denial =
+                    may_dial_over(&self.settings.access, link, address, self.visits.date).err();
                 if std::mem::replace(verdict, denial) != denial {
                     link.routes_due.insert(address.clone());
                 }
             }
+            link.wants = wants;
             if !link.routes_due.is_empty() {
                 self.list_writable(key);
             }
@@ -107,6 +110,9 @@ impl Node {
         on: bool,
     ) -> Result<(), LinkError> {
         self.expect_peer(key, Role::Edge, Role::Interior)?;
+        if self.links[key].visitor().is_some() {
+            return Err(Denial::NotNode.into());
+        }
         let offers = &mut self.links[key].offers;
         if !on {
             offers.remove(&address);
@@ -127,15 +133,18 @@ impl Node {
     ) -> Result<(), LinkError> {
         self.expect_peer(key, Role::Edge, Role::Interior)?;
         let link = &mut self.links[key];
-        let Some(peer) = link.peer.as_ref().filter(|_| on) else {
+        if !on {
             link.wants.remove(&address);
             link.routes_due.remove(&address);
             self.forget_want(key, &address);
             return Ok(());
-        };
-        link.wants
-            .insert(address.clone(), self.settings.access.may_dial(&peer.node, &address).err());
+        } else if link.visitor().is_some() && link.wants.len() >= MAX_PERSONS_ADDRESSES {
+            return Err(LinkError::Limit("addresses on a person's link"));
+        }
+        let denial = may_dial_over(&self.settings.access, link, &address, self.visits.date).err();
+        link.wants.insert(address.clone(), denial);
         link.routes_due.insert(address.clone());
+        denial.into_iter().for_each(|denial| self.note_refused_want(key, &address, denial));
         if !self.routing.followed.contains_key(&address) {
             let followed =
                 Followed { targets: targets_of(self.paths(&address)), links: BTreeSet::new() };

@@ -40,7 +40,7 @@ impl World {
     /// Connects to `router`'s port for `role` with the certificate of `name`, and says nothing.
     pub fn mute_puppet(&mut self, router: usize, name: &str, role: Role) -> usize {
         let (index, id) = (self.puppets.len(), NodeId::from(name));
-        let certified = Certified { key: key_of(&id), node: Some(id) };
+        let certified = Certified::of_node(Some(id.clone()), key_of(&id));
         let key = self.plug(router, LinkSetup::Accepted(role), certified, Port::Puppet(index));
         let mut decoder = Decoder::default();
         decoder.allow_pages();

@@ -255,7 +255,7 @@ impl World {
     fn add_router(&mut self, name: &str, role: Role) -> usize {
         let id = NodeId::from(name);
         self.routers.push(Router {
-            certificate: Certified { node: Some(id.clone()), key: key_of(&id) },
+            certificate: Certified::of_node(Some(id.clone()), key_of(&id)),
             id,
             settings: Settings {
                 role,

@@ -13,6 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::pipe::{PlaneEnd, Presence};
 use crate::plane::core::Core;
+use crate::record::{Client, Sum};
 
 const SLICES_PER_WRITE: usize = 32;
 
@@ -25,6 +26,15 @@ pub(super) struct Bridge {
     pub serial: u64,
     /// It has a turn in the next pass.
     pub is_queued: bool,
+    pub tally: Tally,
+}
+
+/// What goes into the record of connections.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(in crate::plane) struct Tally {
+    pub client: Option<Client>,
+    sent: u64,
+    received: u64,
 }
 
 pub(super) enum Peer {
@@ -120,8 +130,7 @@ impl Bridge {
     pub fn take_turn(&mut self, core: &mut Core, key: StreamKey) -> Turn {
         let state = core.node.state(key);
         if let (StreamState::Open, Origin::Waiting(address)) = (state, &self.origin) {
-            core.totals.count_connection(None);
-            core.failures.clear(address);
+            core.count_connection(address, self.tally.client, None);
             self.origin = Origin::Served(address.clone());
         }
         let written = self.write(core, key);
@@ -148,6 +157,18 @@ impl Bridge {
         if can_read || can_write { Turn::HasMore } else { Turn::Idle }
     }
 
+    /// Call it once, when the bridge is over. A client that left before a backend took it counts too,
+    /// since what it sent may have arrived.
+    pub fn record_bytes(&self, core: &Core, is_left: bool) {
+        let Tally { client: Some(client), sent, received } = self.tally else { return };
+        let (address, count) = match &self.origin {
+            Origin::Served(address) => (address, 0),
+            Origin::Waiting(address) if is_left => (address, 1),
+            _ => return,
+        };
+        core.record.add_to_sum(address, client, Sum { count, sent, received, failure: None });
+    }
+
     fn write(&mut self, core: &mut Core, key: StreamKey) -> io::Result<()> {
         if self.output != Output::Ready {
             return Ok(());
@@ -165,7 +186,10 @@ impl Bridge {
             (Peer::Pipe(pipe) | Peer::Orphan(pipe), slices) => pipe.write(slices),
         };
         match outcome {
-            Ok(count) => core.node.consume(key, count, core.now),
+            Ok(count) => {
+                self.tally.received += count as u64;
+                core.node.consume(key, count, core.now);
+            }
             Err(error) if error.kind() == ErrorKind::WouldBlock => self.output = Output::Full,
             Err(error) => return Err(error),
         }
@@ -186,6 +210,7 @@ impl Bridge {
         match outcome {
             Ok(count @ 1..) => {
                 core.node.write(key, &buffer[..count]);
+                self.tally.sent += count as u64;
                 if count < room && self.input == Input::Ready {
                     self.input = Input::Empty;
                 }

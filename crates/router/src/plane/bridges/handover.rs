@@ -8,7 +8,7 @@ use selvedge_link::StreamKey;
 use selvedge_model::ids::Address;
 use serde::{Deserialize, Serialize};
 
-use super::bridge::{Input, Origin, Output, Peer};
+use super::bridge::{Input, Origin, Output, Peer, Tally};
 use super::{Bridges, register};
 use crate::loopback::{Loopback, SocketPair};
 use crate::pipe::PlaneEnd;
@@ -18,16 +18,15 @@ use crate::plane::handover::{Inherited, Sockets};
 #[derive(Debug, Serialize, Deserialize)]
 pub(in crate::plane) enum BridgeRecord {
     /// No byte has gone to a backend, so the successor dials afresh.
-    Dialling {
-        key: usize,
-        address: Address,
-    },
+    Dialling { key: usize, address: Address },
     Connected {
         key: usize,
         socket: usize,
         origin: Origin,
         input: Input,
         output: Output,
+        #[serde(default)]
+        tally: Tally,
     },
 }
 
@@ -68,6 +67,7 @@ impl Bridges {
                 origin: bridge.origin.clone(),
                 input: bridge.input,
                 output: bridge.output,
+                tally: bridge.tally,
             })
         });
         records.collect()
@@ -89,12 +89,13 @@ impl Bridges {
         for record in records {
             match record {
                 BridgeRecord::Dialling { key, address } => dials.push((claim(key)?, address)),
-                BridgeRecord::Connected { key, socket, origin, input, output } => {
+                BridgeRecord::Connected { key, socket, origin, input, output, tally } => {
                     let key = claim(key)?;
                     let mut socket = TcpStream::from_std(sockets.take(socket)?.into());
                     // Registering reports whatever the socket is ready for by now.
                     register(core, &mut socket, key)?;
-                    self.insert(key, Peer::Socket(socket), origin, input).output = output;
+                    let bridge = self.insert(key, Peer::Socket(socket), origin, input);
+                    (bridge.output, bridge.tally) = (output, tally);
                 }
             }
         }

@@ -16,11 +16,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub(super) use self::handover::BridgeRecord;
 
-use self::bridge::{Bridge, Input, Origin, Output, Peer, Turn};
+use self::bridge::{Bridge, Input, Origin, Output, Peer, Tally, Turn};
 use super::Command;
 use super::core::{Core, Phase, Source};
 use crate::open_files::is_from_reserve;
 use crate::pipe::PlaneEnd;
+use crate::record::Client;
 
 /// How long a backend may keep its direction open after a task has shut its own and left.
 const ORPHAN_TIMEOUT: Duration = Duration::from_secs(300);
@@ -34,21 +35,24 @@ pub(super) struct Bridges {
 }
 
 impl Bridges {
-    pub fn open_for_client(&mut self, core: &mut Core, address: Address, socket: TcpStream) {
+    pub fn open_for_client(
+        &mut self,
+        core: &mut Core,
+        address: Address,
+        socket: TcpStream,
+        client: Client,
+    ) {
         match core.node.open(&address, core.now) {
             // A client has often spoken already, and its bytes can then leave with the open.
-            Ok(key) => self.add_socket(core, key, socket, Origin::Waiting(address), Input::Ready),
-            Err(reason) => {
-                core.totals.count_connection(Some(reason));
-                core.failures.note(address, reason);
-            }
+            Ok(key) => self.add_socket(core, key, socket, Some((address, client)), Input::Ready),
+            Err(reason) => core.count_connection(&address, Some(client), Some(reason)),
         }
     }
 
     /// For a caller in an earlier process, to which a refusal is a reset of its socket.
     pub fn open_for_predecessor(&mut self, core: &mut Core, address: &Address, socket: TcpStream) {
         if let Ok(key) = open_unbridged(core, address, None) {
-            self.add_socket(core, key, socket, Origin::Other, Input::Ready);
+            self.add_socket(core, key, socket, None, Input::Ready);
         }
     }
 
@@ -104,13 +108,7 @@ impl Bridges {
             }
             Ok(socket) => {
                 core.node.accept(key);
-                self.add_socket(
-                    core,
-                    key,
-                    TcpStream::from_std(socket),
-                    Origin::Other,
-                    Input::Empty,
-                );
+                self.add_socket(core, key, TcpStream::from_std(socket), None, Input::Empty);
             }
             Err(reason) => core.node.refuse(key, reason, core.now),
         }
@@ -143,6 +141,7 @@ impl Bridges {
             }
             Turn::HasMore | Turn::Idle => {}
             Turn::Finished => {
+                bridge.record_bytes(core, true);
                 self.all.remove(&key);
                 core.node.release(key, core.now);
             }
@@ -198,11 +197,11 @@ impl Bridges {
         if let Peer::Pipe(pipe) | Peer::Orphan(pipe) = &bridge.peer {
             pipe.fail(reason);
         }
+        bridge.record_bytes(core, matches!(reason, Reason::Reset | Reason::Withdrawn));
         match bridge.origin {
             _ if matches!(reason, Reason::Reset | Reason::Withdrawn) => {}
             Origin::Waiting(address) => {
-                core.totals.count_connection(Some(reason));
-                core.failures.note(address, reason);
+                core.count_connection(&address, bridge.tally.client, Some(reason))
             }
             Origin::Served(address) => {
                 core.totals.connections_lost += 1;
@@ -217,11 +216,13 @@ impl Bridges {
         core: &mut Core,
         key: StreamKey,
         mut socket: TcpStream,
-        origin: Origin,
+        by_listener: Option<(Address, Client)>,
         input: Input,
     ) {
-        let registered = register(core, &mut socket, key);
-        self.insert(key, Peer::Socket(socket), origin, input);
+        let (registered, (address, client)) =
+            (register(core, &mut socket, key), by_listener.unzip());
+        let origin = address.map_or(Origin::Other, Origin::Waiting);
+        self.insert(key, Peer::Socket(socket), origin, input).tally.client = client;
         match registered {
             Ok(()) => self.pump(core, key),
             Err(_) => self.reset(core, key, Reason::Busy),
@@ -231,7 +232,15 @@ impl Bridges {
     fn insert(&mut self, key: StreamKey, peer: Peer, origin: Origin, input: Input) -> &mut Bridge {
         self.last_serial += 1;
         let (output, serial) = (Output::Ready, self.last_serial);
-        let bridge = Bridge { peer, origin, input, output, serial, is_queued: false };
+        let bridge = Bridge {
+            peer,
+            origin,
+            input,
+            output,
+            serial,
+            is_queued: false,
+            tally: Tally::default(),
+        };
         self.all.entry(key).insert_entry(bridge).into_mut()
     }
 }
@@ -248,6 +257,8 @@ fn open_unbridged(
 }
 
 fn register(core: &Core, socket: &mut TcpStream, key: StreamKey) -> std::io::Result<()> {
-    let interest = Interest::READABLE | Interest::WRITABLE | Interest::PRIORITY;
+    let interest = Interest::READABLE | Interest::WRITABLE;
+    #[cfg(target_os = "linux")]
+    let interest = interest | Interest::PRIORITY;
     core.register(socket, Source::Bridge(key), interest)
 }

@@ -1,7 +1,7 @@
 //! Real AMQP clients, from edge to hub to edge.
 
 mod access;
-mod client;
+pub mod client;
 mod delivery;
 mod faults;
 mod proton;

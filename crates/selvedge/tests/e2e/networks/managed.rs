@@ -85,7 +85,7 @@ impl Headquarters {
         Ok(run(self.command(&self.host).args(["invite", name]))?.trim().to_owned())
     }
 
-    fn command(&self, host: &Host) -> Command {
+    pub fn command(&self, host: &Host) -> Command {
         let mut command = host.namespace.command(BIN);
         command.current_dir(&self.dir).env("SELVEDGE_CONFIG", "controller/admin.yaml");
         command

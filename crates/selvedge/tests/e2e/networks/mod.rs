@@ -5,4 +5,5 @@ mod crowd;
 mod factories;
 mod links;
 mod managed;
+mod people;
 mod proxy;

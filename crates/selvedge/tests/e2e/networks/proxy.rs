@@ -6,6 +6,7 @@ use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use selvedge_testkit::fleet::Output;
 use selvedge_testkit::net::read_line;
 use selvedge_testkit::network::{Host, Uplink};
 use selvedge_testkit::{Backend, Context, Result, free_address};
@@ -78,7 +79,7 @@ fn basic(password: &str) -> String {
 
 #[test]
 #[ignore = "needs root, iproute2 and nftables"]
-fn joining_plans_and_links_all_use_the_proxy_and_a_wrong_password_is_named() -> Result<()> {
+fn joining_plans_links_and_connect_all_use_the_proxy_and_a_wrong_password_is_named() -> Result<()> {
     let headquarters = Headquarters::start()?;
     let (proxy, branch) = (Proxy::start(&headquarters)?, headquarters.branch("walled")?);
     branch.host.drop_packets(Some(&format!("ip saddr != {0} ip daddr != {0}", proxy.host.ip)))?;
@@ -96,6 +97,12 @@ fn joining_plans_and_links_all_use_the_proxy_and_a_wrong_password_is_named() -> 
     headquarters.add_echo("later")?;
     branch.wait_for_echo(1)?;
     assert_eq!(*proxy.ports.lock().unwrap(), [EDGE_PORT, CONTROLLER_PORT].into());
+    let mut connect = headquarters.command(&branch.host);
+    connect.args(["connect", "echo", "--stdio"]).env("HTTPS_PROXY", proxy.url(PASSWORD_IN_URL));
+    assert_eq!(
+        Output::of(connect.env_remove("NO_PROXY").env_remove("no_proxy"), "hello")?.ok()?.stdout,
+        "hello"
+    );
     accepted.kill()?;
 
     let refused_later = agent("sesame-wrong")?;

@@ -70,7 +70,7 @@ fn holds_the_fleet(mut fleet: Fleet, fixture: &Path) -> Result<()> {
         fleet.cli_at("guest", args, "")
     };
     with_token("viewerToken", &["get", "agents"])?.ok()?;
-    with_token("viewerToken", &["backup", "-"])?.refused(&["viewer"])?;
+    with_token("viewerToken", &["backup", "-"])?.refused(&["role admin"])?;
     with_token("expiredToken", &["get", "agents"])?.refused(&["expired"])?;
 
     let backend = Backend::echo(fleet.ip("backend"))?;

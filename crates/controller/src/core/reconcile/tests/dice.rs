@@ -5,7 +5,7 @@ use selvedge_model::error::Error as Refused;
 use selvedge_model::fleet::Draft;
 use selvedge_model::kind::{Object, from_json};
 use selvedge_model::kinds::{
-    Agent, Application, CatalogItem, Cluster, Kind, Microservice, Registry, Secret, Service,
+    Agent, Application, CatalogItem, Cluster, Grant, Kind, Microservice, Registry, Secret, Service,
     Tenant, VolumeMount,
 };
 use serde_json::{Value, json};
@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::apply;
 use crate::core::Error;
 use crate::core::state::State;
+use crate::core::state::records::Withdrawal;
 
 const AGENTS: [&str; 7] = ["hub", "n1", "n2", "n3", "n4", "n5", "n6"];
 const SERVICES: [&str; 3] = ["web", "db", "tfrobot-http"];
@@ -69,6 +70,10 @@ impl Dice {
                 enrolment.detected_arch_id = Some(self.0.u8(1..=2));
                 state.enrolments.put(id.as_str(), enrolment);
             }
+            (2, None) => {
+                let withdrawal = Withdrawal { version: state.version, at: Default::default() };
+                state.withdrawals.put(self.pick(&PAIR), withdrawal);
+            }
             (roll, _) => {
                 let count = if roll < 4 { 2 } else { 1 };
                 state.change(true, |draft| (0..count).try_for_each(|_| self.change(draft)))?;
@@ -79,7 +84,7 @@ impl Dice {
 
     fn change(&mut self, draft: &mut Draft<'_>) -> Result<(), Refused> {
         let agent = self.pick(&AGENTS);
-        match self.0.u8(..34) {
+        match self.0.u8(..39) {
             0..=4 => draft.patch::<Agent>(agent, self.agent(agent)).map(drop),
             5 | 6 => put::<Agent>(draft, self.agent(agent)),
             7..=15 => put::<Service>(draft, self.service()),
@@ -101,6 +106,8 @@ impl Dice {
                 let address = self.pick(&SERVICES).to_owned() + self.pick(&["", ".acme"]);
                 draft.delete(&Kind::Service.named(address))
             }
+            23..=26 => put::<Grant>(draft, self.grant()),
+            27 => draft.delete(&Kind::Grant.named(self.pick(&["one", "two", "one@acme"]))),
             _ => self.workload(draft),
         }
     }
@@ -138,6 +145,14 @@ impl Dice {
             "name": self.pick(&SERVICES), "tenant": self.pick(&TENANTS),
             "type": kind, "resource": resource, "targetPort": self.0.u16(80..82),
             "tags": self.few(&TOKENS), "expose": self.one_in(3).then_some(expose),
+        })
+    }
+
+    fn grant(&mut self) -> Value {
+        json!({
+            "name": self.pick(&PAIR), "users": self.few(&PAIR),
+            "tenant": self.pick(&["acme", "default", "*"]), "role": self.one_in(4).then_some("admin"),
+            "connect": {"services": self.few(&["web", "db", "*"]), "tags": self.few(&TOKENS)},
         })
     }
 

@@ -1,0 +1,106 @@
+//! Short-lived certificates for `selvedge connect`. Issuing one stores nothing and changes no plan.
+
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use selvedge_model::api::{Admission, ConnectRequest};
+use selvedge_model::error::{Error as Refused, ErrorKind};
+use selvedge_model::ids::{Address, DEFAULT_NAMESPACE};
+use selvedge_model::kind::Object;
+use selvedge_model::policy::{MAX_GRANTS_IN_USE, Pass, Person};
+use selvedge_pki::{Authority, Validity};
+
+use super::tokens::id_of;
+use crate::core::reconcile::certificates::PEOPLE_AUTHORITY;
+use crate::core::state::State;
+use crate::core::state::records::UserRole;
+use crate::core::{Error, hash};
+
+pub const MAX_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
+
+/// For the user of the token whose hash is `login`.
+pub fn admit(
+    state: &State,
+    login: &str,
+    request: &ConnectRequest,
+    lifetime: Duration,
+    now: Timestamp,
+) -> Result<Admission, Error> {
+    let ended = || Error::Unauthenticated("the login has ended; log in again");
+    let token = state.tokens.get(login).ok_or_else(ended)?;
+    let (name, address) = (&token.user, Address::from(request.service.as_str()));
+    let user = state.users.get(name).ok_or_else(ended)?;
+    let rights = state.rights(name, Some(token), now).ok_or_else(ended)?;
+    if !rights.may_connect {
+        return Err(forbidden("a token of role viewer only looks; use `selvedge login`".into()));
+    }
+    let (mut grants, admin) = (state.grants_in_force(name, now), user.role == UserRole::Admin);
+    let Some(service) = state.fleet.services.get(address.as_str()) else {
+        let namespace = address.service_parts().1.unwrap_or(DEFAULT_NAMESPACE);
+        let may_know = rights.in_namespace(namespace) >= UserRole::Viewer
+            || grants.iter().any(|it| it.terms.covers(&address, std::iter::empty()));
+        return Err(if may_know {
+            Error::no_such("Service", address.as_str())
+        } else {
+            no_grant(name, &address)
+        });
+    };
+    grants.retain(|grant| grant.covers(service));
+    // Those that last longest.
+    grants.sort_by_key(|grant| std::cmp::Reverse(grant.terms.until.unwrap_or(Timestamp::MAX)));
+    grants.truncate(MAX_GRANTS_IN_USE);
+    if grants.is_empty() && !admin {
+        return Err(no_grant(name, &address));
+    }
+    let hubs = state.planner().hubs_for_people();
+    if hubs.is_empty() {
+        return Err(Error::invalid("the fleet has no hub of its own to connect through"));
+    }
+    let lifetime =
+        SignedDuration::try_from(lifetime).map_or(MAX_LIFETIME, |it| it.min(MAX_LIFETIME));
+    let until =
+        token.expires_at.into_iter().chain(user.until()).fold(now + lifetime, Timestamp::min);
+    let groups = grants.iter().filter_map(|it| it.terms.groups.intersection(user.groups()).next());
+    let person = Person {
+        node: format!("person-{}", &hash(&format!("{name} {}", request.instance))[..32]).into(),
+        user: name.clone(),
+        groups: groups.cloned().collect(),
+        pass: Pass { admin, grants: grants.iter().map(|it| it.key()).collect() },
+        login: id_of(login),
+        issued: state.version,
+        until,
+    };
+    let lasts = until.duration_since(now).unsigned_abs();
+    let root = state
+        .authorities
+        .get(PEOPLE_AUTHORITY)
+        .ok_or_else(|| Error::internal("there is no authority for people"))?;
+    let authority = Authority::from_pem(&root.certificate, &root.key).map_err(Error::internal)?;
+    let leaf = authority
+        .issue_to(&person, Validity::starting(now.into(), lasts))
+        .map_err(Error::internal)?;
+    let mut credentials = root.credentials(&leaf.certificate, &leaf.key);
+    let of_hubs = state.authorities.get(selvedge_plan::Authority::Site.name());
+    credentials.ca = of_hubs.into_iter().flat_map(|it| it.trusted_roots()).collect();
+    Ok(Admission {
+        node: person.node,
+        service: address,
+        hubs,
+        credentials,
+        seconds: lasts.as_secs(),
+    })
+}
+
+/// The same words whether or not there is such a Service.
+fn no_grant(user: &str, address: &Address) -> Error {
+    let (service, tenant) = address.service_parts();
+    let tenant = tenant.map(|name| format!("tenant: {name}, ")).unwrap_or_default();
+    forbidden(format!(
+        "no Grant lets {user} connect to {address}; `selvedge whoami` lists what you may reach. An admin \
+         can apply a Grant with the spec {{users: [{user}], {tenant}connect: {{services: [{service}]}}}}"
+    ))
+}
+
+fn forbidden(message: String) -> Error {
+    Refused::new(ErrorKind::Forbidden, message).into()
+}

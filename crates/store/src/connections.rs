@@ -1,0 +1,162 @@
+//! The record of connections. It is outside the revisions, and waits for no writer.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use crate::connection::{LENGTHY, Line, PROMPT, within};
+use crate::{Error, Location};
+
+const KEPT_FOR: SignedDuration = SignedDuration::from_hours(90 * 24);
+const PRUNE_EVERY: Duration = Duration::from_secs(60);
+
+/// A file of its own, since SQLite has one writer.
+const SQLITE_SETUP: &str = "PRAGMA synchronous = NORMAL; \
+    CREATE TABLE IF NOT EXISTS connections (id TEXT PRIMARY KEY, shelf BIGINT NOT NULL, \
+    seen BIGINT NOT NULL, namespace TEXT NOT NULL, service TEXT NOT NULL, person TEXT NOT NULL, \
+    body TEXT NOT NULL); \
+    CREATE INDEX IF NOT EXISTS connections_by_time ON connections (seen); \
+    CREATE INDEX IF NOT EXISTS connections_by_shelf ON connections (shelf, seen)";
+const POSTGRES_SETUP: &str = "SET synchronous_commit = off";
+
+const SQLITE_INSERT: &str = "INSERT INTO connections SELECT value ->> 0, value ->> 1, value ->> 2, \
+    value ->> 3, value ->> 4, value ->> 5, value ->> 6 FROM json_each($1) WHERE true \
+    ON CONFLICT (id) DO UPDATE SET seen = excluded.seen, body = excluded.body";
+const POSTGRES_INSERT: &str = "INSERT INTO connections SELECT value ->> 0, (value ->> 1)::bigint, \
+    (value ->> 2)::bigint, value ->> 3, value ->> 4, value ->> 5, value ->> 6 \
+    FROM json_array_elements($1::json) \
+    ON CONFLICT (id) DO UPDATE SET seen = excluded.seen, body = excluded.body";
+const FIND: &str = "SELECT body FROM connections WHERE seen >= $1 AND shelf <> 3 \
+    AND ($2 = '' OR $2 LIKE '%,' || namespace || ',%') AND ($3 = '' OR service = $3) \
+    AND ($4 = '' OR person = $4) ORDER BY seen DESC LIMIT $5";
+const DROPPED: &str = "SELECT CAST(COALESCE(SUM(CAST(body AS BIGINT)), 0) AS BIGINT) FROM connections \
+    WHERE shelf = 3 AND seen >= $1 AND ($2 = '' OR namespace = '' OR $2 LIKE '%,' || namespace || ',%')";
+const PRUNE: &str = "DELETE FROM connections WHERE shelf = $1 AND seen <= \
+    COALESCE((SELECT seen FROM connections WHERE shelf = $1 AND seen > $2 ORDER BY seen DESC LIMIT 1 OFFSET $3), $2)";
+
+/// Each has its own limit, so that a flood of one sort pushes out no other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shelf {
+    People = 0,
+    Refusals = 1,
+    Listeners = 2,
+    /// The body is a count, and an empty namespace stands for all.
+    Dropped = 3,
+}
+
+const LIMITS: [(Shelf, i64); 4] = [
+    (Shelf::People, 500_000),
+    (Shelf::Refusals, 100_000),
+    (Shelf::Listeners, 500_000),
+    (Shelf::Dropped, 100_000),
+];
+
+pub struct Entry {
+    /// It replaces an earlier entry with this id.
+    pub id: String,
+    pub shelf: Shelf,
+    pub seen: Timestamp,
+    /// A DNS label.
+    pub namespace: String,
+    pub service: String,
+    pub person: String,
+    pub body: String,
+}
+
+/// Empty text, and no namespaces, select all.
+#[derive(Default)]
+pub struct Search {
+    pub since: Timestamp,
+    pub namespaces: Vec<String>,
+    pub service: String,
+    pub person: String,
+    pub limit: u32,
+}
+
+pub struct Connections {
+    writer: Line,
+    reader: Line,
+    insert: &'static str,
+    prune_at: Mutex<Instant>,
+}
+
+impl Connections {
+    pub(crate) fn new(location: &Location) -> Self {
+        let (location, setup, insert) = match location {
+            Location::Sqlite(path) => {
+                (&Location::Sqlite(path.with_extension("connections")), SQLITE_SETUP, SQLITE_INSERT)
+            }
+            Location::Postgres(_) => (location, POSTGRES_SETUP, POSTGRES_INSERT),
+        };
+        let line = || Line::with_setup(location, setup);
+        Self { writer: line(), reader: line(), insert, prune_at: Mutex::new(Instant::now()) }
+    }
+
+    pub async fn add(&self, entries: Vec<Entry>) -> Result<(), Error> {
+        // In order of id, so that two replicas cannot deadlock.
+        let rows: BTreeMap<_, _> = entries.iter().map(|it| (&it.id, it)).collect();
+        let rows = rows.values().map(|it| {
+            json!([
+                it.id,
+                it.shelf as u8,
+                it.seen.as_millisecond(),
+                it.namespace,
+                it.service,
+                it.person,
+                it.body
+            ])
+        });
+        let insert = sqlx::query(self.insert).bind(json!(Vec::from_iter(rows)).to_string());
+        let mut session = self.writer.begin("SELECT 1").await?;
+        within(PROMPT, insert.execute(&mut session.connection)).await?;
+        session.release();
+        self.prune_if_due().await
+    }
+
+    /// The bodies that were seen last, and how many entries were dropped in that time.
+    pub async fn find(&self, search: Search) -> Result<(Vec<String>, u64), Error> {
+        let since = search.since.max(Timestamp::now() - KEPT_FOR).as_millisecond();
+        let namespaces: String = search.namespaces.iter().map(|it| format!(",{it},")).collect();
+        let find = sqlx::query_scalar(FIND).bind(since).bind(&namespaces);
+        let find = find.bind(search.service).bind(search.person).bind(i64::from(search.limit));
+        let mut session = self.reader.begin("SELECT 1").await?;
+        let bodies = within(LENGTHY, find.fetch_all(&mut session.connection)).await?;
+        let dropped = sqlx::query_scalar(DROPPED).bind(since).bind(&namespaces);
+        let dropped: i64 = within(LENGTHY, dropped.fetch_one(&mut session.connection)).await?;
+        session.release();
+        Ok((bodies, dropped.unsigned_abs()))
+    }
+
+    pub async fn close(&self) {
+        self.reader.close().await;
+        self.writer.close().await;
+    }
+
+    async fn prune_if_due(&self) -> Result<(), Error> {
+        let Some(mut due) = self.prune_at.try_lock().ok().filter(|due| **due <= Instant::now())
+        else {
+            return Ok(());
+        };
+        *due = Instant::now() + PRUNE_EVERY;
+        self.prune(Timestamp::now() - KEPT_FOR, &LIMITS).await
+    }
+
+    pub(crate) async fn prune(
+        &self,
+        oldest: Timestamp,
+        limits: &[(Shelf, i64)],
+    ) -> Result<(), Error> {
+        let mut session = self.writer.begin("SELECT 1").await?;
+        for &(shelf, most) in limits {
+            let prune =
+                sqlx::query(PRUNE).bind(shelf as i64).bind(oldest.as_millisecond()).bind(most);
+            within(LENGTHY, prune.execute(&mut session.connection)).await?;
+        }
+        session.release();
+        Ok(())
+    }
+}
