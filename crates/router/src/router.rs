@@ -65,6 +65,8 @@ impl Router {
         let Owner { shared, options, upstreams, .. } = &*self.0;
         let mut upstreams = upstreams.lock().await;
         let configuration = Box::new(Configuration::new(&setup, options).await);
+        // Held, so that a large policy is freed here and not on the plane's thread.
+        let _replaced = shared.current.load_full();
         let published = shared.publish(&setup);
         shared.mailbox.ask(|done| Command::Configure(configuration, done)).await;
         self.dial_upstreams(&mut upstreams, &setup);

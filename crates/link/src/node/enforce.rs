@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use selvedge_model::policy::Denial;
 
+use super::changes::Changes;
 use super::end::{End, Side};
 use super::link::{Leg, Partner};
 use super::visits::may_dial_over;
@@ -22,15 +23,18 @@ impl Node {
         }
         let before = std::mem::replace(&mut self.settings, settings);
         self.shares.configure(&self.settings, now);
+        let changes = Changes::between(&before, &self.settings);
         for key in self.live_links() {
-            self.judge_link(key, now);
+            if !self.links[key].channels.is_empty() || changes.concern_peer(&self.links[key]) {
+                self.judge_link(key, now);
+            }
         }
         let verdicts =
             self.ends.iter().filter_map(|(key, end)| Some((key, self.judge_end(end).err()?)));
         for (key, reason) in verdicts.collect::<Vec<_>>() {
             self.conclude(key, reason, now);
         }
-        self.routing_settings_changed(&before);
+        self.routing_settings_changed(&before, &changes);
         self.find_next_end();
     }
 

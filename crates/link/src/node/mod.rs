@@ -7,6 +7,7 @@
 //! [`Node::next_event`] and [`Node::next_writable`], and repeats until [`Node::is_settled`].
 
 mod acceptor;
+mod changes;
 mod duplicates;
 mod end;
 mod enforce;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use selvedge_link::LinkReport;
 use selvedge_model::ids::TenantName;
 use selvedge_model::policy::Role;
 use selvedge_model::status::{
@@ -42,9 +43,24 @@ impl Status {
             out_of_files: core.failures.is_out_of_files(core.now),
             ..Self::default()
         };
-        let of_nodes = links.all.iter_mut().filter(|(key, _)| !core.node.is_persons(**key));
-        for (key, link) in of_nodes.filter(|(_, link)| link.up_since.is_some()) {
-            let report = core.node.link_report(*key);
+        let of_nodes = links
+            .all
+            .iter_mut()
+            .filter(|(key, link)| link.up_since.is_some() && !core.node.is_persons(**key));
+        let reports = of_nodes.map(|(key, link)| (core.node.link_report(*key), link));
+        let (mut edges, mut listed): (Vec<_>, Vec<_>) =
+            reports.partition(|(it, _)| it.peer_role == Role::Edge);
+        // Suspect links come before sound ones, since their edges may not be able to tell.
+        let order = |(a, _): &(LinkReport, _), (b, _): &(LinkReport, _)| {
+            (!a.suspect, &a.peer).cmp(&(!b.suspect, &b.peer))
+        };
+        // Sorting them all would hold up a large hub's traffic.
+        if edges.len() > MAX_LISTED_EDGE_LINKS {
+            edges.select_nth_unstable_by(MAX_LISTED_EDGE_LINKS, order);
+            all.unlisted_links = edges.drain(MAX_LISTED_EDGE_LINKS..).len() as u64;
+        }
+        [&mut listed, &mut edges].into_iter().for_each(|links| links.sort_by(order));
+        for (report, link) in listed.into_iter().chain(edges) {
             let rate = link.wire.traffic.rate(core.now);
             let status = LinkStatus {
                 connector: None,
@@ -62,14 +78,6 @@ impl Status {
                 None => all.accepted.push(status),
             }
         }
-        let is_edge = |link: &LinkStatus| link.peer_role == Role::Edge;
-        let accepted = &mut all.accepted;
-        // Suspect links come before sound ones, since their edges may not be able to tell.
-        accepted
-            .sort_by_key(|link| (is_edge(link), link.state == LinkState::Up, link.peer.clone()));
-        let listed = accepted.partition_point(|link| !is_edge(link)) + MAX_LISTED_EDGE_LINKS;
-        all.unlisted_links = accepted.len().saturating_sub(listed) as u64;
-        accepted.truncate(listed);
         all
     }
 }

@@ -9,6 +9,7 @@ use selvedge_model::policy::{Denial, Role};
 use super::{Dialled, Followed, targets_of};
 use crate::LinkError;
 use crate::limits::{MAX_ADDRESSES, MAX_PERSONS_ADDRESSES};
+use crate::node::changes::Changes;
 use crate::node::end::Side;
 use crate::node::visits::may_dial_over;
 use crate::node::{Node, Settings};
@@ -31,7 +32,11 @@ impl Node {
         true
     }
 
-    pub(in crate::node) fn routing_settings_changed(&mut self, before: &Settings) {
+    pub(in crate::node) fn routing_settings_changed(
+        &mut self,
+        before: &Settings,
+        changes: &Changes,
+    ) {
         for address in &before.serves ^ &self.settings.serves {
             self.tell_upstreams(|link| link.offers_due.insert(address.clone()));
         }
@@ -40,6 +45,7 @@ impl Node {
         }
         let routing = &mut self.routing;
         let addresses = routing.offered.keys().chain(routing.followed.keys());
+        let addresses = addresses.filter(|address| changes.concern_offers(address));
         routing
             .outdated_offers
             .extend(addresses.chain(&before.serves).chain(&self.settings.serves).cloned());
@@ -47,8 +53,11 @@ impl Node {
         self.note_all_moved();
         for key in self.live_links() {
             let link = &mut self.links[key];
-            let mut wants = std::mem::take(&mut link.wants);
-            for (address, verdict) in &mut wants {
+            let (is_concerned, mut wants) =
+                (changes.concern_peer(link), std::mem::take(&mut link.wants));
+            for (address, verdict) in
+                wants.iter_mut().filter(|(it, _)| is_concerned || changes.concern_service(it))
+            {
                 let denial =
                     may_dial_over(&self.settings.access, link, address, self.visits.date).err();
                 if std::mem::replace(verdict, denial) != denial {
