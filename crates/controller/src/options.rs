@@ -49,6 +49,8 @@ pub struct Oidc {
     pub issuer: String,
     pub client_id: String,
     pub client_secret: Option<String>,
+    /// Parted by spaces.
+    pub scopes: Option<String>,
     pub user_claim: String,
     pub groups_claim: String,
     /// How long the provider's word holds.

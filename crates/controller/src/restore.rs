@@ -1,6 +1,7 @@
 //! Putting a backup into a database, with no controller running on it.
 
 use selvedge_model::fleet::Environment;
+use selvedge_model::ids::TenantName;
 use selvedge_model::table::ONLY;
 use selvedge_store::{Backup, Changes, Extent, Position, Store};
 
@@ -123,10 +124,11 @@ fn carry_over(state: &mut State, later: &State) -> Vec<String> {
         .authorities
         .iter()
         .for_each(|(name, _)| state.authorities.take_from(&later.authorities, name));
-    let (tenants, mut grants) = (&state.fleet.tenants, later.fleet.grants.clone());
-    grants.retain(|_, it| {
-        it.terms.tenant.as_ref().is_none_or(|name| tenants.get(name.as_str()).is_some())
-    });
+    // A tenant's name may have passed to another customer since.
+    let is_same =
+        |name: &TenantName| state.fleet.began(name.as_str()) == later.fleet.began(name.as_str());
+    let mut grants = later.fleet.grants.clone();
+    grants.retain(|_, it| it.terms.tenant.iter().all(is_same));
     state.fleet.grants = grants;
     state.fleet.keep_clear_of(&later.fleet);
     let mut revoked = Vec::new();

@@ -116,7 +116,7 @@ impl fmt::Display for Warning {
 }
 
 /// A user's text for a message: in quotes, escaped, and cut if it is long.
-pub(crate) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     const SHOWN: usize = 130;
     match text.char_indices().nth(SHOWN) {
         Some((end, _)) => format!("{:?}...", &text[..end]),

@@ -6,7 +6,7 @@ mod people;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use people::{EVERY, GrantEntry, MAX_GRANTS_IN_USE, Pass, People, Person};
+pub use people::{EVERY, GrantEntry, MAX_GRANTS_IN_USE, Pass, People, Person, all_logins};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{Address, DEFAULT_NAMESPACE, KeyId, NodeId, TenantName, namespace_of};

@@ -106,13 +106,13 @@ pub fn free_name(typed: &str) -> Result<&str, Error> {
 
 /// Names stand in paths, logs and the record of changes, where none may pass for another.
 pub fn user_name(field: &str, name: &str) -> Result<(), Error> {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-+@".contains(c);
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-+@'".contains(c);
     let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
     if starts_well && name.len() <= MAX_USER_NAME && name.chars().all(is_plain) {
         return Ok(());
     }
     let message = format!(
-        "{} is not a user's name; use up to {MAX_USER_NAME} ASCII letters, digits and `._-+@`, the \
+        "{} is not a user's name; use up to {MAX_USER_NAME} ASCII letters, digits and `._-+@'`, the \
          first a letter or digit",
         quoted(name)
     );

@@ -13,23 +13,34 @@ use selvedge_model::ids::{Address, DEFAULT_NAMESPACE, namespace_of};
 use selvedge_model::kind::Object;
 use selvedge_model::kinds::Agent;
 use selvedge_model::tenancy::is_dns_label;
-use selvedge_store::connections::{Connections, Entry, Search, Shelf};
+use selvedge_store::connections::{Connections, Entry, Found, Search, Shelf};
+use serde::{Deserialize, Serialize};
 
 use super::state::State;
 use super::{Error, hash, random};
 
-/// In a minute, so that no one customer's machine or user can push others out of the record.
+/// In a minute, so that no one machine or user can keep the database busy.
 const FROM_AN_EDGE: usize = 2000;
 const REFUSALS_OF_A_USER: usize = 60;
 const PERIOD: Duration = Duration::from_secs(60);
 /// A node's clock that is further off than this is corrected for.
 const SKEW_SECONDS: i64 = 30;
 const MAX_TEXT: usize = 200;
+/// The namespace of what no role in a tenant sees.
+const FLEET_ONLY: &str = "-";
 
 pub struct ConnectionRecord {
     pub store: Connections,
     /// By node or user, since that time.
     taken: Mutex<(Instant, HashMap<String, usize>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    #[serde(flatten)]
+    sighting: Sighting,
+    /// Its listener is on another tenant's edge, or the operator's.
+    is_foreign: bool,
 }
 
 impl ConnectionRecord {
@@ -68,14 +79,25 @@ impl ConnectionRecord {
             }
         }
         let dropped = dropped.min(u32::MAX.into()) + (sent - sightings.len()) as u64;
-        self.add(sightings, dropped, if is_interior { "" } else { namespace_of(agent.tenant()) })
-            .await
+        self.add(
+            &state.fleet,
+            sightings,
+            dropped,
+            (!is_interior).then(|| namespace_of(agent.tenant())),
+        )
+        .await
     }
 
     /// The controller has refused `user` a certificate. The refusal stands even if this fails.
-    pub async fn refusal(&self, user: &str, from: String, service: Address) -> Result<(), Error> {
+    pub async fn refusal(
+        &self,
+        fleet: &Fleet,
+        user: &str,
+        from: String,
+        service: Address,
+    ) -> Result<(), Error> {
         if self.take(format!("user {user}"), 1, REFUSALS_OF_A_USER) == 0 {
-            return self.add(Vec::new(), 1, DEFAULT_NAMESPACE).await;
+            return self.add(fleet, Vec::new(), 1, Some(FLEET_ONLY)).await;
         }
         let (now, id) = (Timestamp::now(), hex::encode(random::<16>()?));
         let connection = Connection {
@@ -91,46 +113,58 @@ impl ConnectionRecord {
             outcome: Outcome::Refused,
             reason: Some("no Grant".into()),
         };
-        self.add(vec![Sighting { series: id.clone(), id, continues: false, connection }], 0, "")
-            .await
+        self.add(
+            fleet,
+            vec![Sighting { series: id.clone(), id, continues: false, connection }],
+            0,
+            None,
+        )
+        .await
     }
 
-    /// With `is_confined`, nothing of an earlier tenant that had the same name.
+    /// With `is_confined`, nothing of an earlier tenant that had the same name, or of others' nodes.
     pub async fn list(
         &self,
         fleet: &Fleet,
         search: Search,
         is_confined: bool,
     ) -> Result<ConnectionList, Error> {
-        let limit = search.limit as usize;
-        let (bodies, dropped) = self.store.find(search).await.map_err(Error::busy)?;
-        let sightings =
-            bodies.iter().filter_map(|body| serde_json::from_str::<Sighting>(body).ok());
-        let is_shown = |it: &Sighting| {
-            !is_confined || it.connection.seen_at >= fleet.began(owner(&it.connection.service))
-        };
-        let connections = joined(sightings.filter(is_shown).collect(), Timestamp::now());
-        Ok(ConnectionList { connections, more: bodies.len() >= limit, dropped })
+        let Found { bodies, more, dropped } = self.store.find(search).await.map_err(Error::busy)?;
+        let stored = bodies.iter().filter_map(|body| serde_json::from_str(body).ok());
+        let shown = stored.filter_map(|Stored { mut sighting, is_foreign }| {
+            let connection = &mut sighting.connection;
+            if is_confined && is_foreign {
+                (connection.node, connection.from) = (None, String::new());
+            }
+            (!is_confined || connection.seen_at >= fleet.began(owner(&connection.service)))
+                .then_some(sighting)
+        });
+        Ok(ConnectionList { connections: joined(shown.collect(), Timestamp::now()), more, dropped })
     }
 
-    /// Those that were dropped concern `namespace`, or everyone if it is empty.
+    /// `edge` is the namespace of the edge that saw them. What any other has dropped concerns everyone.
     async fn add(
         &self,
+        fleet: &Fleet,
         mut sightings: Vec<Sighting>,
         dropped: u64,
-        namespace: &str,
+        edge: Option<&str>,
     ) -> Result<(), Error> {
         sightings.iter_mut().for_each(tidy);
+        let (now, namespace) = (Timestamp::now(), edge.unwrap_or_default());
         let count = Entry {
-            id: hex::encode(random::<16>()?),
+            id: format!("{namespace} {}", now.as_second() / 60),
+            series: String::new(),
             shelf: Shelf::Dropped,
-            seen: Timestamp::now(),
+            began: now,
+            seen: now,
             namespace: namespace.into(),
             service: String::new(),
             person: String::new(),
             body: dropped.to_string(),
         };
-        let entries = sightings.iter().map(entry).chain((dropped > 0).then_some(count));
+        let entries =
+            sightings.iter().map(|it| entry(fleet, it, edge)).chain((dropped > 0).then_some(count));
         let stored = self.store.add(entries.collect()).await;
         stored.map_err(|error| Error::busy(format!("cannot record connections: {error}")))?;
         selvedge_monitor::log_connections(sightings.iter().map(|it| &it.connection), dropped);
@@ -151,7 +185,7 @@ impl ConnectionRecord {
 }
 
 /// The namespace of a Service, which may be gone or never have been.
-pub fn owner(service: &Address) -> &str {
+fn owner(service: &Address) -> &str {
     service.service_parts().1.filter(|it| is_dns_label(it)).unwrap_or(DEFAULT_NAMESPACE)
 }
 
@@ -165,7 +199,8 @@ fn tidy(Sighting { id, series, connection, .. }: &mut Sighting) {
     let plain = |text: &str| -> String {
         text.chars().map(|c| if c.is_control() { '/' } else { c }).take(MAX_TEXT).collect()
     };
-    (*id, *series) = (hash(id)[..32].into(), hash(series)[..32].into());
+    let whole = format!("{series} {} {:?}", connection.service, connection.user);
+    (*id, *series) = (hash(id)[..32].into(), hash(&whole)[..32].into());
     connection.service = plain(connection.service.as_str()).into();
     for text in [&mut connection.user, &mut connection.reason]
         .into_iter()
@@ -176,19 +211,24 @@ fn tidy(Sighting { id, series, connection, .. }: &mut Sighting) {
     }
 }
 
-fn entry(sighting: &Sighting) -> Entry {
+fn entry(fleet: &Fleet, sighting: &Sighting, edge: Option<&str>) -> Entry {
     let Connection { service, user, seen_at, outcome, .. } = &sighting.connection;
+    // Anyone can ask for any name, and must not be able to write into a tenant's record by that.
+    let is_made_up = *outcome == Outcome::Refused && fleet.services.get(service.as_str()).is_none();
+    let is_foreign = edge.is_some_and(|it| it != owner(service));
     Entry {
         id: sighting.id.clone(),
+        series: sighting.series.clone(),
         shelf: match (user, outcome) {
             (None, _) => Shelf::Listeners,
             (_, Outcome::Refused) => Shelf::Refusals,
             _ => Shelf::People,
         },
+        began: sighting.connection.started_at,
         seen: *seen_at,
-        namespace: owner(service).into(),
+        namespace: if is_made_up { FLEET_ONLY } else { owner(service) }.into(),
         service: service.to_string(),
         person: user.as_deref().unwrap_or_default().to_ascii_lowercase(),
-        body: serde_json::json!(sighting).to_string(),
+        body: serde_json::json!(Stored { sighting: sighting.clone(), is_foreign }).to_string(),
     }
 }

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Api, Reply, each, files, has};
+use crate::connections::sighting;
+use crate::harness::{Api, Reply, each, has};
 use crate::openapi::operations;
 use crate::roles::{Person, holds_a_secret, paths, yaml};
 
@@ -147,7 +148,7 @@ async fn every_route_shows_each_role_its_own_tenant_and_no_sign_of_any_other() {
         assert!(!trace.to_string().contains(FOREIGN), "{trace}");
         assert_eq!(each(&person.ask("/map").await.is(200)["nodes"], "name"), ["hub", "mill"]);
         assert_eq!(each(&person.ask("/iofog-list").await.is(200)["fogs"], "name"), ["mill"]);
-        let changes = person.ask("/audit").await.is(200)["entries"].take();
+        let changes = person.ask("/audit?object=svc/ssh").await.is(200)["entries"].take();
         assert!(
             changes.to_string().contains("Service/ssh.acme created")
                 && changes[0]["source"].is_null(),
@@ -226,7 +227,8 @@ async fn a_tenants_admin_reaches_outside_by_no_field_of_any_kind() {
         CertificateAuthority new | type: self-signed, subject: new"#
     );
     for attempt in attempts.lines().skip(1) {
-        let reply = ada.apply(&yaml(attempt)).await;
+        assert!((400..500).contains(&ada.apply(&yaml(attempt)).await.status), "{attempt}");
+        let reply = ada.apply_in("acme", &yaml(attempt), false).await;
         assert!((400..500).contains(&reply.status), "{attempt}: {}", reply.body);
         // It may only repeat what was typed.
         let message = reply.body["message"].as_str().unwrap();
@@ -245,11 +247,11 @@ async fn a_tenants_admin_reaches_outside_by_no_field_of_any_kind() {
         ("PATCH", "/registries/1?tenant=default", login.clone()),
         (
             "POST",
-            "/iofog",
+            "/iofog?tenant=acme",
             json!({"name": "new", "archId": 1, "host": "192.0.2.9", "isSystem": true}),
         ),
         ("PATCH", "/iofog/mill", json!({"tenant": "zedco"})),
-        ("POST", "/volumeMounts/files/link", json!({"fogUuids": ["hub"]})),
+        ("POST", "/volumeMounts/files/link?tenant=acme", json!({"fogUuids": ["hub"]})),
         (
             "POST",
             "/grants",
@@ -277,11 +279,13 @@ async fn a_tenants_admin_reaches_outside_by_no_field_of_any_kind() {
 
     // With the operator's login on the usual registry, a plain image would bring its password.
     api.call("PATCH", "/registries/1", login).await.is(204);
-    ada.apply(&yaml(&format!("Microservice shop/new | {run}"))).await.refuses(409, &["outside"]);
+    ada.apply_in("acme", &yaml(&format!("Microservice shop/new | {run}")), false)
+        .await
+        .refuses(409, &["outside"]);
 }
 
 #[tokio::test]
-async fn a_tenants_admin_manages_its_own_without_naming_the_tenant_and_a_viewer_only_tries() {
+async fn a_tenants_admin_manages_its_own_and_a_viewer_only_tries() {
     let api = fleet().await;
     let (ada, vera) =
         (Person::new(&api, "ada", "member").await, Person::new(&api, "vera", "member").await);
@@ -291,13 +295,15 @@ async fn a_tenants_admin_manages_its_own_without_naming_the_tenant_and_a_viewer_
         Grant crew | groups: [crew], connect: {tags: [plc]}"#,
     );
     let secret = yaml("Secret key | type: Opaque, data: {pin: canary}");
-    let dry = |yaml: &str| json!({"files": files(yaml)["files"], "dryRun": true});
-    vera.apply(&plain).await.refuses(403, &["admin"]);
-    vera.call("POST", "/apply", dry(&secret)).await.refuses(403, &["Secret"]);
-    let tried = vera.call("POST", "/apply", dry(&plain)).await.is(200);
+    vera.apply_in("acme", &plain, false).await.refuses(403, &["admin"]);
+    vera.apply_in("acme", &secret, true).await.refuses(403, &["Secret"]);
+    let tried = vera.apply_in("acme", &plain, true).await.is(200);
+    // Another tenant's admin could have given her the only role that she has.
+    ada.apply(&secret).await.refuses(403, &["--tenant acme"]);
+    ada.call("POST", "/secrets", json!({"name": "a", "type": "Opaque", "data": {}})).await.is(403);
     api.ask("GET", "/iofog/press").await.is(404);
 
-    let done = ada.apply(&(plain + &secret)).await.is(200);
+    let done = ada.apply_in("acme", &(plain + &secret), false).await.is(200);
     assert_eq!(each(&done["changes"], "name"), ["press", "plc.acme", "crew@acme", "key@acme"]);
     for answer in [tried, done] {
         assert!(!answer.to_string().contains("zed-erp"), "{answer}");
@@ -348,4 +354,47 @@ async fn the_admin_of_what_has_no_tenant_leaves_hubs_and_tenants_alone() {
     otto.apply(&yaml("Service new | type: agent, resource: zed-office, targetPort: 1"))
         .await
         .is(200);
+}
+
+#[tokio::test]
+async fn a_tenants_admin_can_use_up_neither_the_bridge_ports_nor_the_hubs_plans() {
+    let api = fleet().await;
+    let ada = Person::new(&api, "ada", "member").await;
+    let list = |item: &dyn Fn(usize) -> String| (0..1000).map(item).collect::<Vec<_>>().join(", ");
+    let service = |n: usize| {
+        let ports = list(&|at| format!("{{agent: mill, port: {}}}", 20_000 + 1000 * n + at));
+        format!("Service s{n} | type: agent, resource: mill, targetPort: 1, expose: [{ports}]\n")
+    };
+    ada.apply_in("acme", &yaml(&(0..6).map(service).collect::<String>()), false)
+        .await
+        .refuses(403, &["5551 ports"]);
+    let grant =
+        |n| format!("Grant g{n} | role: viewer, groups: [{}]\n", list(&|at| format!("g{at:0250}")));
+    ada.apply_in("acme", &yaml(&(0..17).map(grant).collect::<String>()), false)
+        .await
+        .refuses(403, &["bytes"]);
+}
+
+#[tokio::test]
+async fn the_operators_workloads_and_others_nodes_do_not_show_through_a_tenants_own() {
+    let api = fleet().await;
+    let more = "TFRTenant acme | extraAllowedNamespaces: [default]
+        Application zed-probe | microservices: [{name: a, agent: {name: mill}, images: {auto: a}}]";
+    api.apply(&yaml(more)).await.is(200);
+    let (ada, zed) =
+        (Person::new(&api, "ada", "member").await, Person::new(&api, "zed", "member").await);
+    let probe = api.get("/microservices/zed-probe%2Fa").await["uuid"].take();
+    let failing = json!({"workloads": [{"id": probe, "state": "FAILED", "error": "zed-image"}]});
+    api.join("mill").await.call(&api, "PUT", "/live", failing).await.is(204);
+    let now = jiff::Timestamp::now();
+    let report =
+        json!({"now": now, "sightings": [sighting(1, "ssh.acme", None, now)], "dropped": 0});
+    api.join("zed-office").await.call(&api, "POST", "/connections", report).await.is(204);
+    api.ask("DELETE", "/grants/zed-all").await.is(204);
+    zed.connect("zed-plan.acme").await.is(403);
+    for path in ["/iofog/mill", "/connections"] {
+        assert!(api.get(path).await.to_string().contains(FOREIGN), "{path}");
+        assert!(!ada.ask(path).await.is(200).to_string().contains(FOREIGN), "{path}");
+    }
+    assert_eq!(each(&ada.ask("/connections").await.is(200)["connections"], "from"), [""]);
 }

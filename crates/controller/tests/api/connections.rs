@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::grants::fleet;
 use crate::harness::{each, has};
 
-fn sighting(id: usize, service: &str, user: Option<&str>, at: jiff::Timestamp) -> Value {
+pub fn sighting(id: usize, service: &str, user: Option<&str>, at: jiff::Timestamp) -> Value {
     let connection = json!({
         "service": service, "user": user, "from": "192.0.2.7", "node": "forged", "startedAt": at,
         "seenAt": at, "count": 1, "sent": 1, "received": 1, "outcome": "closed", "reason": "a\u{0}b",

@@ -51,7 +51,7 @@ async fn a_grant_leads_to_its_services_alone_and_a_refusal_confirms_no_others() 
     for service in ["ssh.acme", "plc.acme"] {
         assert_eq!(judged(&api, &person, service).await, Ok(()));
     }
-    for service in ["db.acme", "none.acme", "ssh.globex", "ssh.none", "ssh"] {
+    for service in ["db.acme", "none.acme", "ssh.globex", "ssh.none", "db"] {
         assert_eq!(judged(&api, &person, service).await, Err(Denial::NoGrant), "{service}");
         let name = service.split('.').next().unwrap();
         vera.connect(service).await.refuses(
@@ -59,6 +59,7 @@ async fn a_grant_leads_to_its_services_alone_and_a_refusal_confirms_no_others() 
             &[&format!("no Grant lets vera connect to {service};"), &format!("services: [{name}]")],
         );
     }
+    vera.connect("ssh").await.refuses(403, &["did you mean ssh.acme?"]);
     let (hub, mill) = (api.plan("hub").await.policy, api.plan("mill").await.policy);
     let (now, amqp) =
         (jiff::Timestamp::now(), selvedge_model::ids::Address::amqp("acme", "orders"));
@@ -139,7 +140,7 @@ async fn no_slip_in_a_grant_widens_it() {
     assert!(api.apply(&yaml(ended)).await.is(200)["warnings"].to_string().contains("has passed"));
     let milo = Person::new(&api, "milo", "member").await;
     milo.ask("/services").await.is(403);
-    milo.connect("ssh.acme").await.is(403);
+    milo.connect("ssh.acme").await.refuses(403, &["old ended at 2020"]);
 
     api.apply(&yaml(&ended.replace("2020", "2220"))).await.is(200);
     milo.ask("/users").await.is(200);
@@ -147,4 +148,35 @@ async fn no_slip_in_a_grant_widens_it() {
     let exported = api.get("/export?kind=Grant").await;
     let again = api.apply(exported.as_str().unwrap()).await.is(200);
     assert_eq!(crate::harness::each(&again["changes"], "action"), ["unchanged"; 2]);
+}
+
+#[tokio::test]
+async fn a_bare_name_deletes_a_grant_only_while_it_is_the_only_one() {
+    let api = fleet().await;
+    api.apply(&yaml("Grant support | tenant: \"*\", users: [otto], role: viewer")).await.is(200);
+    api.ask("DELETE", "/grants/support").await.refuses(409, &["--tenant"]);
+    api.ask("DELETE", "/grants/support?tenant=default").await.is(204);
+    api.ask("DELETE", "/grants/support?tenant=default").await.is(404);
+    api.ask("DELETE", "/grants/support").await.is(204);
+}
+
+#[tokio::test]
+async fn one_users_logouts_take_few_places_in_the_hubs_plans_and_all_hold() {
+    let api = fleet().await;
+    let first =
+        certified(api.call("POST", "/connect", json!({"service": "db.acme", "instance": 1})).await);
+    let mut ended = Vec::new();
+    for _ in 0..20 {
+        let made = api.call("POST", "/tokens", json!({"role": "admin"})).await.is(201);
+        ended.push(certified(
+            Person { api: &api, token: made["token"].as_str().unwrap().into() }
+                .connect("db.acme")
+                .await,
+        ));
+        api.ask("DELETE", &format!("/tokens/{}", made["id"].as_str().unwrap())).await.is(204);
+    }
+    assert!(api.plan("hub").await.policy.people.withdrawn.len() <= 8);
+    for person in ended.iter().chain([&first]) {
+        assert_eq!(judged(&api, person, "db.acme").await, Err(Denial::LoginEnded));
+    }
 }

@@ -87,6 +87,15 @@ impl<'a> Person<'a> {
         self.call("POST", "/apply", files(yaml)).await
     }
 
+    pub async fn apply_in(&self, tenant: &str, yaml: &str, dry_run: bool) -> Reply {
+        self.call(
+            "POST",
+            "/apply",
+            json!({"files": files(yaml)["files"], "tenant": tenant, "dryRun": dry_run}),
+        )
+        .await
+    }
+
     pub async fn connect(&self, service: &str) -> Reply {
         self.call("POST", "/connect", json!({"service": service, "instance": 1})).await
     }
@@ -160,7 +169,7 @@ async fn a_viewer_reads_no_secret_and_changes_nothing_through_any_route() {
         let Some(roles) = operation["security"][0].get("user") else { continue };
         let is_open = roles[0] != "admin";
         if is_open && method != "GET" {
-            let harmless = "/user/logout /user/change-password /connect /trace /apply /delete";
+            let harmless = "/user/logout /user/replace-login /user/change-password /connect /trace /apply /delete";
             assert!(harmless.split(' ').any(|it| it == route), "{method} {route}");
             continue;
         }

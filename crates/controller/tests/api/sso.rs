@@ -84,6 +84,7 @@ impl Site {
             issuer: issuer.clone(),
             client_id: "selvedge".into(),
             client_secret: Some("a+b".into()),
+            scopes: None,
             user_claim: "email".into(),
             groups_claim: "groups".into(),
             sign_in_lifetime: Duration::from_secs(sign_in_seconds),
@@ -161,6 +162,7 @@ async fn a_wrong_issuer_audience_or_nonce_and_an_expired_token_are_each_refused(
         (json!({"exp": 1_000_000_000}), "expired"),
         (json!({"exp": null}), "lacks"),
         (json!({"email_verified": false}), "not verified"),
+        (json!({"groups": null, "_claim_names": {"groups": "a"}}), "too many"),
         (json!({"email": null}), "--oidc-user-claim"),
         (json!({"email": "(controller)"}), "not a user's name"),
     ] {

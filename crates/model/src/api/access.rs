@@ -142,6 +142,11 @@ pub struct Whoami {
     pub until: Option<Timestamp>,
 }
 
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct EarlierLogin {
+    pub token: String,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SsoStatus {
     pub enabled: bool,

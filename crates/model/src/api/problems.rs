@@ -30,9 +30,10 @@ pub struct Problem {
     pub message: String,
     /// What to do about it.
     pub hint: String,
-    /// What viewers are told in place of `message`, if that may quote a secret.
+    /// If `message` may quote a secret: the uuid of the microservice whose it is, and what all but its
+    /// admins are told instead.
     #[serde(skip)]
-    pub for_viewers: Option<String>,
+    pub for_viewers: Option<(String, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]

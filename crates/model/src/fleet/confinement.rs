@@ -3,6 +3,8 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::json;
+
 use super::Fleet;
 use crate::error::{Error, ObjectRef};
 use crate::ids::{DEFAULT_NAMESPACE, NodeId, TenantName, namespace_of};
@@ -14,6 +16,8 @@ use crate::table::Term;
 
 /// A tenant's admin may fill this part of each kind's limit.
 const SHARES: usize = 10;
+/// Of the nodes, Services and Grants of one tenant, as JSON. Every hub's plan holds much of that.
+const MAX_BYTES: usize = 4 << 20;
 
 /// Tenants' names, and `default` for the objects without one.
 pub type Namespaces = BTreeSet<TenantName>;
@@ -83,8 +87,8 @@ impl Fleet {
         if self.default_router() != before.default_router() {
             return Err(outside("routerMode", "choose the default router"));
         }
-        for (kind, objects) in Kind::ALL.iter().filter_map(|kind| Some((*kind, kind.objects()?))) {
-            let mut grown = BTreeSet::new();
+        let mut changed = BTreeSet::new();
+        for objects in Kind::ALL.iter().filter_map(|kind| kind.objects()) {
             for (old, new) in objects.changes(before, self) {
                 for (fleet, object) in [(before, old), (self, new)] {
                     let Some(object) = object else { continue };
@@ -93,20 +97,46 @@ impl Fleet {
                 }
                 let Some(new) = new else { continue };
                 self.check_fields(before, new).map_err(|error| error.about(new.reference()))?;
-                grown.extend(new.owner().filter(|_| old.is_none()));
-            }
-            let share = kind.about().limit / SHARES;
-            let count = |it: &TenantName| {
-                objects.with(self, Term::Uses(Kind::Tenant, it.as_str().into())).len()
-            };
-            if let Some(tenant) = grown.into_iter().find(|it| count(it) > share) {
-                return Err(outside(
-                    "name",
-                    &format!("give {tenant} more than {share} of kind {kind}"),
-                ));
+                changed.extend(new.owner());
             }
         }
-        Ok(())
+        changed.into_iter().try_for_each(|tenant| self.check_share(before, tenant))
+    }
+
+    /// What the operator has given a tenant beyond its share may stay, but not grow.
+    fn check_share(&self, before: &Fleet, tenant: &TenantName) -> Result<(), Error> {
+        let mut shares = self.shares(tenant).into_iter().enumerate();
+        let over = shares
+            .find(|(at, (_, used, most))| used > most && *used > before.shares(tenant)[*at].1);
+        over.map_or(Ok(()), |(_, (what, _, most))| {
+            Err(outside("tenant", &format!("give {tenant} more than {most} {what}")))
+        })
+    }
+
+    /// Each thing that all tenants draw on, how much this one has of it, and how much it may.
+    fn shares(&self, tenant: &TenantName) -> Vec<(String, usize, usize)> {
+        let owned = || Term::Uses(Kind::Tenant, tenant.as_str().into());
+        let count = |kind: &Kind| {
+            let used = kind.objects()?.with(self, owned()).len();
+            Some((format!("of kind {kind}"), used, kind.about().limit / SHARES))
+        };
+        let (agents, services) = (|| self.agents.with(owned()), || self.services.with(owned()));
+        let in_plans = agents().map(|it| json!(it)).chain(services().map(|it| json!(it)));
+        let in_plans = in_plans.chain(self.grants.with(owned()).map(|it| json!(it)));
+        let bytes = in_plans.map(|it| it.to_string().len()).sum();
+        // No Service is given a bridge port that anything, anywhere, listens on or dials.
+        let terms = agents().flat_map(Object::index).chain(services().flat_map(Object::index));
+        let terms = terms.chain(self.microservices.with(owned()).flat_map(Object::index));
+        let range = &self.environment.bridge_ports;
+        let port = |term| {
+            if let Term::Listens(port, _) | Term::Dials(port) = term { Some(port) } else { None }
+        };
+        let ports: BTreeSet<_> = terms.filter_map(port).filter(|it| range.contains(it)).collect();
+        let others = [
+            ("bytes of nodes, Services and Grants".into(), bytes, MAX_BYTES),
+            ("ports in the range of bridge ports".into(), ports.len(), range.len() / SHARES),
+        ];
+        Kind::ALL.iter().filter_map(count).chain(others).collect()
     }
 
     fn check_owned(&self, object: &dyn AnyObject, namespaces: &Namespaces) -> Result<(), Error> {
@@ -114,7 +144,11 @@ impl Fleet {
         if kind == Kind::Tenant || namespace.is_none() {
             return Err(outside("name", "change what concerns the whole fleet"));
         } else if namespace.is_some_and(|it| !namespaces.contains(&it)) {
-            let action = format!("change objects of namespace {}", namespace_of(object.owner()));
+            let action = object
+                .owner()
+                .map_or("change objects without a tenant, so name yours".into(), |it| {
+                    format!("change objects of tenant {it}")
+                });
             return Err(outside("tenant", &action));
         } else if object.owner().is_none() && self.is_used_outside(object) {
             return Err(outside("name", "change what a hub, a gateway or a tenant's node uses"));

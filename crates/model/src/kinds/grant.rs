@@ -10,7 +10,7 @@ use super::{Kind, Service, declared_name, owned_name};
 use crate::documents::{Document, Remark, pruned};
 use crate::error::{Error, quoted, suggestion};
 use crate::fleet::{Draft, Fleet};
-use crate::ids::{Address, TenantName, namespace_of};
+use crate::ids::{Address, TenantName};
 use crate::kind::{About, History, Object, only};
 use crate::policy::{EVERY, GrantEntry};
 use crate::table::Term;
@@ -126,7 +126,7 @@ impl Object for Grant {
         fleet.grants.get(&Self::declared_name(spec))
     }
 
-    fn build(spec: GrantSpec, _: Option<&Self>, _: &mut Draft<'_>) -> Result<Self, Error> {
+    fn build(spec: GrantSpec, old: Option<&Self>, draft: &mut Draft<'_>) -> Result<Self, Error> {
         let (name, every_tenant) = (spec.name.trim(), spec.is_for_every_tenant());
         values::label("name", name)?;
         let tenant = if every_tenant { None } else { values::tenant(&spec.tenant)? };
@@ -157,7 +157,12 @@ impl Object for Grant {
             until: until.transpose()?,
         };
         let role = GrantRole::parse("role", &spec.role)?;
-        Ok(Self { name: name.into(), role, terms, history: History::default() })
+        let grant = Self { name: name.into(), role, terms, history: History::default() };
+        if role.is_some() && spec.tenant.is_none() && old.is_none_or(|old| old.role != role) {
+            let message = "it has none, so its role is over the operator's own nodes, Services and secrets; if that is meant, write `tenant: default`";
+            draft.warn(&grant, "tenant", message);
+        }
+        Ok(grant)
     }
 
     fn check(&self, draft: &Draft<'_>) -> Result<(), Error> {
@@ -175,9 +180,27 @@ impl Object for Grant {
             let address = Address::of_service(name, self.tenant());
             if fleet.services.get(address.as_str()).is_none() {
                 let known = fleet.services_in_reach(self).into_iter().map(|it| it.name.as_str());
-                let (owner, hint) = (namespace_of(self.tenant()), suggestion(name, known));
-                let message = format!("namespace {owner} has no Service {name}{hint}");
+                let hint = suggestion(name, known);
+                let message = match self.tenant() {
+                    Some(tenant) => format!("tenant {tenant} has no Service {name}{hint}"),
+                    None => format!(
+                        "no Service {name} is without a tenant{hint}; for a tenant's, give the Grant that `tenant`"
+                    ),
+                };
                 draft.warn(self, "connect.services", message);
+            }
+        }
+        let services =
+            if terms.tags.is_empty() { Vec::new() } else { fleet.services_in_reach(self) };
+        let known: BTreeSet<_> = services.iter().flat_map(|it| it.distribution_tags()).collect();
+        for tag in &terms.tags {
+            if !known.contains(tag.as_str()) {
+                let message = format!(
+                    "no Service in its reach has the tag {}{}",
+                    quoted(tag),
+                    suggestion(tag, known.iter().copied())
+                );
+                draft.warn(self, "connect.tags", message);
             }
         }
         Ok(())
@@ -237,6 +260,11 @@ impl Grant {
 }
 
 impl Fleet {
+    /// Of every tenant.
+    pub fn grants_named(&self, name: &str) -> Vec<&Grant> {
+        self.grants.with(term(name, NAME)).collect()
+    }
+
     /// Those that name the user or one of the groups, ended or not, in order of name.
     pub fn grants_of(&self, user: &str, groups: &BTreeSet<String>) -> Vec<&Grant> {
         let terms = groups.iter().map(|it| term(it, GROUP));

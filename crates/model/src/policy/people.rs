@@ -23,7 +23,7 @@ pub struct People {
     pub roots: String,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub grants: BTreeMap<String, GrantEntry>,
-    /// By login: its certificates from before this version are refused. People are not listed, so
+    /// By login, or by [`all_logins`]: its certificates from before this version are refused. People are not listed, so
     /// neither a sign-in nor a connection changes a plan.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub withdrawn: BTreeMap<String, PlanVersion>,
@@ -74,6 +74,11 @@ pub struct Pass {
     pub grants: Vec<String>,
 }
 
+/// Stands for every login of the user.
+pub fn all_logins(user: &str) -> String {
+    format!("@{user}")
+}
+
 impl People {
     pub fn is_default(&self) -> bool {
         *self == Self::default()
@@ -106,7 +111,8 @@ impl GrantEntry {
 impl Policy {
     /// Whether `person` may be at the far end of a link in the given role.
     pub fn may_visit(&self, person: &Person, role: Role, now: Timestamp) -> Result<(), Denial> {
-        let withdrawn = self.people.withdrawn.get(&person.login);
+        let keys = [&person.login, &all_logins(&person.user)];
+        let withdrawn = keys.into_iter().filter_map(|key| self.people.withdrawn.get(key)).max();
         if role != Role::Edge {
             Err(Denial::NotNode)
         } else if now >= person.until || withdrawn.is_some_and(|at| person.issued < *at) {

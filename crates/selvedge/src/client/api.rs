@@ -33,7 +33,7 @@ impl Api {
     pub fn from_environment() -> anyhow::Result<Self> {
         let path = config::find().with_context(|| {
             format!(
-                "no controller is known; start one with `selvedge up`, run `selvedge login URL`, \
+                "no controller is known; run `selvedge login URL`, start one with `selvedge up`, \
                  or set {} to a controller's {}",
                 config::VARIABLE,
                 config::ADMIN_FILE,

@@ -6,7 +6,9 @@ use anyhow::{Context, ensure};
 use reqwest::{Method, StatusCode};
 use selvedge_agent::files;
 use selvedge_agent::transport::Unreachable;
-use selvedge_model::api::{CLIENT_CONFIG_VERSION, ClientConfig, IssuedToken, LoginRequest};
+use selvedge_model::api::{
+    CLIENT_CONFIG_VERSION, ClientConfig, EarlierLogin, IssuedToken, LoginRequest,
+};
 
 use super::api::{Api, Refusal};
 use super::config;
@@ -15,6 +17,9 @@ use super::password::Password;
 use super::sso::Browser;
 use crate::output::{note, say};
 use crate::places;
+
+/// The longest that a login waits for another controller, to end the login that it replaces.
+const OTHER_CONTROLLER: std::time::Duration = std::time::Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -37,7 +42,15 @@ pub struct Arguments {
 impl Arguments {
     pub async fn run(self) -> anyhow::Result<()> {
         let path = places::login_file().context("there is no home directory to keep a login in")?;
-        let url = self.url.trim_end_matches('/').trim_end_matches(selvedge_model::api::PREFIX);
+        // The console's address will do.
+        let url = self
+            .url
+            .split(['#', '?'])
+            .next()
+            .unwrap_or_default()
+            .trim()
+            .trim_end_matches('/')
+            .trim_end_matches(selvedge_model::api::PREFIX);
         let mut config = ClientConfig {
             version: CLIENT_CONFIG_VERSION,
             url: if url.contains("://") { url.to_owned() } else { format!("https://{url}") },
@@ -69,10 +82,19 @@ impl Arguments {
         };
         config.token = issued.token;
 
+        let earlier = config::read(&path).ok();
         let yaml = serde_saphyr::to_string(&config)?;
         (path.parent().map_or(Ok(()), files::create_private_dir))
             .and_then(|()| files::write_private(&path, yaml.as_bytes()))
             .with_context(|| format!("cannot write {}", path.display()))?;
+        if let Some(earlier) = earlier
+            && let Err(error) = retire(&earlier, &config).await
+        {
+            note(format!(
+                "warning: the earlier login to {} may still be valid: {error:#}",
+                earlier.url
+            ));
+        }
         if places::from_variable(config::VARIABLE).is_some() {
             note(format!("warning: {} is set, and wins over this login", config::VARIABLE));
         }
@@ -82,19 +104,35 @@ impl Arguments {
     }
 }
 
+/// Its token is no longer in any file, so `logout` could not end it.
+async fn retire(earlier: &ClientConfig, later: &ClientConfig) -> anyhow::Result<()> {
+    if earlier.url != later.url {
+        return tokio::time::timeout(OTHER_CONTROLLER, end(earlier))
+            .await
+            .context("it does not answer")?;
+    }
+    let api = Api::new(later)?;
+    let request = api.request(Method::POST, &["user", "replace-login"])?;
+    api.send(request.json(&EarlierLogin { token: earlier.token.clone() })).await.map(drop)
+}
+
+async fn end(login: &ClientConfig) -> anyhow::Result<()> {
+    let api = Api::new(login)?;
+    let has_ended = |refusal: &Refusal| refusal.status == StatusCode::UNAUTHORIZED;
+    match api.send(api.request(Method::POST, &["user", "logout"])?).await {
+        Err(error) if !error.downcast_ref().is_some_and(has_ended) => Err(error),
+        _ => Ok(()),
+    }
+}
+
 /// The file stays if the controller cannot be told, so that the token is not left alive unseen.
 pub async fn log_out() -> anyhow::Result<()> {
     let path =
         places::login_file().filter(|path| path.exists()).context("you are not logged in")?;
     let config = config::read(&path)?;
-    let api = Api::new(&config)?;
-    let has_ended = |refusal: &Refusal| refusal.status == StatusCode::UNAUTHORIZED;
-    match api.send(api.request(Method::POST, &["user", "logout"])?).await {
-        Err(error) if !error.downcast_ref().is_some_and(has_ended) => {
-            return Err(error.context(format!("the login in {} is still valid", path.display())));
-        }
-        _ => {}
-    }
+    end(&config)
+        .await
+        .with_context(|| format!("the login in {} is still valid", path.display()))?;
     std::fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
     Ok(say(format!("Logged out of {}.", config.url))?)
 }
@@ -102,6 +140,7 @@ pub async fn log_out() -> anyhow::Result<()> {
 fn authority(path: &Path) -> anyhow::Result<String> {
     let name = path.display();
     let pem = std::fs::read_to_string(path).with_context(|| format!("cannot read {name}"))?;
+    let pem = pem.trim_start_matches('\u{feff}').to_owned();
     let certificates = reqwest::Certificate::from_pem_bundle(pem.as_bytes()).unwrap_or_default();
     ensure!(!certificates.is_empty(), "{name} holds no certificate in PEM");
     Ok(pem)

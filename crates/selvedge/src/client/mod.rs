@@ -11,7 +11,7 @@ pub mod connections;
 pub mod describe;
 pub mod export;
 pub mod get;
-mod kind;
+pub mod kind;
 mod listing;
 pub mod login;
 pub mod nodes;

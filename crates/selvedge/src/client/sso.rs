@@ -56,7 +56,7 @@ impl Browser {
         let serving = axum::serve(listener, callback(state_of(&url), returns.clone()));
         let serving = serving.with_graceful_shutdown(async { closing.await.unwrap_or_default() });
         let serving = AbortOnDropHandle::new(tokio::spawn(serving.into_future()));
-        std::thread::spawn(move || read_pasted(&returns));
+        std::thread::spawn(move || read_pasted(state_of(&url), &returns));
 
         let returned = tokio::time::timeout(PATIENCE, returned.recv()).await.ok().flatten();
         let (query, page) = returned.context("nobody signed in within 10 minutes")?;
@@ -90,17 +90,19 @@ fn callback(state: Option<String>, returns: mpsc::Sender<Return>) -> axum::Route
     axum::Router::new().route("/callback", axum::routing::get(answer))
 }
 
-fn read_pasted(returns: &mpsc::Sender<Return>) {
+fn read_pasted(state: Option<String>, returns: &mpsc::Sender<Return>) {
     for line in std::io::stdin().lines().map_while(Result::ok).filter(|it| !it.trim().is_empty()) {
-        match line.trim().trim_matches(['"', '\'']).split_once("/callback?") {
-            Some((_, query)) if !query.contains("redirect_uri=") => {
-                return drop(
-                    returns
-                        .blocking_send((query.split('#').next().unwrap_or_default().into(), None)),
-                );
+        let words = line
+            .split_whitespace()
+            .map(|it| it.trim_matches(['"', '\'', '<', '>', '(', ')', '.', ',']));
+        let mut urls = words
+            .filter_map(|it| Url::parse(it).or_else(|_| Url::parse(&format!("http://{it}"))).ok());
+        match urls.find(|it| it.path() == "/callback" && state_of(it) == state) {
+            Some(url) => {
+                return drop(returns.blocking_send((url.query().unwrap_or_default().into(), None)));
             }
-            _ => note(
-                "That is not it. The address starts with http://127.0.0.1, and has /callback? in it.",
+            None => note(
+                "That is not it, or not all of it. Paste this sign-in's last address, from http://127.0.0.1 to its end.",
             ),
         }
     }

@@ -7,9 +7,12 @@ mod stdio;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use selvedge_model::kinds::Kind;
+use selvedge_model::values;
 use session::Session;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::client::kind::Tenant;
 use crate::output::{note, say};
 
 /// For the last bytes and acknowledgements of connections that have ended here.
@@ -19,6 +22,8 @@ const LAST_BYTES: Duration = Duration::from_millis(500);
 pub struct Arguments {
     /// NAME, or NAME.TENANT
     service: String,
+    #[command(flatten)]
+    tenant: Tenant,
     /// The local port, whose address is printed [default: a free one on 127.0.0.1]
     #[arg(long, value_name = "IP:PORT", value_parser = local_address)]
     listen: Option<SocketAddr>,
@@ -32,7 +37,10 @@ impl Arguments {
         let anywhere = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         let listen = (!self.stdio).then(|| self.listen.unwrap_or(anywhere));
         crate::process::raise_open_file_limit();
-        let session = Session::begin(self.service.trim().to_ascii_lowercase(), listen).await?;
+        let tenant = values::tenant(&self.tenant.tenant)?;
+        let service =
+            Kind::Service.name_in(&self.service.trim().to_ascii_lowercase(), tenant.as_ref());
+        let session = Session::begin(service, listen).await?;
         let (router, service, stopped) =
             (session.router.clone(), session.service().clone(), stopped()?);
         let serving = async {

@@ -76,7 +76,7 @@ impl Session {
 
     /// Returns only when the controller says that this person may no longer connect.
     pub async fn keep_up(mut self) -> anyhow::Error {
-        let (mut pause, mut said) = (FIRST_PAUSE, None);
+        let (mut pause, mut said, mut was_cut_off) = (FIRST_PAUSE, None, false);
         let mut next_try = Instant::now() + pause;
         loop {
             let _ = timeout(LOOK, self.router.changed()).await;
@@ -93,6 +93,12 @@ impl Session {
                 });
                 said = error;
             }
+            // Once for each outage that is more than a moment long.
+            let is_cut_off = is_stuck && !is_linked(&status) && pause > FIRST_PAUSE;
+            if is_cut_off && !was_cut_off {
+                note(no_hub(&status, &self.admission));
+            }
+            was_cut_off = (was_cut_off || is_cut_off) && !is_linked(&status);
             if !is_stuck && !is_due {
                 (pause, next_try) = (FIRST_PAUSE, Instant::now() + FIRST_PAUSE);
             } else if Instant::now() >= next_try {
@@ -137,7 +143,14 @@ pub async fn bound_port(router: &Router, listen: SocketAddr) -> anyhow::Result<u
     let listener = router.status().await.listeners.pop().context("the router has stopped")?;
     match listener.bound {
         true => Ok(listener.port),
-        false => bail!("cannot listen on {listen}: {}", listener.error.unwrap_or_default()),
+        false => {
+            // The rest is advice for a node, which keeps trying.
+            let cause = listener.error.iter().flat_map(|it| it.split(';')).next();
+            bail!(
+                "cannot listen on {listen}: {}; choose another --listen",
+                cause.unwrap_or_default()
+            )
+        }
     }
 }
 

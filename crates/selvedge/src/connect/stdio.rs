@@ -1,7 +1,7 @@
 //! One connection, on standard input and output.
 
 use std::fs::File;
-use std::io::{IsTerminal, stdin};
+use std::io::{ErrorKind, IsTerminal, stdin};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -32,8 +32,11 @@ pub async fn carry(router: &Router, service: &Address) -> anyhow::Result<()> {
     let broke = || format!("the connection to {service} broke");
     tokio::select! {
         sent = &mut up => {
+            // What the backend said before a reset is still passed on.
+            if sent.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::ConnectionReset) {
+                down.await.with_context(broke)?;
+            }
             sent.with_context(broke)?;
-            down.await.with_context(broke)?;
         }
         received = &mut down => {
             received.with_context(broke)?;

@@ -25,6 +25,9 @@ pub struct SingleSignOn {
         hide_env_values = true
     )]
     oidc_client_secret: Option<String>,
+    /// The scopes to ask for, parted by spaces [default: openid email profile, and groups if the provider lists it]
+    #[arg(long, env = "SELVEDGE_OIDC_SCOPES", value_name = "LIST", value_parser = Text::new())]
+    oidc_scopes: Option<String>,
     /// The claim that holds a user's name. People must not be able to choose it
     #[arg(long, env = "SELVEDGE_OIDC_USER_CLAIM", value_name = "NAME", default_value = "email", value_parser = Text::new())]
     oidc_user_claim: String,
@@ -47,6 +50,7 @@ impl SingleSignOn {
                 .oidc_client_secret
                 .map(|it| it.trim().to_owned())
                 .filter(|it| !it.is_empty()),
+            scopes: self.oidc_scopes,
             user_claim: self.oidc_user_claim,
             groups_claim: self.oidc_groups_claim,
             sign_in_lifetime: Duration::from_secs(self.oidc_sign_in_seconds),

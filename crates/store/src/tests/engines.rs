@@ -233,11 +233,13 @@ async fn connections_are_replaced_by_id_found_by_owner_and_pruned_by_age_and_num
     let ago = |hours| now - jiff::SignedDuration::from_hours(hours);
     let entry = |id: &str, shelf, hours, namespace: &str, body: &str| Entry {
         id: id.into(),
+        series: id.trim_end_matches(char::is_numeric).into(),
         shelf,
+        began: ago(hours),
         seen: ago(hours),
         namespace: namespace.into(),
         service: format!("ssh.{namespace}"),
-        person: id.into(),
+        person: id.trim_end_matches(char::is_numeric).into(),
         body: body.into(),
     };
     let first = vec![
@@ -246,13 +248,19 @@ async fn connections_are_replaced_by_id_found_by_owner_and_pruned_by_age_and_num
         entry("c", Shelf::Refusals, 3, "acme", "c"),
         entry("d", Shelf::Refusals, 4, "acme", "d"),
         entry("e", Shelf::Dropped, 1, "acme-2", "5"),
-        entry("f", Shelf::Dropped, 1, "", "2"),
+        entry("f", Shelf::Dropped, 1, "", "1"),
     ];
     record.add(first).await.unwrap();
-    record.add(vec![entry("a", Shelf::People, 5, "acme", "a")]).await.unwrap();
+    record
+        .add(vec![
+            entry("a", Shelf::People, 5, "acme", "a"),
+            entry("f", Shelf::Dropped, 1, "", "1"),
+        ])
+        .await
+        .unwrap();
     let find = async |search| {
-        let (bodies, dropped) = record.find(Search { limit: 10, ..search }).await.unwrap();
-        (bodies.concat(), dropped)
+        let found = record.find(Search { limit: 10, ..search }).await.unwrap();
+        (found.bodies.concat(), found.dropped)
     };
     let all = Search::default;
     assert_eq!(find(all()).await, ("bcda".into(), 7));
@@ -261,8 +269,11 @@ async fn connections_are_replaced_by_id_found_by_owner_and_pruned_by_age_and_num
     assert_eq!(find(Search { person: "d".into(), ..all() }).await.0, "d");
     assert_eq!(find(Search { since: ago(3), ..all() }).await.0, "bc");
 
-    record.prune(ago(6), &[(Shelf::People, 9), (Shelf::Refusals, 1)]).await.unwrap();
-    assert_eq!(find(all()).await.0, "bca");
-    record.prune(ago(4), &[(Shelf::People, 9)]).await.unwrap();
-    assert_eq!(find(all()).await.0, "bc");
+    let flood = (1..=4).map(|n| entry(&format!("c{n}"), Shelf::Refusals, 3 - n / 2, "acme", "+"));
+    record.add(flood.collect()).await.unwrap();
+    assert_eq!(find(Search { since: ago(1), ..all() }).await.0.len(), 5, "a series comes whole");
+    record.prune(ago(6), &[(Shelf::People, 9), (Shelf::Refusals, 3)]).await.unwrap();
+    assert_eq!(find(all()).await.0.replace('b', ""), "++da");
+    record.prune(ago(4), &[]).await.unwrap();
+    assert_eq!(find(all()).await.0.replace('b', ""), "++");
 }

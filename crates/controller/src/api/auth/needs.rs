@@ -11,6 +11,7 @@ const OWN: &[&str] = &[
     "POST /connect",
     "POST /user/change-password",
     "POST /user/logout",
+    "POST /user/replace-login",
 ];
 /// The method alone would not do: some answers to GET hold keys, and one mints a key.
 const FLEET_VIEWERS: &[&str] = &[

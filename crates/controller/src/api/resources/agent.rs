@@ -2,12 +2,13 @@
 
 use axum::http::StatusCode;
 use jiff::Timestamp;
-use selvedge_model::api::{AgentLive, NodeHealth};
+use selvedge_model::api::{AgentLive, NodeHealth, UserRole};
 use selvedge_model::fleet::Fleet;
 use selvedge_model::ids::NodeId;
 use selvedge_model::kinds::{Agent, Arch};
 use selvedge_model::status::LinkState;
-use selvedge_plan::Facts;
+use selvedge_model::workload::WorkloadStatus;
+use selvedge_plan::{Facts, router_uuid};
 use serde::Serialize;
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -114,9 +115,17 @@ impl Resource for Agent {
         let silent = DaemonReport::default();
         let report = seen.daemon.as_deref().unwrap_or(&silent);
         let mut live = live::agent(state, id, &seen);
-        let errors = live.workloads.iter_mut().filter_map(|it| it.error.as_mut());
-        let is_admin = view.manages(self);
-        errors.filter(|_| !is_admin).for_each(|error| *error = FOR_ADMINS.into());
+        // The operator's microservices may run on a tenant's node.
+        let role_over =
+            |workload: &WorkloadStatus| match state.fleet.microservices.find(&workload.id) {
+                Some(one) => view.rights.over(&state.fleet, one),
+                None if workload.id == router_uuid(self) => view.rights.over(&state.fleet, self),
+                None => view.rights.fleet,
+            };
+        live.workloads.retain(|it| role_over(it) >= UserRole::Viewer);
+        for workload in live.workloads.iter_mut().filter(|it| role_over(it) < UserRole::Admin) {
+            workload.error = workload.error.as_ref().map(|_| FOR_ADMINS.into());
+        }
         let unlisted = usize::try_from(live.unlisted_links).unwrap_or_default();
         let [up, all] =
             [live.links.iter().filter(|it| it.state == LinkState::Up).count(), live.links.len()]

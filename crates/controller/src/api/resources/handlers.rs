@@ -2,9 +2,9 @@
 
 use axum::Json;
 use axum::extract::FromRequestParts;
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use selvedge_model::api::UserRole;
 use selvedge_model::documents::Documents;
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serializer};
 use serde_json::{Value, json};
 
 use super::filter::Filters;
-use super::{Occasion, Resource, View, check_owner};
+use super::{Occasion, Resource, View, check_only_one, check_owner};
 use crate::api::app::{App, Shared};
 use crate::api::auth::users::Caller;
 use crate::api::http::extract::{Body, Name, Query};
@@ -31,7 +31,7 @@ use crate::core::state::State;
 pub struct Selection {
     pub caller: Caller,
     query: SelectionQuery,
-    only_looks: bool,
+    method: Method,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -49,7 +49,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Selection {
         let Query(query) = Query::from_request_parts(parts, state).await?;
         let caller =
             parts.extensions.get().cloned().ok_or_else(|| Refusal::internal("no caller"))?;
-        Ok(Self { caller, query, only_looks: parts.method.is_safe() })
+        Ok(Self { caller, query, method: parts.method.clone() })
     }
 }
 
@@ -70,11 +70,12 @@ impl Selection {
         self.query.cascade || K::ABOUT.api_version == IOFOG_API_VERSION
     }
 
-    /// The query's, or the caller's only one.
+    /// The query's, or the caller's only one. What is stored must name its tenant: anyone's admin can
+    /// give the caller a role, and so could choose where a secret goes.
     pub fn tenant<K: Resource>(&self) -> Option<String> {
-        let role = if self.only_looks { UserRole::Viewer } else { UserRole::Admin };
         let is_owned = K::tenant_field(&mut Default::default()).is_some();
-        self.query.tenant.clone().or(self.caller.rights.implied_tenant(role).filter(|_| is_owned))
+        let may_imply = is_owned && (self.method.is_safe() || self.method == Method::DELETE);
+        self.query.tenant.clone().or(self.caller.rights.implied_tenant().filter(|_| may_imply))
     }
 
     fn view<'a>(&'a self, app: &'a App, state: &'a State, occasion: Occasion) -> View<'a> {
@@ -90,6 +91,7 @@ impl Selection {
     pub fn existing<K: Resource>(&self, state: &State, name: &str) -> Answer<String> {
         let object = K::KIND.named(self.name::<K>(name)?);
         state.check_unmanaged(&object)?;
+        check_only_one(state, &object, &self.tenant::<K>())?;
         // An id needs no tenant beside it.
         let tenant = values::tenant(&self.tenant::<K>())?;
         let by_id = || state.fleet.find::<K>(name).filter(|it| it.tenant() == tenant.as_ref());

@@ -12,7 +12,7 @@ mod workloads;
 use axum::http::StatusCode;
 use axum::routing::{delete, get, patch, post, put};
 use selvedge_model::api::{ApplyResponse, UserRole};
-use selvedge_model::error::{Error, ObjectRef};
+use selvedge_model::error::{Error, ObjectRef, listed};
 use selvedge_model::fleet::Fleet;
 use selvedge_model::ids::namespace_of;
 use selvedge_model::kind::{AnyObject, Object};
@@ -141,8 +141,19 @@ fn side_by_side(spec: impl Serialize, status: impl Serialize) -> Value {
     object.into()
 }
 
+/// Asked for a second time, a bare name that several Grants have would mean another.
+fn check_only_one(state: &State, object: &ObjectRef, tenant: &Option<String>) -> Answer<()> {
+    let namesakes = state.fleet.grants_named(&object.name);
+    if object.kind != Kind::Grant || tenant.is_some() || namesakes.len() < 2 {
+        return Ok(());
+    }
+    let tenants = listed(namesakes.iter().map(|it| namespace_of(it.tenant())));
+    Err(Refusal::conflict(format!("{object}: choose one with `--tenant` (`?tenant=`): {tenants}")))
+}
+
 /// With `tenant` given, an object of another is not found, whatever it is named by.
 pub fn check_owner(state: &State, object: &ObjectRef, tenant: &Option<String>) -> Answer<()> {
+    check_only_one(state, object, tenant)?;
     let found = object.kind.objects().and_then(|it| it.find(&state.fleet, &object.name));
     let (owner, wanted) = (found.and_then(|it| it.owner()), values::tenant(tenant)?);
     if tenant.is_none()

@@ -11,7 +11,7 @@ use selvedge_model::api::{
 };
 use selvedge_model::documents::{self, Documents, Reading};
 use selvedge_model::error::{Error as Refused, ObjectRef};
-use selvedge_model::ids::Address;
+use selvedge_model::ids::{Address, DEFAULT_NAMESPACE};
 use selvedge_model::kind::AnyObject;
 use selvedge_model::kinds::Kind;
 use selvedge_model::values;
@@ -61,6 +61,19 @@ async fn apply_files(
         return Err(Refusal::invalid("objects and cascade are for /delete"));
     }
     let documents = read_files(&app, &caller, &mut request).await?;
+    let (rights, is_owned) =
+        (&caller.rights, |kind| ![Kind::Tenant, Kind::Cluster, Kind::CatalogItem].contains(&kind));
+    let needed = if request.dry_run { UserRole::Viewer } else { UserRole::Admin };
+    let is_stray = |(kind, namespace)| {
+        is_owned(kind) && namespace == DEFAULT_NAMESPACE && rights.in_namespace(namespace) < needed
+    };
+    if let Some(((kind, _), own)) =
+        documents.owners().find(|it| is_stray(*it)).zip(rights.tenants.keys().next())
+    {
+        return Err(Refusal::forbidden(format!(
+            "a document of kind {kind} names no tenant of yours; pass `--tenant {own}`, or write `tenant: {own}` under its spec"
+        )));
+    }
     // That a secret value is unchanged would confirm a guess at it.
     let is_hidden = |(kind, namespace)| {
         !needs::is_plain(kind) && caller.rights.in_namespace(namespace) < UserRole::Admin
@@ -84,6 +97,7 @@ async fn delete_by_files(
     Body(mut request): Body<ApplyRequest>,
 ) -> Answer<Json<ApplyResponse>> {
     let cascade = request.cascade;
+    request.tenant = request.tenant.or(caller.rights.implied_tenant());
     if request.objects.is_empty() {
         let documents = read_files(&app, &caller, &mut request).await?;
         return write_files(&app, &caller, mode(&request), documents, move |state, documents| {
@@ -93,10 +107,13 @@ async fn delete_by_files(
     } else if !request.files.is_empty() {
         return Err(Refusal::invalid("give files or objects, not both"));
     }
-    let (tenant, rights) = (tenant_of(&caller, &request), caller.rights.clone());
+    let (tenant, rights) = (request.tenant.clone(), caller.rights.clone());
     let written = app.write_as(&caller, mode(&request), move |state| {
         let named = |NamedObject { kind, name }: &NamedObject| -> Answer<ObjectRef> {
             let kind = kind_of(kind)?;
+            if kind == Kind::Tenant && rights.fleet < UserRole::Viewer {
+                return Err(Refusal::needs(UserRole::Admin, true));
+            }
             let object = kind.named(kind.name_in(name, values::tenant(&tenant)?.as_ref()));
             let found = kind.objects().map(|it| it.find(&state.fleet, &object.name));
             match found {
@@ -145,7 +162,7 @@ async fn export_objects(
         return Err(Refusal::needs(role, false));
     }
     let yaml = app.read_as(&caller, move |_, state| {
-        let implied = rights.implied_tenant(role).filter(|_| kind != Kind::Tenant);
+        let implied = rights.implied_tenant().filter(|_| kind != Kind::Tenant);
         let named = query.tenant.or(implied);
         let (fleet, tenant) = (&state.fleet, values::tenant(&named)?);
         let is_shown = |object: &dyn AnyObject| rights.over(fleet, object) >= role;
@@ -178,18 +195,12 @@ fn mode(request: &ApplyRequest) -> Mode {
     if request.dry_run { Mode::DryRun } else { Mode::Commit }
 }
 
-/// The request's, or the caller's only one.
-fn tenant_of(caller: &Caller, request: &ApplyRequest) -> Option<String> {
-    let mut implied = [UserRole::Admin, UserRole::Viewer].into_iter();
-    request.tenant.clone().or_else(|| implied.find_map(|role| caller.rights.implied_tenant(role)))
-}
-
 async fn read_files(
     app: &Arc<App>,
     caller: &Caller,
     request: &mut ApplyRequest,
 ) -> Answer<Documents> {
-    let (tenant, lenient) = (tenant_of(caller, request), request.validate == Validation::Warn);
+    let (tenant, lenient) = (request.tenant.clone(), request.validate == Validation::Warn);
     let reading = Reading { tenant, lenient, partial_nodes: request.partial_nodes };
     let documents = parse(app, std::mem::take(&mut request.files), reading).await?;
     match caller.is_admin() || documents.issuances().next().is_none() {

@@ -2,6 +2,7 @@
 
 use axum::{Extension, Json};
 use selvedge_model::api::{AuditEntry, AuditTrail};
+use selvedge_model::kinds::Kind;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
@@ -51,8 +52,21 @@ impl AuditQuery {
     fn selects(&self, entry: &AuditEntry) -> bool {
         let names = |wanted: &str, line: &str| {
             let object = line.rsplit_once(' ').map_or(line, |(object, _verb)| object);
-            object.eq_ignore_ascii_case(wanted)
-                || object.split_once('/').is_some_and(|(_kind, name)| name == wanted)
+            let Some((kind, name)) = object.split_once('/') else {
+                return object.eq_ignore_ascii_case(wanted);
+            };
+            let bare = name.split(if kind == Kind::Service.as_str() { '.' } else { '@' }).next();
+            let has_name = |typed: &str| {
+                [Some(name), bare].iter().flatten().any(|it| it.eq_ignore_ascii_case(typed))
+            };
+            let nicknames = Kind::of_word(kind).map_or(&[][..], |it| it.about().nicknames);
+            let has_kind = |typed: &str| {
+                nicknames.iter().chain([&kind]).any(|it| it.eq_ignore_ascii_case(typed))
+            };
+            has_name(wanted)
+                || wanted
+                    .split_once('/')
+                    .is_some_and(|(kind, name)| has_kind(kind) && has_name(name))
         };
         // An entry that leaves objects unnamed may be the one that changed it.
         let wanted = self.object.as_deref().filter(|_| entry.more == 0);

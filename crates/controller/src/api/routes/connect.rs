@@ -6,10 +6,11 @@ use axum::http::StatusCode;
 use axum::{Extension, Json};
 use jiff::Timestamp;
 use selvedge_model::api::{Admission, ConnectRequest, Whoami};
+use selvedge_model::error::quoted;
 use selvedge_model::ids::Address;
 use selvedge_model::kind::Object;
 use selvedge_model::kinds::{Grant, GrantSpec};
-use selvedge_model::values;
+use selvedge_model::tenancy::is_dns_label;
 use utoipa_axum::routes;
 
 use super::{Answer, Refusal, Routes};
@@ -62,7 +63,12 @@ async fn connect(
 ) -> Answer<Json<Admission>> {
     let address = Address::from(request.service.as_str());
     let (name, tenant) = address.service_parts();
-    [name].into_iter().chain(tenant).try_for_each(|it| values::label("service", it))?;
+    if ![name].into_iter().chain(tenant).all(is_dns_label) {
+        return Err(Refusal::invalid(format!(
+            "{} is not a Service's name; write NAME.TENANT, as in ssh.acme, or NAME if it has no tenant",
+            quoted(&request.service)
+        )));
+    }
     let session =
         || Refusal::forbidden("a session cannot connect; get a token with `selvedge login`");
     let login = caller.token().ok_or_else(session)?.to_owned();
@@ -71,7 +77,10 @@ async fn connect(
     });
     let admitted = admitted.await;
     if admitted.as_ref().is_err_and(|refusal| refusal.status() == StatusCode::FORBIDDEN)
-        && let Err(error) = app.connections.refusal(&caller.user, from.to_string(), address).await
+        && let Err(error) = app
+            .connections
+            .refusal(&app.state().fleet, &caller.user, from.to_string(), address)
+            .await
     {
         tracing::warn!(user = caller.user, "a refusal goes unrecorded: {error}");
     }

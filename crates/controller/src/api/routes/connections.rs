@@ -55,7 +55,7 @@ async fn list_connections(
     if !(1..=MAX_LIMIT).contains(&limit) {
         return Err(Refusal::invalid(format!("limit: use 1 to {MAX_LIMIT}")));
     }
-    let named = query.tenant.or(caller.rights.implied_tenant(UserRole::Viewer));
+    let named = query.tenant.or(caller.rights.implied_tenant());
     let (tenant, named) = (values::tenant(&named)?, present(&named));
     if let Some(name) = named.filter(|it| caller.rights.in_namespace(it) < UserRole::Viewer) {
         return Err(Refusal::no_such("tenant", name));
@@ -75,7 +75,29 @@ async fn list_connections(
         person: user.unwrap_or_default().to_ascii_lowercase(),
         limit,
     };
-    Ok(Json(app.connections.list(&app.state().fleet, search, confines.is_some()).await?))
+    let service = search.service.clone();
+    let list = app.connections.list(&app.state().fleet, search, confines.is_some()).await?;
+    if !list.connections.is_empty() {
+        return Ok(Json(list));
+    }
+    // A slip must not read as "nobody connected".
+    let user = user.filter(|_| caller.is_admin()).map(String::from);
+    app.read_as(&caller, move |_, state| {
+        if let Some(name) = tenant.filter(|it| state.fleet.tenants.get(it.as_str()).is_none()) {
+            Err(Refusal::no_such("tenant", name.as_str()))
+        } else if !service.is_empty() && state.fleet.services.get(&service).is_none() {
+            Err(Refusal::not_found(format!(
+                "there is no Service {service:?}; a tenant's is NAME.TENANT"
+            )))
+        } else if let Some(name) =
+            user.filter(|it| !state.users.iter().any(|(name, _)| name.eq_ignore_ascii_case(it)))
+        {
+            Err(Refusal::no_such("user", &name))
+        } else {
+            Ok(Json(list))
+        }
+    })
+    .await
 }
 
 /// Adds what the caller has seen to the record of connections.

@@ -10,7 +10,9 @@ use selvedge_model::api::{
     UserRole,
 };
 use selvedge_model::ids::NodeId;
+use selvedge_model::kinds::Kind;
 use selvedge_model::status::Probe;
+use selvedge_model::values;
 use selvedge_monitor::{Page, Subject};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -93,10 +95,10 @@ async fn list_problems(
     let total = wanted.clone().count();
     let errors = wanted.clone().filter(|problem| problem.severity == Severity::Error).count();
     let shown = |problem: &Problem| {
-        let node = problem.agent.as_ref().and_then(|name| state.fleet.agents.find(name));
-        let is_admin =
-            node.is_some_and(|it| caller.rights.over(&state.fleet, it) == UserRole::Admin);
-        let message = problem.for_viewers.as_ref().filter(|_| !is_admin);
+        let (workload, hidden) = problem.for_viewers.as_ref().map(|it| (&it.0, &it.1)).unzip();
+        let found = workload.and_then(|id| state.fleet.microservices.find(id));
+        let role = found.map_or(caller.rights.fleet, |it| caller.rights.over(&state.fleet, it));
+        let message = hidden.filter(|_| role < UserRole::Admin);
         Problem { message: message.unwrap_or(&problem.message).clone(), ..problem.clone() }
     };
     let problems = wanted.take(MAX_LISTED_PROBLEMS).map(shown).collect();
@@ -128,6 +130,11 @@ async fn run_trace(
     caller: axum::Extension<Caller>,
     Body(request): Body<TraceRequest>,
 ) -> Answer<Json<Trace>> {
+    let tenant = values::tenant(&caller.rights.implied_tenant())?;
+    let request = TraceRequest {
+        service: Kind::Service.name_in(&request.service, tenant.as_ref()),
+        ..request
+    };
     Ok(Json(trace::run(&app.ledger, &app.traces, caller.0.rights, request).await?))
 }
 

@@ -3,7 +3,7 @@
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use jiff::Timestamp;
-use selvedge_model::api::{IssuedToken, LoginRequest, PasswordChange, TokenPair};
+use selvedge_model::api::{EarlierLogin, IssuedToken, LoginRequest, PasswordChange, TokenPair};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -31,6 +31,7 @@ pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(get_profile))
         .routes(routes!(log_out))
+        .routes(routes!(replace_login))
         .routes(routes!(change_password))
 }
 
@@ -113,12 +114,32 @@ async fn log_out(app: Shared, Extension(caller): Extension<Caller>) -> Answer<St
                 state.logouts.retain(|_, logout| logout.keep_until > now);
                 state.logouts.put(&session, Logout { keep_until });
             }
-            Credential::Token(hash) => {
-                if state.tokens.get(&hash).is_some_and(|token| token.from_login) {
-                    state.tokens.remove(&hash);
-                }
-            }
+            Credential::Token(hash) => tokens::log_out(state, &hash),
         }
+        Ok(())
+    })
+    .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Says that the caller's login takes the place of an earlier one on the same machine. That one ends
+/// with it, or once its certificates for `connect` have.
+#[utoipa::path(post, path = "/user/replace-login", tag = "users", request_body = EarlierLogin,
+    responses((status = 204)))]
+async fn replace_login(
+    app: Shared,
+    Extension(caller): Extension<Caller>,
+    Body(earlier): Body<EarlierLogin>,
+) -> Answer<StatusCode> {
+    let end =
+        Timestamp::now().checked_add(app.person_certificate_lifetime).unwrap_or(Timestamp::MAX);
+    app.write(move |state| {
+        tokens::replace_login(
+            state,
+            &crate::core::hash(&earlier.token),
+            caller.token().unwrap_or_default(),
+            end,
+        );
         Ok(())
     })
     .await?;

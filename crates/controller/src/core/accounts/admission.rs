@@ -42,7 +42,7 @@ pub fn admit(
         return Err(if may_know {
             Error::no_such("Service", address.as_str())
         } else {
-            no_grant(name, &address)
+            no_grant(state, name, &address)
         });
     };
     grants.retain(|grant| grant.covers(service));
@@ -50,7 +50,7 @@ pub fn admit(
     grants.sort_by_key(|grant| std::cmp::Reverse(grant.terms.until.unwrap_or(Timestamp::MAX)));
     grants.truncate(MAX_GRANTS_IN_USE);
     if grants.is_empty() && !admin {
-        return Err(no_grant(name, &address));
+        return Err(no_grant(state, name, &address));
     }
     let hubs = state.planner().hubs_for_people();
     if hubs.is_empty() {
@@ -92,8 +92,33 @@ pub fn admit(
 }
 
 /// The same words whether or not there is such a Service.
-fn no_grant(user: &str, address: &Address) -> Error {
-    let (service, tenant) = address.service_parts();
+fn no_grant(state: &State, user: &str, address: &Address) -> Error {
+    let ((service, tenant), fleet) = (address.service_parts(), &state.fleet);
+    let own =
+        state.users.get(user).map(|it| fleet.grants_of(user, it.groups())).unwrap_or_default();
+    let covered = own.iter().flat_map(|grant| {
+        let services = fleet.services_in_reach(grant).into_iter();
+        services
+            .filter(|it| it.name == service && grant.covers(it))
+            .map(move |it| (*grant, it.address()))
+    });
+    let mut covered: Vec<_> = covered.filter(|(_, it)| it == address || tenant.is_none()).collect();
+    covered.sort_by_key(|(_, it)| it != address);
+    match covered.first() {
+        Some((grant, same)) if same == address => {
+            let end = grant.terms.until.unwrap_or_default();
+            return forbidden(format!(
+                "no Grant lets {user} connect to {address} now: {} ended at {end}",
+                grant.name
+            ));
+        }
+        Some((_, other)) => {
+            return forbidden(format!(
+                "no Grant lets {user} connect to {address}; did you mean {other}?"
+            ));
+        }
+        None => {}
+    }
     let tenant = tenant.map(|name| format!("tenant: {name}, ")).unwrap_or_default();
     forbidden(format!(
         "no Grant lets {user} connect to {address}; `selvedge whoami` lists what you may reach. An admin \

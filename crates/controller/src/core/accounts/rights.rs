@@ -89,9 +89,9 @@ impl Rights {
         (self.fleet < role).then(|| held.map(|(name, _)| name.clone()).collect())
     }
 
-    /// The tenant that is meant where none is named: the only one in which it has `role`.
-    pub fn implied_tenant(&self, role: UserRole) -> Option<String> {
-        let only = self.confined_to(role).filter(|all| all.len() == 1);
+    /// The tenant in which a name is sought, where none is given: the only one that it sees.
+    pub fn implied_tenant(&self) -> Option<String> {
+        let only = self.confined_to(UserRole::Viewer).filter(|all| all.len() == 1);
         only?.first().map(ToString::to_string)
     }
 

@@ -71,6 +71,33 @@ pub fn revoke(state: &mut State, id: &str) -> bool {
     state.tokens.count() < all.count()
 }
 
+/// Ends the login with this hash, and those that it has replaced.
+pub fn log_out(state: &mut State, hash: &str) {
+    let mut pending = vec![hash.to_owned()];
+    while let Some(hash) = pending.pop() {
+        if state.tokens.get(&hash).is_some_and(|token| token.from_login) {
+            state.tokens.remove(&hash);
+            let replaced = state.tokens.iter().filter(|(_, it)| it.parent.as_ref() == Some(&hash));
+            pending.extend(replaced.map(|(hash, _)| hash.to_owned()));
+        }
+    }
+}
+
+/// The `earlier` login lasts only until `end`, for the connections that rest on it, and goes with the
+/// `later` one. Both are hashes. Another user's ends now.
+pub fn replace_login(state: &mut State, earlier: &str, later: &str, end: Timestamp) {
+    let [old, new] =
+        [earlier, later].map(|hash| state.tokens.get(hash).filter(|it| it.from_login).cloned());
+    match old.zip(new).filter(|_| earlier != later) {
+        Some((old, new)) if old.user == new.user => {
+            let expires_at = Some(old.expires_at.map_or(end, |own| own.min(end)));
+            state.tokens.put(earlier, Token { expires_at, parent: Some(later.into()), ..old });
+        }
+        Some(_) => log_out(state, earlier),
+        None => {}
+    }
+}
+
 /// For when the password that they were had for is replaced.
 pub fn end_logins(state: &mut State, user: &str) {
     state.tokens.retain(|_, token| !token.is_login_of(user));

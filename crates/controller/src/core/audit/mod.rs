@@ -7,14 +7,17 @@ pub use author::{Author, current};
 use jiff::Timestamp;
 use selvedge_model::api::{Actor, AuditEntry, UserRole};
 use selvedge_model::ids::TenantName;
-use selvedge_model::table::{Row, Table};
+use selvedge_model::table::{Row, Table, Term};
 use serde::{Deserialize, Serialize};
 
 use crate::core::accounts::rights::Rights;
 use crate::core::state::State;
 
-/// In each of the two tables.
+/// In each of the two tables, besides those by tenants' admins.
 pub const MAX_ENTRIES: usize = 10_000;
+/// By the admins of one tenant.
+const MAX_OF_A_TENANT: usize = 1000;
+const REST: Term = Term::Mark("rest");
 /// Named in one entry.
 const MAX_OBJECTS: usize = 20;
 
@@ -61,6 +64,14 @@ impl Change {
 
 impl<const BY_ADMIN: bool> Row for Entry<BY_ADMIN> {
     const TABLE: &str = if BY_ADMIN { "audit-admin" } else { "audit-other" };
+
+    /// Whose entries it pushes out, and is pushed out by: a tenant's admins', or all the rest.
+    fn terms(&self) -> Vec<Term> {
+        let Change { entry, namespaces } = &self.0;
+        let tenant =
+            namespaces.iter().flatten().next().filter(|_| !BY_ADMIN && entry.actor.user.is_some());
+        vec![tenant.map_or(REST, |name| Term::Alias(name.as_str().into()))]
+    }
 }
 
 pub fn newest_first(state: &State) -> Vec<&Change> {
@@ -115,10 +126,16 @@ pub fn record(author: Author, before: &State, after: &mut State, time: Timestamp
 }
 
 fn append<const BY_ADMIN: bool>(table: &mut Table<Entry<BY_ADMIN>>, change: Change) {
-    table.put(&key(change.entry.revision), Entry(change));
-    let excess = table.count().saturating_sub(MAX_ENTRIES);
-    for (oldest, _) in table.clone().iter().take(excess) {
-        table.remove(oldest);
+    let (key, entry) = (key(change.entry.revision), Entry(change));
+    let company = entry.terms().swap_remove(0);
+    let most = if company == REST { MAX_ENTRIES } else { MAX_OF_A_TENANT };
+    table.put(&key, entry);
+    if table.count() > most {
+        let all = table.clone();
+        let excess = all.keys_with(company.clone()).count().saturating_sub(most);
+        for oldest in all.keys_with(company).take(excess) {
+            table.remove(oldest);
+        }
     }
 }
 
@@ -129,6 +146,27 @@ fn key(revision: u64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_tenants_admin_pushes_out_only_that_tenants_entries() {
+        let mut table = Table::<Entry<false>>::default();
+        for revision in 0..MAX_OF_A_TENANT as u64 + 3 {
+            let actor = Actor { user: Some("ada".into()), ..Actor::default() };
+            let entry = AuditEntry {
+                revision,
+                time: Timestamp::UNIX_EPOCH,
+                actor,
+                objects: Vec::new(),
+                more: 0,
+            };
+            let namespaces = vec![Some(if revision == 0 { "globex" } else { "acme" }.into())];
+            append(&mut table, Change { entry, namespaces });
+        }
+        assert_eq!(
+            table.values().take(2).map(|it| it.0.entry.revision).collect::<Vec<_>>(),
+            [0, 3]
+        );
+    }
 
     #[test]
     fn a_flood_by_others_is_bounded_and_pushes_out_no_admins_entry() {

@@ -1,8 +1,8 @@
 //! Voids the certificates of people whose login has ended, or whose rights have shrunk.
 
-use std::collections::BTreeSet;
-
 use jiff::{SignedDuration, Timestamp};
+use selvedge_model::policy::all_logins;
+use selvedge_model::table::Term;
 
 use crate::core::accounts::admission::MAX_LIFETIME;
 use crate::core::accounts::tokens::id_of;
@@ -11,25 +11,33 @@ use crate::core::state::records::{User, Withdrawal};
 
 /// For hubs whose clocks are behind.
 const MARGIN: SignedDuration = SignedDuration::from_hours(1);
+/// Past this many ended logins of one user, one entry voids all of that user's certificates.
+const MAX_OF_A_USER: usize = 8;
 
 pub fn note(before: &State, after: &mut State, now: Timestamp) {
     let state = after.clone();
     let has_lost =
         |old: &User, new: &User| new.role < old.role || !old.groups().is_subset(new.groups());
     let users = state.users.changes_since(&before.users);
-    let lowered =
-        users.filter(|it| it.old.zip(it.new).is_some_and(|(old, new)| has_lost(old, new)));
-    let lowered: BTreeSet<_> = lowered.map(|it| it.key).collect();
-    let theirs = before.tokens.iter().take_while(|_| !lowered.is_empty());
-    let theirs = theirs.filter(|(_, token)| lowered.contains(token.user.as_str()));
+    let users =
+        users.filter(|it| it.old.is_some_and(|old| it.new.is_none_or(|new| has_lost(old, new))));
     let ended = state.tokens.changes_since(&before.tokens).filter(|it| it.new.is_none());
-    let ended = ended.filter_map(|it| Some((it.key, it.old?)));
     // A certificate never outlasts its token.
-    let void: Vec<_> = ended.chain(theirs).filter(|(_, token)| token.is_current(now)).collect();
+    let ended = ended.filter_map(|it| {
+        Some((it.old.filter(|old| old.is_current(now))?.user.as_str(), Some(it.key)))
+    });
+    let void: Vec<_> = ended.chain(users.map(|it| (it.key, None))).collect();
     if !void.is_empty() {
         after.withdrawals.retain(|_, it| now.duration_since(it.at) < MAX_LIFETIME + MARGIN);
     }
-    for (hash, _) in void {
-        after.withdrawals.put(&id_of(hash), Withdrawal { version: state.version, at: now });
+    for (user, token) in void {
+        let own: Vec<_> =
+            after.withdrawals.keys_with(Term::Alias(user.into())).map(String::from).collect();
+        let token = token.filter(|_| own.len() < MAX_OF_A_USER);
+        for key in own.iter().filter(|_| token.is_none()) {
+            after.withdrawals.remove(key);
+        }
+        let withdrawal = Withdrawal { user: user.into(), version: state.version, at: now };
+        after.withdrawals.put(&token.map_or(all_logins(user), id_of), withdrawal);
     }
 }

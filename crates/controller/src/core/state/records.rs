@@ -234,9 +234,11 @@ pub struct ProviderAccount {
     pub sign_in: SignIn,
 }
 
-/// That the certificates which a token had for `connect` are void, by the token's id.
+/// That the certificates which a token had for `connect` are void, by the token's id; or those of all
+/// of a user's tokens.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Withdrawal {
+    pub user: String,
     /// Those from this version on are good.
     pub version: PlanVersion,
     pub at: Timestamp,
@@ -244,6 +246,10 @@ pub struct Withdrawal {
 
 impl Row for Withdrawal {
     const TABLE: &str = "withdrawal";
+
+    fn terms(&self) -> Vec<Term> {
+        vec![Term::Alias(self.user.as_str().into())]
+    }
 }
 
 impl Row for User {
@@ -264,7 +270,7 @@ pub struct Token {
     /// Whether it was had for a password, and so ends with that password or at a logout.
     #[serde(default)]
     pub from_login: bool,
-    /// The hash of the token that made it.
+    /// The hash of the token that made it, or of the login that has replaced it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
 }

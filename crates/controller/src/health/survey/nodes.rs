@@ -160,7 +160,7 @@ fn failed_workloads(state: &State, node: &Agent, status: &NodeStatus, problems: 
             |cause: &str| format!("the microservice {name} on {agent} is failing: {cause}");
         let hint = format!("`selvedge describe microservice {name}` shows its state");
         problems.push(Problem {
-            for_viewers: Some(message(FOR_ADMINS)),
+            for_viewers: Some((workload.id.clone(), message(FOR_ADMINS))),
             ..error(kind, agent, message(cause), hint)
         });
     }

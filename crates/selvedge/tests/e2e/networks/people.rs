@@ -95,7 +95,7 @@ fn after_signing_in_ssh_scp_and_psql_reach_a_factory_and_outlive_their_hub_and_t
         let url = login.wait_for_line(&["https://", "authorize"])?;
         let last_page = browser.namespace.enter(|| provider.sign_in(url.trim()))?;
         if !last_page.contains("You are signed in") {
-            login.type_line(&format!(" {last_page} "))?;
+            login.type_line(&format!("<{last_page}>. Thanks"))?;
         }
         assert_eq!(last_page.contains("/callback?"), browser.ip == spare.ip, "{last_page}");
         login.finish()?;

@@ -115,7 +115,10 @@ fn a_withdrawn_grant_a_logout_and_a_deleted_user_each_reset_both_ends() -> Resul
     ends_by(&|| plant.fleet.apply(&nobody), &["no Grant lets vera"])?;
     assert!(plant.recorded(json!({"outcome": "reset"}))?["reason"].to_string().contains("rule 9"));
     plant.fleet.apply(&grant(""))?;
-    ends_by(&|| Output::of(&mut plant.vera(&["logout"]), ""), &["selvedge login"])?;
+    // The connection rests on the first of two logins.
+    let log_out = || plant.log_in().and_then(|()| Output::of(&mut plant.vera(&["logout"]), ""));
+    ends_by(&log_out, &["selvedge login"])?;
+    assert!(!plant.fleet.cli(&["token", "list"])?.ok()?.stdout.contains("vera"));
     plant.log_in()?;
     ends_by(&|| plant.fleet.cli(&["user", "delete", "vera"]), &["log in again"])
 }

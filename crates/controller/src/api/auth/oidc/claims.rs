@@ -98,9 +98,15 @@ impl Identity {
         values::user_name(user_claim, user).map_err(|error| error.to_string())?;
         // Anyone could type the address that a Grant names.
         if user_claim == "email"
-            && claims.get("email_verified").is_some_and(|it| *it == false || it == "false")
+            && ["email_verified", "xms_edov"]
+                .iter()
+                .filter_map(|it| claims.get(*it))
+                .any(|it| *it == false || it == "false")
         {
             return Err(format!("the provider has not verified the address {user}"));
+        }
+        if claims.get("_claim_names").is_some_and(|it| it.get(groups_claim).is_some()) {
+            return Err("the provider left out the groups, as too many; have it send only those of this client".into());
         }
         let groups = match claims.get(groups_claim) {
             Some(Value::Array(all)) => all.iter().filter_map(Value::as_str).collect(),

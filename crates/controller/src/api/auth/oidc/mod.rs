@@ -68,15 +68,13 @@ impl Provider {
         };
         // Some providers give groups only for this scope, and others refuse it.
         let has_scope = discovered.scopes_supported.iter().any(|scope| scope == "groups");
+        let usual = if has_scope { "openid email profile groups" } else { "openid email profile" };
         let mut url = Url::parse(&discovered.authorization_endpoint).map_err(Refusal::internal)?;
         url.query_pairs_mut().extend_pairs([
             ("response_type", "code"),
             ("client_id", &self.settings.client_id),
             ("redirect_uri", &ticket.redirect_uri),
-            (
-                "scope",
-                if has_scope { "openid email profile groups" } else { "openid email profile" },
-            ),
+            ("scope", self.settings.scopes.as_deref().unwrap_or(usual)),
             ("state", &ticket.state),
             ("nonce", &ticket.nonce),
             (
@@ -120,9 +118,12 @@ impl Provider {
         );
         let mut claims =
             claims.map_err(|cause| refused(&format!("the provider's ID token {cause}")))?;
-        if [&self.settings.user_claim, &self.settings.groups_claim]
-            .iter()
-            .any(|it| !claims.contains_key(*it))
+        let Oidc { user_claim, groups_claim, .. } = &self.settings;
+        let verified = (user_claim == "email").then_some("email_verified");
+        if [user_claim.as_str(), groups_claim]
+            .into_iter()
+            .chain(verified)
+            .any(|it| !claims.contains_key(it))
         {
             let more = self.endpoints.user_info(&discovered, &tokens).await?;
             claims::fill_in(&mut claims, more).map_err(refused)?;

@@ -71,7 +71,11 @@ impl Dice {
                 state.enrolments.put(id.as_str(), enrolment);
             }
             (2, None) => {
-                let withdrawal = Withdrawal { version: state.version, at: Default::default() };
+                let withdrawal = Withdrawal {
+                    user: "one".into(),
+                    version: state.version,
+                    at: Default::default(),
+                };
                 state.withdrawals.put(self.pick(&PAIR), withdrawal);
             }
             (roll, _) => {
