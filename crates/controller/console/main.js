@@ -1,16 +1,23 @@
 // Starts the console, and shows the page that the address names.
 
 import { mount, redraw } from "./core/dom.js";
-import { stopFeeds } from "./core/feed.js";
-import { watchFleet } from "./core/fleet.js";
+import { feed, stopFeeds } from "./core/feed.js";
+import { forgetFleet, watchFleet } from "./core/fleet.js";
+import { manages, views } from "./core/rights.js";
 import { currentRoute } from "./core/route.js";
-import { resume, session, signInByLink } from "./core/session.js";
+import { rereadRights, resume, session, signInByLink, standing } from "./core/session.js";
+import { takeProvidersAnswer } from "./core/sso.js";
 import { addNodePage } from "./pages/add-node.js";
 import { applyPage } from "./pages/apply.js";
 import { certificatesPage } from "./pages/certificates.js";
+import { changesPage } from "./pages/changes.js";
+import { connectionsPage } from "./pages/connections.js";
+import { grantsPage } from "./pages/grants.js";
+import { mePage } from "./pages/me.js";
 import { nodePage } from "./pages/node.js";
 import { nodesPage } from "./pages/nodes.js";
 import { overviewPage } from "./pages/overview.js";
+import { peoplePage } from "./pages/people.js";
 import { problemsPage } from "./pages/problems.js";
 import { servicePage } from "./pages/service.js";
 import { servicesPage } from "./pages/services.js";
@@ -19,6 +26,8 @@ import { tenantPage, tenantsPage } from "./pages/tenants.js";
 import { shell } from "./parts/shell.js";
 import { empty } from "./parts/widgets.js";
 
+const RIGHTS_SECONDS = 5;
+
 // A page is a function of its route that starts its feeds and returns {title, view}.
 const PAGES = new Map([
   ["", { list: overviewPage }],
@@ -26,29 +35,37 @@ const PAGES = new Map([
   ["nodes", { list: nodesPage, one: nodePage }],
   ["services", { list: servicesPage, one: servicePage }],
   ["tenants", { list: tenantsPage, one: tenantPage }],
-  ["certificates", { list: certificatesPage }],
-  ["add-node", { list: addNodePage, adminOnly: true }],
-  ["apply", { list: applyPage, adminOnly: true }],
+  ["certificates", { list: certificatesPage, allowed: views.fleet, only: "the fleet’s admins and viewers" }],
+  ["people", { list: peoplePage }],
+  ["grants", { list: grantsPage }],
+  ["connections", { list: connectionsPage }],
+  ["changes", { list: changesPage }],
+  ["me", { list: mePage }],
+  ["add-node", { list: addNodePage, allowed: manages.anything, only: "admins" }],
+  ["apply", { list: applyPage }],
 ]);
 
 let page = null;
 let visits = 0;
+let shownTo = null;
 
 function open(route) {
+  if (!views.anything()) return mePage();
   const notice = (title, text) => ({ title, view: () => empty(title, text) });
   const entry = PAGES.get(route.section);
   const start = route.name ? entry?.one : entry?.list;
   if (!start) return notice("No such page", "Choose one from the bar above.");
-  if (entry.adminOnly && !session.isAdmin) {
-    return notice("For admins only", "You are signed in as a viewer, who can change nothing.");
-  }
+  if (entry.allowed?.() === false) return notice(`For ${entry.only} only`, "Your role does not reach this page.");
   return start(route);
 }
 
 function show() {
   stopFeeds();
   visits += 1;
-  if (session.user) watchFleet();
+  if (shownTo !== standing()) forgetFleet();
+  shownTo = standing();
+  if (session.user) feed(rereadRights, RIGHTS_SECONDS);
+  if (views.anything()) watchFleet();
   page = session.user ? open(currentRoute()) : signInPage();
   redraw(() => {
     scrollTo(0, 0);
@@ -77,4 +94,4 @@ addEventListener("keydown", (event) => {
 
 mount(document.getElementById("app"), () => page && (session.user ? shell(page, visits) : page.view()));
 session.onChange = show;
-if (!(await takeLink())) await resume();
+if (!(await takeProvidersAnswer()) && !(await takeLink())) await resume();

@@ -12,12 +12,17 @@ const running = new Set();
 /** `read` is a path of the API, or a function. After a failure, `value` is the last good one. */
 export function feed(read, seconds = 2) {
   const state = { value: null, error: null, readAt: null, stop: () => running.delete(turn) };
-  let timer = null;
+  let [timer, isOutdated] = [null, false];
+  /** Reads again now, or as soon as the read in progress ends. */
+  state.refresh = () => {
+    isOutdated = true;
+    turn();
+  };
   async function turn() {
     clearTimeout(timer);
     if (!running.has(turn) || state.isReading || (document.hidden && state.readAt)) return;
     const start = performance.now();
-    state.isReading = true;
+    [state.isReading, isOutdated] = [true, false];
     try {
       const value = await (typeof read === "string" ? api(read) : read());
       Object.assign(state, { value, error: null, readAt: new Date() });
@@ -26,7 +31,7 @@ export function feed(read, seconds = 2) {
     }
     state.isReading = false;
     const earned = Math.min((performance.now() - start) * PAUSE_PER_WAIT, LONGEST_PAUSE_MS);
-    timer = setTimeout(turn, state.error ? 2000 : Math.max(seconds * 1000, earned));
+    timer = setTimeout(turn, isOutdated ? 0 : state.error ? 2000 : Math.max(seconds * 1000, earned));
     redraw();
   }
   running.add(turn);

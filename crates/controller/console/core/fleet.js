@@ -1,6 +1,7 @@
 // The map and the problems, which every page shares.
 
 import { feed } from "./feed.js";
+import { views } from "./rights.js";
 import { api } from "./session.js";
 
 const TRAFFIC_SAMPLES = 60;
@@ -29,6 +30,17 @@ export const trafficHistory = [];
 export function watchFleet() {
   const { value, error, readAt } = fleet;
   fleet = Object.assign(feed(read), { value, error, readAt });
+}
+
+/** What one role saw is not for the next. */
+export function forgetFleet() {
+  fleet = { value: null, error: null, readAt: null };
+  trafficHistory.length = 0;
+}
+
+/** A tenant's map also has the nodes that the tenant rests on. These have no page, and start no trace. */
+export function isOwnNode(name) {
+  return views.node(fleet.value?.byName.get(name));
 }
 
 export function roleOf(node) {

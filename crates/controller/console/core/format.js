@@ -1,7 +1,7 @@
 // Numbers, times and messages as people read them.
 
 const WHOLE = new Intl.NumberFormat("en");
-const RATE_UNITS = ["B/s", "kB/s", "MB/s", "GB/s", "TB/s"];
+const SIZE_UNITS = ["B", "kB", "MB", "GB", "TB"];
 const NAMED_AT_MOST = 8;
 
 export const NONE = "–";
@@ -23,10 +23,20 @@ export function abridged(names, total = names.length) {
   return shown.join(", ") + (total > shown.length ? ` and ${number(total - shown.length)} more` : "");
 }
 
+export function size(bytes) {
+  let [value, unit] = [bytes, 0];
+  while (value >= 999.5 && unit < SIZE_UNITS.length - 1) [value, unit] = [value / 1000, unit + 1];
+  return `${value.toFixed(unit && value < 10 ? 1 : 0)} ${SIZE_UNITS[unit]}`;
+}
+
 export function rate(bytesPerSecond) {
-  let [value, unit] = [bytesPerSecond, 0];
-  while (value >= 999.5 && unit < RATE_UNITS.length - 1) [value, unit] = [value / 1000, unit + 1];
-  return `${value.toFixed(unit && value < 10 ? 1 : 0)} ${RATE_UNITS[unit]}`;
+  return `${size(bytesPerSecond)}/s`;
+}
+
+export function span(seconds) {
+  const minutes = Math.floor(seconds / 60);
+  if (minutes >= 60) return `${number(Math.floor(minutes / 60))} h ${minutes % 60} min`;
+  return `${minutes ? `${minutes} min ` : ""}${Math.floor(seconds % 60)} s`;
 }
 
 export function duration(micros) {
@@ -37,6 +47,11 @@ export function duration(micros) {
 
 export function moment(time) {
   return new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
+}
+
+/** To the second, for a record. */
+export function instant(time) {
+  return new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
 }
 
 export function endpoint(host, port) {

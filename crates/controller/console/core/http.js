@@ -10,8 +10,8 @@ class Refusal extends Error {
   }
 }
 
-/** Returns the answer's JSON, or its text. A `body` makes it a POST. */
-export async function send(url, { token, body, seconds = TIMEOUT_SECONDS } = {}) {
+/** Returns the answer's JSON, or its text. A `body` makes it a POST, unless `method` is given. */
+export async function send(url, { token, method, body, seconds = TIMEOUT_SECONDS } = {}) {
   const headers = {};
   if (token) headers.authorization = `Bearer ${token}`;
   if (body) headers["content-type"] = "application/json";
@@ -19,7 +19,7 @@ export async function send(url, { token, body, seconds = TIMEOUT_SECONDS } = {})
   let response, answer;
   try {
     response = await fetch(url, {
-      method: body ? "POST" : "GET",
+      method: method ?? (body ? "POST" : "GET"),
       headers,
       body: JSON.stringify(body),
       signal,

@@ -1,5 +1,10 @@
 // Addresses within the console: #/SECTION[/NAME][?QUERY]
 
+/** Where the console is served, which is also the controller's address. */
+export function consoleUrl() {
+  return location.origin + location.pathname;
+}
+
 export function currentRoute() {
   const [, section, name, query] = location.hash.match(/^#?\/?([^/?]*)\/?([^?]*)\??(.*)$/s);
   return { section, name: decoded(name), query: new URLSearchParams(query) };

@@ -2,13 +2,14 @@
 
 import { send } from "./http.js";
 
-const API = "api/v3";
+export const API = "api/v3";
 const STORED = "selvedge.tokens";
 const tabs = new BroadcastChannel("selvedge.session");
 
 export const session = {
   user: null,
-  isAdmin: false,
+  /** The answer of GET /user/rights. */
+  rights: null,
   /** Why the sign-in page is showing, if the user did not ask for it. */
   notice: null,
   onChange() {},
@@ -49,6 +50,28 @@ export async function signInByToken(accessToken) {
   await begin({ accessToken });
 }
 
+export async function signInByProvider(accessToken) {
+  await begin({ accessToken, byProvider: true });
+}
+
+export function cameByProvider() {
+  return tokens?.byProvider === true;
+}
+
+/** Grants come and go during a session. Another role starts the page afresh. */
+export async function rereadRights() {
+  const rights = await api("/user/rights");
+  if (rights.user !== session.user) return;
+  const before = standing();
+  session.rights = rights;
+  if (standing() !== before) session.onChange();
+}
+
+/** Text that changes with the user, and with any of their roles. */
+export function standing() {
+  return JSON.stringify([session.user, session.rights?.role, session.rights?.tenants]);
+}
+
 /** Returns whether it worked. */
 export async function signInByLink(code) {
   try {
@@ -77,13 +100,11 @@ tabs.onmessage = ({ data }) => {
 
 async function begin(given) {
   keep(given);
-  const profile = await api("/user/profile").catch((error) => {
+  const rights = await api("/user/rights").catch((error) => {
     if (error.status === 401) keep(null);
     throw error;
   });
-  session.user = profile.preferred_username;
-  session.isAdmin = profile.groups.includes("admin");
-  session.notice = null;
+  Object.assign(session, { user: rights.user, rights, notice: null });
   session.onChange();
 }
 
@@ -100,7 +121,7 @@ function end(notice) {
 function showSignIn(notice) {
   Object.assign(session, {
     user: null,
-    isAdmin: false,
+    rights: null,
     notice: notice ?? (session.user ? null : session.notice),
   });
   session.onChange();

@@ -3,6 +3,7 @@
 import { h } from "../core/dom.js";
 import { FLOWING, TONES, roleOf, roundTripOf, trafficOf } from "../core/fleet.js";
 import { count, duration, number, rate } from "../core/format.js";
+import { views } from "../core/rights.js";
 import { href, hrefWith } from "../core/route.js";
 import { icon } from "../parts/icons.js";
 import { named } from "../parts/widgets.js";
@@ -34,11 +35,11 @@ function card(node, props) {
   const summary = carries ? figures : [node.role === "none" && roleOf(node)];
   const shown = summary.filter(Boolean).join(" · ");
   return h(
-    "a.node",
+    views.node(node) ? "a.node" : "div.node",
     {
       ...props,
       class: `${tone} ${isHub ? "hub" : "edge"}`,
-      href: href("nodes", node.name),
+      href: views.node(node) && href("nodes", node.name),
       title: `${node.name}: ${text}`,
     },
     h("span.line", icon(tone), h("strong", node.name), node.tenant && h("span.tenant", node.tenant)),
@@ -57,13 +58,15 @@ function tile({ title, nodes, range, grid }, props) {
   const online = nodes.filter((node) => node.state === "online").length;
   const inside = range
     ? hrefWith({ first: range[0].name, last: range.at(-1).name })
-    : href("nodes", null, { q: "hub" });
+    : views.fleet() && href("nodes", null, { q: "hub" });
   const unnamed = troubled.length - NAMED_IN_A_TILE;
   const tone = troubled[0]?.health.tone;
   return h(
     "section.tile",
     props,
-    h("a.line", { href: inside, title: `Show the nodes of ${title}` }, h("strong", title)),
+    inside
+      ? h("a.line", { href: inside, title: `Show the nodes of ${title}` }, h("strong", title))
+      : h("span.line", h("strong", title)),
     h(
       "span.line.detail",
       `${number(online)} of ${count(nodes.length, "node")} online · ${rate(trafficOf(nodes.flatMap((node) => node.upstreams)))}`,
@@ -102,7 +105,8 @@ function cells(nodes, { pitch, across, down }) {
     );
     return nodes[row * across + column];
   };
-  const open = (event) => under(event) && location.assign(href("nodes", under(event).name));
+  const open = (event) =>
+    under(event) && views.node(under(event)) && location.assign(href("nodes", under(event).name));
   const name = (event) =>
     (event.currentTarget.title = under(event) ? `${under(event).name}: ${under(event).health.text}` : "");
   const picture = h("svg", { width: across * pitch, height: down * pitch }, paths);

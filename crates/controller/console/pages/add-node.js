@@ -4,10 +4,11 @@ import { action } from "../core/action.js";
 import { h } from "../core/dom.js";
 import { feed } from "../core/feed.js";
 import { fleet } from "../core/fleet.js";
+import { NO_TENANT, manages } from "../core/rights.js";
 import { href } from "../core/route.js";
 import { api } from "../core/session.js";
 import { joining } from "../parts/join.js";
-import { button, card, failure, field, heading, loaded, note, textInput } from "../parts/widgets.js";
+import { button, card, empty, failure, field, heading, loaded, note, textInput } from "../parts/widgets.js";
 
 const HUB = { routerMode: "interior", edgeRouterPort: 45671, interRouterPort: 55671 };
 const ROLES = {
@@ -21,7 +22,7 @@ const ROLES = {
 };
 
 export function addNodePage() {
-  const tenants = feed("/tenants", 30);
+  const tenants = manages.fleet() && feed("/tenants", 30);
   const join = joining();
   let role = "edge";
   const add = action(async ({ target }) => {
@@ -36,13 +37,16 @@ export function addNodePage() {
       .filter(Boolean)
       .map((token) => `service.iofog.org/tag: ${token}`);
     await api("/iofog", {
-      body: { name, host, archId: 0, tags, tenant: tenant || undefined, ...ROLES[role].fields },
+      body: { name, host, archId: 0, tags, tenant: tenant === NO_TENANT ? undefined : tenant, ...ROLES[role].fields },
     });
     await join.invite.run(name);
     return name;
   });
 
   function form({ nodes }) {
+    if (!nodes.length && !manages.fleet()) {
+      return h(".card", empty("No hub yet", "An admin of the fleet must add one before any other node."));
+    }
     const isHub = !nodes.length || role !== "edge";
     const options = (pairs) => pairs.map(([value, title]) => h("option", { key: value, value }, title));
     const roles = h(
@@ -50,7 +54,8 @@ export function addNodePage() {
       { name: "role", onchange: (event) => (role = event.target.value) },
       options(Object.entries(ROLES).map(([value, { title }]) => [value, title])),
     );
-    const known = tenants.value?.tenants.map(({ name }) => [name, name]) ?? [];
+    const known = tenants ? [NO_TENANT, ...(tenants.value?.tenants.map(({ name }) => name) ?? [])] : manages.tenants();
+    const choices = known.map((name) => [name, name === NO_TENANT ? "None" : name]);
     return h(
       "form.card.padded",
       { onsubmit: add.run },
@@ -60,7 +65,7 @@ export function addNodePage() {
         textInput({ name: "name", required: true, placeholder: "plant-a", focused: true }),
         "Lower-case letters, digits and hyphens.",
       ),
-      nodes.length > 0 && field("Role", roles, ROLES[role].help),
+      nodes.length > 0 && manages.fleet() && field("Role", roles, ROLES[role].help),
       field(
         "Host",
         textInput({ name: "host", required: true }),
@@ -69,8 +74,8 @@ export function addNodePage() {
           : "A name or IP address for its certificate. Nothing dials an edge.",
       ),
       !isHub &&
-        known.length > 0 &&
-        field("Tenant", h("select", { name: "tenant" }, options([["", "None"], ...known]))),
+        known.some((name) => name !== NO_TENANT) &&
+        field("Tenant", h("select", { name: "tenant" }, options(choices))),
       field(
         "Listens for Services tagged",
         textInput({ name: "tokens" }),

@@ -4,6 +4,7 @@ import { action } from "../core/action.js";
 import { h, redraw } from "../core/dom.js";
 import { feed } from "../core/feed.js";
 import { abridged, count, endpoint, words } from "../core/format.js";
+import { manages } from "../core/rights.js";
 import { api, session } from "../core/session.js";
 import { exportPath } from "../parts/declaration.js";
 import { editor, readText, showLine } from "../parts/editor.js";
@@ -25,6 +26,8 @@ let draft = { user: null, text: "" };
 
 export function applyPage({ query }) {
   if (draft.user !== session.user) draft = { user: session.user, text: "" };
+  const mayApply = manages.anything();
+  const title = mayApply ? "Apply YAML" : "Check YAML";
   let rollout = null;
   const load = action(async (reading) => change(await reading));
   const send = action(async (dryRun) => {
@@ -60,22 +63,27 @@ export function applyPage({ query }) {
   ];
   const advice = h(
     ".card",
-    empty(
-      "All or nothing",
-      "Every document is checked, and then all are stored together. Check shows what would change, and which ports would open.",
-    ),
+    mayApply
+      ? empty(
+          "All or nothing",
+          "Every document is checked, and then all are stored together. Check shows what would change, and which ports would open.",
+        )
+      : empty(
+          "Nothing is stored",
+          "Check shows what these documents would change, and which ports would open. Only an admin can apply them.",
+        ),
   );
   const view = () => [
     heading(
-      "Apply YAML",
+      title,
       null,
       h(
         "label.button",
         "Open a file",
         h("input.unseen", { type: "file", accept: ".yaml,.yml", onchange: open }),
       ),
-      button("", send, { onclick: () => send.run(true), title: "Ctrl+Enter" }, "Check"),
-      button(".primary", send, { onclick: () => send.run(false) }, "Apply"),
+      button(mayApply ? "" : ".primary", send, { onclick: () => send.run(true), title: "Ctrl+Enter" }, "Check"),
+      mayApply && button(".primary", send, { onclick: () => send.run(false) }, "Apply"),
     ),
     h(
       ".apply",
@@ -89,7 +97,7 @@ export function applyPage({ query }) {
   ];
 
   if (query.has("kind")) load.run(api(exportPath(query.get("kind"), query.get("name")))).then(() => redraw());
-  return { title: "Apply YAML", view };
+  return { title, view };
 }
 
 function pointAtLine(error) {

@@ -1,12 +1,13 @@
 // One node: what it reports, beside what was declared.
 
-import { action } from "../core/action.js";
 import { h } from "../core/dom.js";
 import { feed } from "../core/feed.js";
 import { fleet, roleOf } from "../core/fleet.js";
 import { duration, endpoint, moment, number, rate, words } from "../core/format.js";
+import { manages, views } from "../core/rights.js";
 import { href } from "../core/route.js";
-import { api, session } from "../core/session.js";
+import { api } from "../core/session.js";
+import { confirming } from "../parts/confirm.js";
 import { declaration } from "../parts/declaration.js";
 import { joining } from "../parts/join.js";
 import { problemCard } from "../parts/problems.js";
@@ -15,7 +16,6 @@ import {
   button,
   card,
   facts,
-  failure,
   heading,
   loaded,
   named,
@@ -38,7 +38,7 @@ export function nodePage({ name }) {
   const problems = feed(`/problems?${new URLSearchParams({ agent: name })}`);
   const yaml = declaration("Agent", name);
   const join = joining();
-  const revoke = revoking(name);
+  const revoke = revoking();
   const certificates = certificateList();
   const [links, listeners, backends] = [linkList(name), listenerList(name, agent), backendList(agent)];
 
@@ -52,6 +52,7 @@ export function nodePage({ name }) {
       { onclick: () => join.invite.run(name) },
       hasJoined ? "Replace the machine" : "Get the join command",
     );
+    const revoker = h("button", { onclick: () => revoke.ask(name) }, "Revoke…");
     const takeover =
       hasJoined &&
       h("p.hint", "The machine that runs it takes over this node, and the present one’s keys stop working.");
@@ -59,7 +60,7 @@ export function nodePage({ name }) {
       heading(
         declared.name,
         node && status(node.health),
-        node && session.isAdmin && [hasJoined && revoke.opener(), inviting],
+        node && manages.node(node) && [hasJoined && revoker, inviting],
       ),
       revoke.question(),
       (join.invite.value || join.invite.error) && card("Join command", h(".padded", join.view(), takeover)),
@@ -79,7 +80,7 @@ export function nodePage({ name }) {
           live.backends.length > 0 && card("Backends", backends(live.backends)),
           live.certificates.length > 0 && card("Certificates", certificates(live.certificates)),
         ),
-        h(".stack", card("Details", details(declared, node)), yaml()),
+        h(".stack", card("Details", details(declared, node)), yaml(manages.node(node))),
       ),
     ];
   }
@@ -87,25 +88,13 @@ export function nodePage({ name }) {
 }
 
 /** Only a visit to the machine undoes it, so it asks first. */
-function revoking(name) {
-  let isAsking = false;
-  const revoke = action(async () => {
-    await api(`/iofog/${encodeURIComponent(name)}/revoke`, { body: {} });
-    isAsking = false;
-  });
+function revoking() {
   const warning =
     "Its keys stop working and its connections are reset. It stays declared, and comes back only when a new join command is run on its machine.";
-  const answers = () =>
-    h(
-      ".actions",
-      button(".danger", revoke, { onclick: () => revoke.run() }, `Revoke ${name}`),
-      h("button", { onclick: () => (isAsking = false), focused: true }, "Cancel"),
-    );
-  return {
-    opener: () => h("button", { onclick: () => (isAsking = true) }, "Revoke…"),
-    question: () =>
-      isAsking && card(`Revoke ${name}?`, h(".padded", h("p", warning), failure(revoke.error), answers())),
-  };
+  return confirming(
+    (name) => ({ deed: `Revoke ${name}`, warning }),
+    (name) => api(`/iofog/${encodeURIComponent(name)}/revoke`, { body: {} }),
+  );
 }
 
 function details({ uuid, host, tenant, live, lastActive, ...agent }, node) {
@@ -174,7 +163,9 @@ function listenerList(name, agent) {
     return address && !routed ? { tone: "bad", text: "No route" } : { tone: "good", text: "Listening" };
   };
   const trace = ({ address }) =>
-    address && session.isAdmin && h("a", { href: href("", null, { service: address, from: name }) }, "Trace");
+    address &&
+    views.service(address) &&
+    h("a", { href: href("", null, { service: address, from: name }) }, "Trace");
   return list({
     noun: "listener",
     isPart: true,

@@ -3,8 +3,8 @@
 import { h } from "../core/dom.js";
 import { TONES, fleet, nodeFields, roleOf, roundTripOf, trafficOf } from "../core/fleet.js";
 import { NONE, duration, number, rate } from "../core/format.js";
+import { manages, views } from "../core/rights.js";
 import { href } from "../core/route.js";
-import { session } from "../core/session.js";
 import { icon } from "../parts/icons.js";
 import { list } from "../parts/table.js";
 import { empty, heading, loaded, named, status } from "../parts/widgets.js";
@@ -15,7 +15,10 @@ export function nodesPage() {
   const rows = nodeList({ none: noNodes() });
   return {
     title: "Nodes",
-    view: () => [heading("Nodes", null, addButton()), loaded(fleet, ({ nodes }) => h(".card", rows(nodes)))],
+    view: () => [
+      heading("Nodes", null, addButton()),
+      loaded(fleet, ({ nodes }) => h(".card", rows(nodes.filter(views.node)))),
+    ],
   };
 }
 
@@ -66,11 +69,13 @@ export function nodeList(options) {
 export function noNodes() {
   return empty(
     "No nodes yet",
-    "The first node becomes the hub: the one machine that the others must be able to reach.",
+    views.fleet()
+      ? "The first node becomes the hub: the one machine that the others must be able to reach."
+      : "A node is a machine at one of your sites. It only dials out, so it can be behind NAT.",
     addButton(),
   );
 }
 
 function addButton() {
-  return session.isAdmin && h("a.button.primary", { href: href("add-node") }, icon("plus"), "Add a node");
+  return manages.anything() && h("a.button.primary", { href: href("add-node") }, icon("plus"), "Add a node");
 }

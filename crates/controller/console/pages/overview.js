@@ -3,8 +3,8 @@
 import { h } from "../core/dom.js";
 import { fleet, trafficHistory } from "../core/fleet.js";
 import { count, number, rate } from "../core/format.js";
+import { views } from "../core/rights.js";
 import { href } from "../core/route.js";
-import { session } from "../core/session.js";
 import { liveMap } from "../map/map.js";
 import { icon } from "../parts/icons.js";
 import { problemList } from "../parts/problems.js";
@@ -20,7 +20,11 @@ export function overviewPage({ query }) {
       ".overview",
       totals(now),
       problems(now.problems),
-      h(".stack.fabric", session.isAdmin && trace.view(now), map(now, trace.hops())),
+      h(
+        ".stack.fabric",
+        now.nodes.some(views.node) ? trace.view(now) : h(".card", noNodes()),
+        map(now, trace.hops()),
+      ),
     );
   return {
     title: "Overview",

@@ -2,13 +2,15 @@
 
 import { h } from "../core/dom.js";
 import { feed } from "../core/feed.js";
-import { TONES } from "../core/fleet.js";
+import { TONES, fleet } from "../core/fleet.js";
 import { endpoint } from "../core/format.js";
+import { manages } from "../core/rights.js";
 import { href } from "../core/route.js";
-import { session } from "../core/session.js";
+import { connectCard } from "../parts/connect.js";
 import { declaration } from "../parts/declaration.js";
 import { problemCard } from "../parts/problems.js";
 import { list } from "../parts/table.js";
+import { canTrace } from "../parts/trace.js";
 import { card, empty, facts, heading, loaded, named, status, tags, withCause } from "../parts/widgets.js";
 import { openAt, serviceHealth } from "./services.js";
 
@@ -25,15 +27,14 @@ export function servicePage({ name }) {
   const service = feed(`/services/${encodeURIComponent(name)}`);
   const problems = feed(`/problems?${new URLSearchParams({ service: name })}`);
   const yaml = declaration("Service", name);
-  const trace = (selector, from) =>
-    session.isAdmin && h(selector, { href: href("", null, { service: name, from }) }, "Trace");
+  const trace = (selector, from) => h(selector, { href: href("", null, { service: name, from }) }, "Trace");
   const backends = endList("backend", "Dials", "No node dials its target.");
   const gateways = endList("gateway", "Address");
   const listeners = endList(
     "listener",
     "Address",
     "The gateway needs none. For TCP clients, give a node one of the Service’s tags, or add an `expose` entry.",
-    { title: "", class: "figure", cell: (end) => end.state !== "unreported" && trace("a", end.agent) },
+    { title: "", class: "figure", cell: (end) => canTrace(end) && trace("a", end.agent) },
   );
 
   const view = (declared) => [
@@ -43,14 +44,21 @@ export function servicePage({ name }) {
       h(
         ".stack",
         problemCard(problems.value, `service:${name}`),
+        connectCard(declared),
         card("Backend", backends(declared.live.backends)),
         declared.live.gateways && card("Gateways", gateways(declared.live.gateways)),
         card("Listeners", listeners(declared.live.listeners)),
       ),
-      h(".stack", card("Details", details(declared)), yaml()),
+      h(".stack", card("Details", details(declared)), yaml(mayEdit(declared))),
     ),
   ];
   return { title: name, view: () => loaded(service, view) };
+}
+
+/** A tenant's admin cannot change a Service that one of the operator's nodes serves. */
+function mayEdit({ tenant, live }) {
+  const isOwn = (end) => manages.node(fleet.value?.byName.get(end.agent));
+  return manages.tenant(tenant) && live.backends.every(isOwn);
 }
 
 function details(service) {

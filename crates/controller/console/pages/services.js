@@ -4,6 +4,7 @@ import { h } from "../core/dom.js";
 import { feed } from "../core/feed.js";
 import { TONES, healthOf } from "../core/fleet.js";
 import { NONE, endpoint, number } from "../core/format.js";
+import { manages } from "../core/rights.js";
 import { list } from "../parts/table.js";
 import { empty, heading, loaded, named, status, tags } from "../parts/widgets.js";
 
@@ -14,7 +15,7 @@ const having = (ends, state) => ends.filter((end) => known(end) === state).lengt
 export function servicesPage() {
   const services = feed("/services", 4);
   const rows = serviceList({
-    none: empty("No Services yet", "Declare one in YAML, here or with `selvedge apply`."),
+    none: empty("No Services yet", manages.anything() && "Declare one in YAML, here or with `selvedge apply`."),
   });
   return {
     title: "Services",

@@ -1,8 +1,9 @@
 // Signing in with a password or with a token.
 
 import { action } from "../core/action.js";
-import { h } from "../core/dom.js";
+import { h, redraw } from "../core/dom.js";
 import { session, signInByPassword, signInByToken } from "../core/session.js";
+import { hasProvider, leaveForProvider } from "../core/sso.js";
 import { brand } from "../parts/shell.js";
 import { button, failure, field, note, prose, textInput } from "../parts/widgets.js";
 
@@ -10,9 +11,16 @@ export function signInPage() {
   let byToken = false;
   const signIn = action(({ target: { elements } }) => {
     session.notice = null;
+    leave.clear();
     return byToken
       ? signInByToken(elements.token.value.trim())
       : signInByPassword(elements.user.value.trim(), elements.password.value);
+  });
+  const provider = action(hasProvider);
+  const leave = action(() => {
+    session.notice = null;
+    signIn.clear();
+    return leaveForProvider();
   });
   const secret = (name, props) => textInput({ key: name, name, type: "password", required: true, ...props });
   const credentials = () =>
@@ -37,6 +45,7 @@ export function signInPage() {
     signIn.clear();
   }
 
+  provider.run().then(() => redraw());
   document.title = "Sign in · Selvedge";
   const view = () =>
     h(
@@ -46,9 +55,14 @@ export function signInPage() {
         { onsubmit: signIn.run },
         h("h1", brand()),
         session.notice && note("warn", prose(session.notice)),
+        provider.value && [
+          button(".primary", leave, { type: "button", onclick: () => leave.run() }, "Single sign-on"),
+          failure(leave.error),
+          h("p.or", "or"),
+        ],
         credentials(),
         failure(signIn.error),
-        button(".primary", signIn, {}, "Sign in"),
+        button(provider.value ? "" : ".primary", signIn, {}, "Sign in"),
         h("button.plain", { type: "button", onclick: flip }, byToken ? "Use a password" : "Use a token"),
       ),
     );

@@ -4,6 +4,7 @@ import { h } from "../core/dom.js";
 import { feed } from "../core/feed.js";
 import { fleet } from "../core/fleet.js";
 import { count, moment, number } from "../core/format.js";
+import { manages } from "../core/rights.js";
 import { declaration } from "../parts/declaration.js";
 import { list } from "../parts/table.js";
 import { card, empty, facts, heading, loaded, named, status, tags } from "../parts/widgets.js";
@@ -67,7 +68,7 @@ export function tenantPage({ name }) {
           ["Created", moment(createdAt)],
         ]),
       ),
-      yaml(),
+      yaml(manages.fleet()),
     ),
   ];
   return { title: name, view: () => loaded(tenant, view) };

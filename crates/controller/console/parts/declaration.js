@@ -3,7 +3,6 @@
 import { h } from "../core/dom.js";
 import { feed } from "../core/feed.js";
 import { href } from "../core/route.js";
-import { session } from "../core/session.js";
 import { failure } from "./widgets.js";
 
 export function exportPath(kind, name) {
@@ -12,13 +11,13 @@ export function exportPath(kind, name) {
 
 export function declaration(kind, name) {
   const yaml = feed(exportPath(kind, name), 10);
-  return () =>
+  return (mayEdit) =>
     h(
       "section.card",
       h(
         "header",
         h("h2", "Declaration"),
-        session.isAdmin && h("a.button", { href: href("apply", null, { kind, name }) }, "Edit"),
+        mayEdit && h("a.button", { href: href("apply", null, { kind, name }) }, "Edit"),
       ),
       yaml.value ? h("pre.yaml", { tabindex: 0 }, yaml.value.replace(/^---\n/, "")) : failure(yaml.error),
     );

@@ -1,9 +1,10 @@
 // Problems, as the overview and the pages of nodes and Services show them.
 
 import { h } from "../core/dom.js";
+import { isOwnNode } from "../core/fleet.js";
 import { number, words } from "../core/format.js";
+import { views } from "../core/rights.js";
 import { href } from "../core/route.js";
-import { session } from "../core/session.js";
 import { card, named, prose, status } from "./widgets.js";
 
 /** Past this many, each kind shows only its first few, so that one outage cannot bury another. */
@@ -47,12 +48,13 @@ export function problemCard(answer, scope) {
 
 function item(problem) {
   const { agent, service } = problem;
-  const trace = href("", null, { service, from: problem.kind === "backendFailed" ? null : agent });
+  const from = problem.kind !== "backendFailed" && isOwnNode(agent) && agent;
+  const trace = href("", null, { service, from });
   const links = [agent && named("nodes", agent), service && named("services", service)];
   return h(
     "li.problem",
     h("header", status(kindOf(problem)), h("span.subjects", links)),
     explanation(problem),
-    service && session.isAdmin && problem.severity === "error" && h("a.small", { href: trace }, "Trace"),
+    service && views.service(service) && problem.severity === "error" && h("a.small", { href: trace }, "Trace"),
   );
 }

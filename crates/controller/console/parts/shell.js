@@ -3,19 +3,33 @@
 import { h } from "../core/dom.js";
 import { fleet } from "../core/fleet.js";
 import { number } from "../core/format.js";
+import { NO_TENANT, manages, ownRoles, views } from "../core/rights.js";
 import { currentRoute, href } from "../core/route.js";
 import { session, signOut } from "../core/session.js";
 import { icon } from "./icons.js";
 import { themeButton } from "./theme.js";
 
-const SECTIONS = [
-  ["", "Overview"],
-  ["problems", "Problems"],
-  ["nodes", "Nodes"],
-  ["services", "Services"],
-  ["tenants", "Tenants"],
-  ["certificates", "Certificates"],
+/** They share one place in the bar. */
+const ACCESS = [
+  ["people", "People"],
+  ["grants", "Grants"],
+  ["connections", "Connections"],
+  ["changes", "Changes"],
 ];
+
+function sections() {
+  const hasTenants = views.fleet() || views.tenants().some((name) => name !== NO_TENANT);
+  return [
+    ["", "Overview"],
+    ["problems", "Problems"],
+    ["nodes", "Nodes"],
+    ["services", "Services"],
+    hasTenants && ["tenants", "Tenants"],
+    views.fleet() && ["certificates", "Certificates"],
+    ["people", "Access", ACCESS],
+    ["apply", manages.anything() ? "Apply YAML" : "Check YAML"],
+  ].filter(Boolean);
+}
 
 export function brand() {
   return h("span.brand", h("img", { src: "console/icon.svg", alt: "" }), "Selvedge");
@@ -25,9 +39,11 @@ export function brand() {
 export function shell(page, visit) {
   const problems = fleet.value?.problems;
   document.title = `${problems?.errors ? `(${problems.errors}) ` : ""}${page.title} · Selvedge`;
-  const tab = ([section, title]) => {
+  const hasRole = views.anything();
+  const isAmong = (pages) => pages.some(([section]) => section === currentRoute().section);
+  const tab = ([section, title, pages = [[section]]]) => {
     const tally = section === "problems" && problems?.total > 0;
-    const props = { href: href(section), "aria-current": section === currentRoute().section && "page" };
+    const props = { href: href(section), "aria-current": isAmong(pages) && "page" };
     return h(
       "a",
       props,
@@ -41,14 +57,27 @@ export function shell(page, visit) {
     h(
       "header.bar",
       brand(),
-      h("nav", { "aria-label": "Pages" }, SECTIONS.map(tab), session.isAdmin && tab(["apply", "Apply YAML"])),
-      h("span.pulse", { class: fleet.error ? "bad" : "good" }, fleet.error ? "Not live" : "Live"),
-      h("span.user", session.user, !session.isAdmin && h("span.tally", "viewer")),
+      hasRole && h("nav", { "aria-label": "Pages" }, sections().map(tab)),
+      hasRole && h("span.pulse", { class: fleet.error ? "bad" : "good" }, h("span", fleet.error ? "Not live" : "Live")),
+      user(),
       themeButton(),
       h("button.plain", { onclick: signOut, title: "Sign out", "aria-label": "Sign out" }, icon("leave")),
     ),
+    hasRole && isAmong(ACCESS) && h("nav.tabs", { "aria-label": "Access" }, ACCESS.map(tab)),
     fleet.error && outage(),
     h("main", { key: `visit-${visit}`, tabindex: -1, class: fleet.error && "stale" }, page.view()),
+  );
+}
+
+function user() {
+  const roles = ownRoles();
+  const [only] = views.tenants();
+  const badge = views.fleet() ? "viewer" : roles.length > 1 ? `${roles.length} tenants` : `${only} ${session.rights.tenants[only]}`;
+  return h(
+    "a.user",
+    { href: href("me"), title: [session.user, ...roles].join(", ") },
+    h("span", session.user),
+    roles.length > 0 && !manages.fleet() && h("span.tally", badge),
   );
 }
 

@@ -21,15 +21,17 @@ function table(columns, rows, { keyOf, header }) {
 
 /**
  * Returns a view of any number of items. A page's main list keeps its search in the address. A
- * list that `isPart` of a page shows its search only once it has more than one page.
+ * list that `isPart` of a page shows its search only once it has more than one page. `onFind`
+ * hears of a new search, once it is in the address.
  */
-export function list({ noun, columns, fieldsOf, keyOf, none, isPart = false }) {
+export function list({ noun, columns, fieldsOf, keyOf, none, isPart = false, onFind }) {
   let text = (!isPart && currentRoute().query.get("q")) || "";
-  let [sorted, direction, page] = [null, 1, 0];
+  let [sorted, direction, page, hasSearched] = [null, 1, 0, false];
 
   function find(typed) {
-    [text, page] = [typed, 0];
+    [text, page, hasSearched] = [typed, 0, true];
     if (!isPart) remember({ q: typed });
+    onFind?.();
   }
 
   function header(column) {
@@ -59,7 +61,8 @@ export function list({ noun, columns, fieldsOf, keyOf, none, isPart = false }) {
   }
 
   return (items) => {
-    if (!items.length) return none;
+    // The search may be why there are none, and must stay to be undone.
+    if (!items.length && !(onFind && (text || hasSearched))) return none;
     const found = search(items, text, fieldsOf);
     const pages = Math.ceil(found.length / PAGE_ROWS);
     page = Math.max(0, Math.min(page, pages - 1));
@@ -70,7 +73,9 @@ export function list({ noun, columns, fieldsOf, keyOf, none, isPart = false }) {
         h(".toolbar", searchBox(`Search ${noun}s`, text, find), h("span.muted", { role: "status" }, tally)),
       rows.length
         ? table(columns, rows, { keyOf, header })
-        : empty("Nothing matches", `No ${noun} matches “${text}”.`),
+        : text
+          ? empty("Nothing matches", `No ${noun} matches “${text}”.`)
+          : none,
       pages > 1 && pager(found.length, pages),
     ];
   };

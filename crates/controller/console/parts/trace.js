@@ -2,8 +2,9 @@
 
 import { action } from "../core/action.js";
 import { h } from "../core/dom.js";
-import { fleet } from "../core/fleet.js";
+import { fleet, isOwnNode } from "../core/fleet.js";
 import { duration, plain, words } from "../core/format.js";
+import { views } from "../core/rights.js";
 import { remember } from "../core/route.js";
 import { search } from "../core/search.js";
 import { api } from "../core/session.js";
@@ -52,10 +53,10 @@ export function tracer(query) {
 
   function view({ nodes }) {
     const listeners = services.value?.find((service) => service.address === asked.service)?.live.listeners;
-    const reported = listeners?.filter((listener) => listener.state !== "unreported");
+    const reported = listeners?.filter(canTrace);
     const origins = reported?.length
       ? reported.map((listener) => listener.agent)
-      : nodes.map((node) => node.name);
+      : nodes.map((node) => node.name).filter(isOwnNode);
     return h(
       "section.card.trace",
       h(
@@ -80,13 +81,18 @@ export function tracer(query) {
   return { view, hops: () => trace.value?.hops ?? [] };
 }
 
+export function canTrace(listener) {
+  return listener.state !== "unreported" && isOwnNode(listener.agent);
+}
+
 /** As `selvedge trace` chooses: a node with a listener, or else a gateway. */
 async function firstOrigin(service) {
   const { live } = await api(`/services/${encodeURIComponent(service)}`);
-  const listeners = live.listeners.filter(({ state }) => state !== "unreported");
+  const listeners = live.listeners.filter(canTrace);
   const listener = listeners.find(({ state }) => state !== "offline") ?? listeners[0];
-  const origin = listener?.agent ?? fleet.value.nodes.find((node) => node.gateway)?.name;
-  if (!origin) throw new Error(`no node has a listener for ${service}; tag one, or name it in \`expose\``);
+  const origin = listener?.agent ?? fleet.value.nodes.find((node) => node.gateway && isOwnNode(node.name))?.name;
+  const nobody = views.fleet() ? "no node" : "none of your nodes";
+  if (!origin) throw new Error(`${nobody} has a listener for ${service}; tag one, or name it in \`expose\``);
   return origin;
 }
 

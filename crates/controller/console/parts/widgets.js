@@ -1,20 +1,28 @@
 // Small pieces that the pages are built from.
 
 import { h } from "../core/dom.js";
+import { isOwnNode } from "../core/fleet.js";
 import { NONE, plain } from "../core/format.js";
+import { views } from "../core/rights.js";
 import { href } from "../core/route.js";
 import { icon } from "./icons.js";
+
+const HAS_PAGE = {
+  // A hub that no agent runs has none.
+  nodes: (name) => name !== "default-router" && isOwnNode(name),
+  services: views.service,
+  tenants: views.tenant,
+};
 
 /** A shape and a word beside the colour, for those who cannot tell it. */
 export function status({ tone, text }) {
   return h("span.status", { class: tone }, icon(tone), text);
 }
 
-/** A link to the page of a node, a Service or a tenant. */
+/** A link to the page of a node, a Service or a tenant, if the user may see it. */
 export function named(section, name) {
-  // A hub that no agent runs has no page.
-  if (section === "nodes" && name === "default-router") return name;
-  return name ? h("a", { href: href(section, name) }, name) : NONE;
+  if (!name) return NONE;
+  return HAS_PAGE[section](name) ? h("a", { href: href(section, name) }, name) : name;
 }
 
 export function tags(list) {
