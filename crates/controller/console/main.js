@@ -55,7 +55,8 @@ function open(route) {
   const entry = PAGES.get(route.section);
   const start = route.name ? entry?.one : entry?.list;
   if (!start) return notice("No such page", "Choose one from the bar above.");
-  if (entry.allowed?.() === false) return notice(`For ${entry.only} only`, "Your role does not reach this page.");
+  if (entry.allowed?.() === false)
+    return notice(`For ${entry.only} only`, "Your role does not reach this page.");
   return start(route);
 }
 

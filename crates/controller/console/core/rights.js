@@ -20,7 +20,8 @@ function holding(role) {
     tenant: (name) => fleet() || tenants().includes(name ?? NO_TENANT),
     anything: () => fleet() || tenants().length > 0,
     /** Hubs are the fleet's, though they are on every tenant's map. */
-    node: (node) => fleet() || (node != null && node.role !== "interior" && tenants().includes(node.tenant ?? NO_TENANT)),
+    node: (node) =>
+      fleet() || (node != null && node.role !== "interior" && tenants().includes(node.tenant ?? NO_TENANT)),
     service: (address) => fleet() || tenants().includes(tenantOf(address)),
   };
 }

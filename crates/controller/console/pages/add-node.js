@@ -37,7 +37,14 @@ export function addNodePage() {
       .filter(Boolean)
       .map((token) => `service.iofog.org/tag: ${token}`);
     await api("/iofog", {
-      body: { name, host, archId: 0, tags, tenant: tenant === NO_TENANT ? undefined : tenant, ...ROLES[role].fields },
+      body: {
+        name,
+        host,
+        archId: 0,
+        tags,
+        tenant: tenant === NO_TENANT ? undefined : tenant,
+        ...ROLES[role].fields,
+      },
     });
     await join.invite.run(name);
     return name;
@@ -54,7 +61,9 @@ export function addNodePage() {
       { name: "role", onchange: (event) => (role = event.target.value) },
       options(Object.entries(ROLES).map(([value, { title }]) => [value, title])),
     );
-    const known = tenants ? [NO_TENANT, ...(tenants.value?.tenants.map(({ name }) => name) ?? [])] : manages.tenants();
+    const known = tenants
+      ? [NO_TENANT, ...(tenants.value?.tenants.map(({ name }) => name) ?? [])]
+      : manages.tenants();
     const choices = known.map((name) => [name, name === NO_TENANT ? "None" : name]);
     return h(
       "form.card.padded",

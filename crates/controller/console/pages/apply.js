@@ -82,7 +82,12 @@ export function applyPage({ query }) {
         "Open a file",
         h("input.unseen", { type: "file", accept: ".yaml,.yml", onchange: open }),
       ),
-      button(mayApply ? "" : ".primary", send, { onclick: () => send.run(true), title: "Ctrl+Enter" }, "Check"),
+      button(
+        mayApply ? "" : ".primary",
+        send,
+        { onclick: () => send.run(true), title: "Ctrl+Enter" },
+        "Check",
+      ),
       mayApply && button(".primary", send, { onclick: () => send.run(false) }, "Apply"),
     ),
     h(
@@ -160,7 +165,11 @@ function portList(reach) {
     isPart: true,
     fieldsOf: ({ agent, port, purpose }) => ({ node: agent, port, purpose }),
     columns: [
-      { title: "Node", class: "name", cell: ({ agent, more }) => (more ? `${agent} and ${more} more` : agent) },
+      {
+        title: "Node",
+        class: "name",
+        cell: ({ agent, more }) => (more ? `${agent} and ${more} more` : agent),
+      },
       { title: "Address", cell: (port) => h("code", endpoint(port.host, port.port)) },
       { title: "For", class: "wraps", cell: (port) => port.purpose },
       { title: reach, cell: (port) => (port.localOnly ? "That node" : h("strong", "The network")) },

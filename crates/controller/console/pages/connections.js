@@ -43,7 +43,10 @@ export function connectionsPage({ query }) {
     more && cutShort(),
     h(".card", rows(connections)),
   ];
-  return { title: "Connections", view: () => [heading("Connections", null, periods()), loaded(entries, view)] };
+  return {
+    title: "Connections",
+    view: () => [heading("Connections", null, periods()), loaded(entries, view)],
+  };
 }
 
 function connectionList(onFind) {
@@ -60,7 +63,10 @@ function connectionList(onFind) {
   return list({
     noun: "record",
     onFind,
-    none: empty("No connections in this period", "Those by `selvedge connect` and at nodes’ listeners appear here."),
+    none: empty(
+      "No connections in this period",
+      "Those by `selvedge connect` and at nodes’ listeners appear here.",
+    ),
     fieldsOf: ({ service, user, from, node, outcome, reason }) => ({
       service,
       tenant: tenantOf(service),
@@ -78,7 +84,11 @@ function connectionList(onFind) {
         cell: (one) => one.user ?? h("span.muted", `${number(one.count)} at a listener`),
         order: (one) => one.user,
       },
-      { title: "From", cell: (one) => one.from.split(" ").map((address) => h("div", address)), order: (one) => one.from },
+      {
+        title: "From",
+        cell: (one) => one.from.split(" ").map((address) => h("div", address)),
+        order: (one) => one.from,
+      },
       { title: "Node", cell: (one) => named("nodes", one.node), order: (one) => one.node },
       { title: "Outcome", class: "wraps", cell: outcome, order: (one) => one.outcome },
       {

@@ -25,6 +25,7 @@ export function grantsPage({ query }) {
   function showForm(isShown) {
     [isGiving, latest] = [isShown, null];
     form.clear();
+    query.delete("give");
     remember({ give: null, tenant: null });
   }
 
@@ -45,7 +46,9 @@ export function grantsPage({ query }) {
   const withdraw = confirming(withdrawal, async (grant) => {
     // Without a tenant, the name could stand for another tenant's Grant once this one is gone.
     const tenant = grant.tenant === EVERY ? NO_TENANT : (grant.tenant ?? NO_TENANT);
-    await api(`/grants/${encodeURIComponent(grant.name)}?${new URLSearchParams({ tenant })}`, { method: "DELETE" });
+    await api(`/grants/${encodeURIComponent(grant.name)}?${new URLSearchParams({ tenant })}`, {
+      method: "DELETE",
+    });
     latest = note("good", `Withdrew the Grant ${grant.name}.`);
     changed();
   });
@@ -77,10 +80,17 @@ function grantList(withdraw) {
     grant.state === "ended" ? { tone: "idle", text: "Ended" } : { tone: "good", text: "Active" };
   const control = (grant) =>
     (grant.tenant === EVERY ? manages.fleet() : manages.tenant(grant.tenant)) &&
-    h("button.link", { onclick: () => withdraw(grant), "aria-label": `Withdraw ${grantName(grant)}` }, "Withdraw…");
+    h(
+      "button.link",
+      { onclick: () => withdraw(grant), "aria-label": `Withdraw ${grantName(grant)}` },
+      "Withdraw…",
+    );
   return list({
     noun: "Grant",
-    none: empty("No Grants yet", "A Grant lets people connect to Services, or gives them a role in a tenant."),
+    none: empty(
+      "No Grants yet",
+      "A Grant lets people connect to Services, or gives them a role in a tenant.",
+    ),
     keyOf: grantName,
     fieldsOf: (grant) => ({
       name: [grant.name, grantName(grant)],

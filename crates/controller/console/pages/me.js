@@ -12,18 +12,18 @@ import { card, empty, facts, heading, prose, tags } from "../parts/widgets.js";
 import { grantName } from "./grants.js";
 
 export function mePage() {
+  const advice = manages.anything()
+    ? "A role alone connects to nothing. You can give yourself a Grant, under Access."
+    : "Ask an admin for a Grant. It shows here as soon as it is given.";
   const rows = list({
     noun: "Service",
     isPart: true,
     none: manages.fleet()
       ? empty("Every Service", "Each Service’s page has its command.")
-      : empty("Nothing yet", "Ask an admin for a Grant. It shows here as soon as it is given."),
+      : empty("Nothing yet", advice),
     keyOf: (address) => address,
     fieldsOf: (address) => ({ name: address }),
-    columns: [
-      { title: "Service", class: "name", cell: (address) => address },
-      { title: "Command", class: "wraps wide", cell: (address) => command(connectCommand(address)) },
-    ],
+    columns: [{ title: "Command", class: "wraps", cell: (address) => command(connectCommand(address)) }],
   });
   const view = () => {
     const { services } = session.rights;
@@ -39,7 +39,8 @@ export function mePage() {
 }
 
 function identity({ user, groups, grants, until }) {
-  const grant = (one) => h("div", grantName(one), one.until && h("span.muted", ` until ${moment(one.until)}`));
+  const grant = (one) =>
+    h("div", grantName(one), one.until && h("span.muted", ` until ${moment(one.until)}`));
   return facts([
     ["User", user],
     ["Role", ownRoles().join(", ") || "member"],
@@ -63,9 +64,12 @@ function login() {
 function usage(services) {
   const ssh = sshCommand("SERVICE");
   return h(
-    ".padded.close.usage",
+    ".padded.close",
     services.length >= LISTED_AT_MOST && h("p.hint", `These are the first ${number(LISTED_AT_MOST)}.`),
-    h("p.hint", prose("Each prints a local address that leads to the Service. `--listen PORT` chooses the port.")),
+    h(
+      "p.hint",
+      prose("Each prints a local address that leads to the Service. `--listen PORT` chooses the port."),
+    ),
     h("p.hint", prose(`For SSH: \`${ssh}\``)),
   );
 }

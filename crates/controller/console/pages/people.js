@@ -56,7 +56,8 @@ async function read() {
 
 function deletion({ name, sso }) {
   const warning = "Their logins, tokens and connections end, and their name is taken out of every Grant.";
-  const again = " While the identity provider lets them in, they can sign in again and get their groups’ Grants.";
+  const again =
+    " While the identity provider lets them in, they can sign in again and get their groups’ Grants.";
   return { deed: `Delete ${name}`, warning: sso ? warning + again : warning };
 }
 
@@ -101,7 +102,10 @@ function signIn({ kind, account }) {
   if (!account) return kind === "User" ? h("span.muted", "No such user yet") : NONE;
   if (!account.sso) return "Password";
   const { until } = account.sso;
-  return ["Single sign-on", h("p.hint", `${Date.parse(until) > Date.now() ? "Until" : "Ended"} ${moment(until)}`)];
+  return [
+    "Single sign-on",
+    h("p.hint", `${Date.parse(until) > Date.now() ? "Until" : "Ended"} ${moment(until)}`),
+  ];
 }
 
 function grantLine(grant) {

@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { feed } from "../core/feed.js";
-import { TONES, fleet } from "../core/fleet.js";
+import { TONES, fleet, isOwnNode } from "../core/fleet.js";
 import { endpoint } from "../core/format.js";
 import { manages } from "../core/rights.js";
 import { href } from "../core/route.js";
@@ -33,12 +33,16 @@ export function servicePage({ name }) {
   const listeners = endList(
     "listener",
     "Address",
-    "The gateway needs none. For TCP clients, give a node one of the Service’s tags, or add an `expose` entry.",
+    "The gateway and `selvedge connect` need none. For other TCP clients, give a node one of the Service’s tags, or add an `expose` entry.",
     { title: "", class: "figure", cell: (end) => canTrace(end) && trace("a", end.agent) },
   );
 
   const view = (declared) => [
-    heading(declared.address, status(serviceHealth(declared)), trace("a.button.primary")),
+    heading(
+      declared.address,
+      status(serviceHealth(declared)),
+      hasOrigin(declared) && trace("a.button.primary"),
+    ),
     h(
       ".detail-page",
       h(
@@ -53,6 +57,11 @@ export function servicePage({ name }) {
     ),
   ];
   return { title: name, view: () => loaded(service, view) };
+}
+
+/** A trace starts at a listener or a gateway, so one that only `connect` reaches has none. */
+function hasOrigin({ live }) {
+  return live.listeners.some(canTrace) || live.gateways?.some((end) => isOwnNode(end.agent));
 }
 
 /** A tenant's admin cannot change a Service that one of the operator's nodes serves. */

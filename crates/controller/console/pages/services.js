@@ -15,7 +15,10 @@ const having = (ends, state) => ends.filter((end) => known(end) === state).lengt
 export function servicesPage() {
   const services = feed("/services", 4);
   const rows = serviceList({
-    none: empty("No Services yet", manages.anything() && "Declare one in YAML, here or with `selvedge apply`."),
+    none: empty(
+      "No Services yet",
+      manages.anything() && "Declare one in YAML, here or with `selvedge apply`.",
+    ),
   });
   return {
     title: "Services",

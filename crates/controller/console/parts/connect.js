@@ -28,7 +28,12 @@ export function connectCard(service) {
     h("header", h("h2", "Connect"), h("a", { href: record }, "Who connected")),
     h(
       ".padded.close",
-      h("p", "On your own machine, once you have ", h("a", { href: href("me") }, "logged in"), ". It prints a local address."),
+      h(
+        "p",
+        "On your own machine, once you have ",
+        h("a", { href: href("me") }, "logged in"),
+        ". It prints a local address.",
+      ),
       command(connectCommand(address)),
       targetPort === SSH_PORT && [
         h("p", "Or straight to a shell, with your login there for USER:"),

@@ -40,7 +40,6 @@ export function grantForm(query, { given, cancel }) {
       props,
       pairs.map(([value, title]) => h("option", { key: value, value, selected: value === chosen }, title)),
     );
-  const service = query.get("give");
   const form = () =>
     h(
       "form.padded",
@@ -54,11 +53,19 @@ export function grantForm(query, { given, cancel }) {
         ),
         field(
           "Tenant",
-          select({ name: "tenant", required: true }, tenants(), service && (query.get("tenant") ?? NO_TENANT)),
+          select(
+            { name: "tenant", required: true },
+            tenants(),
+            query.has("give") && (query.get("tenant") ?? NO_TENANT),
+          ),
         ),
         field("Users", textInput({ name: "users" }), "Names or e-mail addresses, with commas between."),
         field("Groups", textInput({ name: "groups" }), "As the identity provider names them."),
-        field("Connect to Services", textInput({ name: "services", value: service }), "By name, or * for all."),
+        field(
+          "Connect to Services",
+          textInput({ name: "services", value: query.get("give") }),
+          "By name, or * for all.",
+        ),
         field("Connect to Services tagged", textInput({ name: "tags" }), "Those with any of these tags."),
         field("Role in the tenant", select({ name: "role" }, ROLES), "Connecting needs no role."),
         field("Until", h("input", { name: "until", type: "datetime-local" }), "Optional. By your clock."),

@@ -55,6 +55,9 @@ function item(problem) {
     "li.problem",
     h("header", status(kindOf(problem)), h("span.subjects", links)),
     explanation(problem),
-    service && views.service(service) && problem.severity === "error" && h("a.small", { href: trace }, "Trace"),
+    service &&
+      views.service(service) &&
+      problem.severity === "error" &&
+      h("a.small", { href: trace }, "Trace"),
   );
 }

@@ -19,7 +19,9 @@ export function record(path, fields, parameters = () => ({})) {
   let asked = null;
 
   function url() {
-    const terms = (currentRoute().query.get("q") ?? "").split(/\s+/).map((word) => word.match(/^(\w+):(.+)$/));
+    const terms = (currentRoute().query.get("q") ?? "")
+      .split(/\s+/)
+      .map((word) => word.match(/^(\w+):(.+)$/));
     const exact = terms.filter((term) => fields.includes(term?.[1])).map((term) => term.slice(1));
     return `${path}?${new URLSearchParams({ ...Object.fromEntries(exact), ...parameters(), limit: LIMITS[step] })}`;
   }

@@ -58,7 +58,12 @@ export function shell(page, visit) {
       "header.bar",
       brand(),
       hasRole && h("nav", { "aria-label": "Pages" }, sections().map(tab)),
-      hasRole && h("span.pulse", { class: fleet.error ? "bad" : "good" }, h("span", fleet.error ? "Not live" : "Live")),
+      hasRole &&
+        h(
+          "span.pulse",
+          { class: fleet.error ? "bad" : "good" },
+          h("span", fleet.error ? "Not live" : "Live"),
+        ),
       user(),
       themeButton(),
       h("button.plain", { onclick: signOut, title: "Sign out", "aria-label": "Sign out" }, icon("leave")),
@@ -72,7 +77,11 @@ export function shell(page, visit) {
 function user() {
   const roles = ownRoles();
   const [only] = views.tenants();
-  const badge = views.fleet() ? "viewer" : roles.length > 1 ? `${roles.length} tenants` : `${only} ${session.rights.tenants[only]}`;
+  const badge = views.fleet()
+    ? "viewer"
+    : roles.length > 1
+      ? `${roles.length} tenants`
+      : `${only} ${session.rights.tenants[only]}`;
   return h(
     "a.user",
     { href: href("me"), title: [session.user, ...roles].join(", ") },

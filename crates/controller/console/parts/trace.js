@@ -90,7 +90,8 @@ async function firstOrigin(service) {
   const { live } = await api(`/services/${encodeURIComponent(service)}`);
   const listeners = live.listeners.filter(canTrace);
   const listener = listeners.find(({ state }) => state !== "offline") ?? listeners[0];
-  const origin = listener?.agent ?? fleet.value.nodes.find((node) => node.gateway && isOwnNode(node.name))?.name;
+  const origin =
+    listener?.agent ?? fleet.value.nodes.find((node) => node.gateway && isOwnNode(node.name))?.name;
   const nobody = views.fleet() ? "no node" : "none of your nodes";
   if (!origin) throw new Error(`${nobody} has a listener for ${service}; tag one, or name it in \`expose\``);
   return origin;
