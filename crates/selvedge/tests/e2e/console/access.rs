@@ -2,6 +2,7 @@
 
 use selvedge_testkit::{Context, Fleet, Result};
 
+use super::CHANGING_CONTROLS;
 use super::browser::{Browser, ENTER, TAB};
 use crate::BIN;
 use crate::up::up;
@@ -44,11 +45,20 @@ fn the_link_of_up_works_once_and_a_viewer_sees_everything_and_is_offered_no_chan
         ("tenants", "1 tenant"),
         ("tenants/acme", "kind: TFRTenant"),
         ("certificates", "Authority"),
-        ("apply", "For admins only"),
+        ("people", "Nobody yet"),
+        ("grants", "No Grants yet"),
+        ("connections", "No connections"),
+        ("changes", "Service/echo"),
+        ("add-node", "For admins only"),
     ] {
         browser.open(&format!("{console}#/{page}"))?;
         browser.see("main", &[shown])?;
-        browser.count("main :is(form, .button, .primary, .actions *, [role=alert])", 0)?;
+        browser.count(CHANGING_CONTROLS, 0)?;
     }
+    browser.press("Check YAML")?;
+    browser.fill("textarea", &tenant.replace("acme", "globex"))?;
+    browser.press("Check")?;
+    browser.see("main", &["Nothing was stored", "globex"])?;
+    assert_eq!(browser.texts(".heading button")?, ["Check"]);
     browser.check_clean()
 }

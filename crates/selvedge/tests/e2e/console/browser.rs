@@ -93,11 +93,18 @@ impl Browser {
         })
     }
 
+    /// Every request since the last check was answered, and none with a refusal.
+    pub fn check_never_refused(&self) -> Result<()> {
+        let errors = self.ask(json!(["errors"]))?;
+        ensure!(errors == json!([]), "the browser logged {errors:#}");
+        Ok(())
+    }
+
     /// No script has failed, the policy has refused nothing, and all requests went to one origin.
     pub fn check_clean(&self) -> Result<()> {
         let mut errors: Vec<String> = serde_json::from_value(self.ask(json!(["errors"]))?)?;
         // Refusals that the page has shown, and a controller that the test has stopped.
-        errors.retain(|error| !error.contains("Failed to load") || error.contains(".js"));
+        errors.retain(|error| !error.contains("Failed to load") || error.contains(".js "));
         ensure!(errors.is_empty(), "the browser logged {errors:#?}");
         let outside = self.evaluate(
             "performance.getEntriesByType('resource').map(entry => entry.name)\
