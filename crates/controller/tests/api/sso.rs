@@ -193,6 +193,8 @@ async fn a_wrong_signature_state_ticket_or_verifier_is_refused() {
     };
     site.finish(&Attempt { state: other.state, ..copy() }).await.refuses(401, &["state"]);
     site.finish(&Attempt { ticket: json!("a.b.c"), ..copy() }).await.refuses(401, &["ticket"]);
+    let denied = json!({"ticket": attempt.ticket, "query": "error=access_denied"});
+    site.ask("/sso/finish", denied).await.refuses(401, &["provider refused"]);
     // A code that was stolen from another sign-in.
     site.finish(&Attempt { challenge: other.challenge, ..copy() })
         .await

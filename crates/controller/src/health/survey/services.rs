@@ -68,7 +68,8 @@ fn backend_problem(agent: &str, backend: &BackendStatus) -> Option<Problem> {
     let message =
         format!("{agent} cannot reach the backend of {address} at {target}: {}", cause.as_ref()?);
     let hint = format!(
-        "start the backend, or correct the Service's target; `selvedge trace {address}` tries it again"
+        "start the backend, or correct the Service's target; the next connection tries it again, as \
+         does `selvedge trace {address}`"
     );
     let problem = error(ProblemKind::BackendFailed, agent, message, hint);
     Some(Problem { service: Some(address.to_string()), ..problem })

@@ -206,6 +206,9 @@ fn a_tenants_admin_gives_and_withdraws_a_grant_sees_its_use_and_manages_nodes() 
     browser.press("Apply YAML")?;
     browser.fill("textarea", &grant("typed", "users: [max], role: viewer"))?;
     browser.press("Apply")?;
+    browser.see("main", &["write tenant: acme under its spec"])?;
+    browser.fill("textarea", &grant("typed", "tenant: acme, users: [max], role: viewer"))?;
+    browser.press("Apply")?;
     browser.see("main", &["Applied", "typed@acme"])?;
     browser.open(&tenants.url("#/nodes/mill"))?;
     browser.press("Revoke…")?;

@@ -95,7 +95,10 @@ impl Provider {
             .map_err(|_| refused("its ticket is not valid, or over 10 minutes old; begin again"))?
             .claims;
         let query: HashMap<_, _> = url::form_urlencoded::parse(query.as_bytes()).collect();
-        if query.get("state").is_none_or(|state| *state != ticket.state) {
+        if query.contains_key("error") && !query.contains_key("state") {
+            // Without the state its words could be anyone's, so they are not shown.
+            return Err(refused("the identity provider refused it"));
+        } else if query.get("state").is_none_or(|state| *state != ticket.state) {
             return Err(refused("the answer's state is that of another sign-in; begin again"));
         } else if let Some(error) = query.get("error") {
             let description = query.get("error_description").unwrap_or(error);
