@@ -207,7 +207,8 @@ fn a_tenants_admin_gives_and_withdraws_a_grant_sees_its_use_and_manages_nodes() 
     browser.fill("textarea", &grant("typed", "users: [max], role: viewer"))?;
     browser.press("Apply")?;
     browser.see("main", &["write tenant: acme under its spec"])?;
-    browser.fill("textarea", &grant("typed", "tenant: acme, users: [max], role: viewer"))?;
+    let named = grant("typed", "tenant: acme, users: [max], role: viewer");
+    browser.fill("textarea", &format!("{SELECT_ALL}{named}"))?;
     browser.press("Apply")?;
     browser.see("main", &["Applied", "typed@acme"])?;
     browser.open(&tenants.url("#/nodes/mill"))?;
