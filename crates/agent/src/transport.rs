@@ -1,4 +1,4 @@
-//! HTTP clients for a controller. They obey `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
+//! HTTP clients for a controller. They use the proxy that the environment names.
 
 use std::time::Duration;
 
@@ -26,12 +26,14 @@ pub enum Trust<'a> {
 pub enum SetupError {
     #[error(transparent)]
     Tls(#[from] rustls::Error),
+    #[error(transparent)]
+    Proxy(#[from] selvedge_proxy::Unusable),
     #[error("{}", Unreachable::root_cause(.0))]
     Http(#[from] reqwest::Error),
 }
 
 pub fn builder(url: &str, trust: Trust<'_>) -> Result<ClientBuilder, SetupError> {
-    let builder = ClientBuilder::new()
+    let builder = selvedge_proxy::obeyed_by(ClientBuilder::new(), url)?
         .user_agent(concat!("selvedge/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
@@ -67,7 +69,7 @@ pub async fn body_within(mut response: Response, limit: usize) -> Result<Vec<u8>
 pub async fn refusal(response: Response) -> Result<ErrorBody, Unreachable> {
     let status = response.status();
     if status == reqwest::StatusCode::PROXY_AUTHENTICATION_REQUIRED {
-        return Err(Unreachable::ProxyPassword);
+        return Err(Unreachable::Proxy(selvedge_proxy::Refusal::HttpLogin));
     }
     let mut refusal: ErrorBody = serde_json::from_slice(&body(response).await?).unwrap_or_default();
     if refusal.message.is_empty() {

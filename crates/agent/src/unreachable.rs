@@ -5,6 +5,7 @@ use std::io;
 
 use rustls::CertificateError;
 use rustls::pki_types::UnixTime;
+use selvedge_proxy::{Proxy, Refusal};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unreachable {
@@ -20,11 +21,8 @@ pub enum Unreachable {
     Untrusted,
     #[error("{0}; start the controller with a --public-url that has this name")]
     WrongName(CertificateError),
-    #[error(
-        "the proxy answered 407 Proxy Authentication Required; check the user name and password \
-         in HTTPS_PROXY"
-    )]
-    ProxyPassword,
+    #[error(transparent)]
+    Proxy(Refusal),
     #[error("{0}")]
     Network(String),
 }
@@ -32,7 +30,7 @@ pub enum Unreachable {
 impl Unreachable {
     /// Whether waiting can help, with nothing changed in how the program was started.
     pub fn may_pass(&self) -> bool {
-        matches!(self, Self::Clock { .. } | Self::Network(_))
+        matches!(self, Self::Clock { .. } | Self::Network(_) | Self::Proxy(Refusal::Tunnel))
     }
 
     pub(crate) fn root_cause(error: &reqwest::Error) -> String {
@@ -68,13 +66,13 @@ impl From<reqwest::Error> for Unreachable {
         if causes(&error).filter_map(|cause| cause.downcast_ref()).any(ended) {
             return Self::Network("the connection was closed".into());
         }
-        // hyper-util does not export the type of its tunnel errors.
-        let mut texts = causes(&error).map(ToString::to_string);
-        let tunnel = texts.find(|text| text.starts_with("tunnel error"));
+        if let Some(refusal) = causes(&error).find_map(Refusal::of) {
+            return Self::Proxy(refusal);
+        }
         let root = Self::root_cause(&error);
-        match tunnel {
-            Some(text) if text.ends_with("proxy authorization required") => Self::ProxyPassword,
-            Some(_) => Self::Network(format!("through the proxy in HTTPS_PROXY: {root}")),
+        let is_the_proxys = causes(&error).any(selvedge_proxy::is_from_proxy);
+        match error.url().and_then(|url| Proxy::to(url.as_str()).ok()?).filter(|_| is_the_proxys) {
+            Some(proxy) => Self::Network(format!("through the proxy {proxy}: {root}")),
             None => Self::Network(root),
         }
     }

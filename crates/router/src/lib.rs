@@ -39,7 +39,6 @@ mod upstream;
 pub use alone::{Alone, run_alone};
 pub use dialer::{DialError, Dialer, FabricStream};
 pub use metrics::{held_certificate, measure_certificates};
-pub use proxy::proxy_for;
 pub use record::{Batch, Record};
 pub use router::Router;
 pub use selvedge_link::Access;

@@ -1,65 +1,70 @@
-//! Reaching an upstream through the HTTP CONNECT proxy that the environment names.
+//! Reaching an upstream through the HTTP or SOCKS5 proxy that the environment names.
 
 use std::error::Error;
+use std::future::ready;
+use std::io;
 
 use http::Uri;
-use hyper_util::client::legacy::connect::proxy::Tunnel;
-use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::rt::TokioIo;
+use selvedge_proxy::{Proxy, Refusal};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tower::ServiceExt;
 
 use crate::connect::{connect, host_and_port};
-use crate::resolver::Asker;
+use crate::resolver::{Asker, resolve};
 use crate::tls::HANDSHAKE_TIMEOUT;
 
-/// Obeys `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`, as the agent's requests to its controller do.
 pub(crate) async fn connect_upstream(host: &str, port: u16) -> Result<TcpStream, String> {
-    let target = Uri::try_from(format!("https://{}", host_and_port(host, port))).ok();
-    match target.and_then(|target| Some((Matcher::from_env().intercept(&target)?, target))) {
-        // The matcher has taken the password out of this URL.
-        Some((proxy, target)) => tunnel(&proxy, target)
-            .await
-            .map_err(|problem| format!("through the proxy {}: {problem}", shown(&proxy))),
-        None => connect(&Asker::Router, host, port).await.map_err(|error| error.to_string()),
-    }
+    let proxy = Proxy::to(&format!("https://{}", host_and_port(host, port)));
+    let Some(proxy) = proxy.map_err(|error| error.to_string())? else {
+        return connect(&Asker::Router, host, port).await.map_err(|error| error.to_string());
+    };
+    let tunnel = async {
+        let socket = connect(&Asker::Router, proxy.host(), proxy.port()).await?;
+        let opened = timeout(HANDSHAKE_TIMEOUT, open(&proxy, socket, host, port)).await;
+        opened.map_err(|_| "it did not answer the request for a tunnel")?
+    };
+    tunnel.await.map_err(|error| {
+        let cause = Refusal::of(&*error).map_or_else(|| error.to_string(), |it| it.to_string());
+        format!("through the proxy {proxy}: {cause}")
+    })
 }
 
-/// The proxy through which `url` is reached, without its password.
-pub fn proxy_for(url: &str) -> Option<String> {
-    let proxy = Matcher::from_env().intercept(&url.parse().ok()?)?;
-    Some(shown(&proxy))
-}
-
-fn shown(proxy: &Intercept) -> String {
-    proxy.uri().to_string().trim_end_matches('/').to_owned()
-}
-
-async fn tunnel(proxy: &Intercept, target: Uri) -> Result<TcpStream, String> {
-    if proxy.uri().scheme_str() != Some("http") {
-        return Err("links can use only a proxy whose URL starts with http://".into());
-    }
-    let dial = tower::service_fn(|proxy: Uri| async move {
-        connect(&Asker::Router, proxy.host().unwrap_or_default(), proxy.port_u16().unwrap_or(80))
-            .await
-            .map(TokioIo::new)
-    });
-    let mut tunnel = Tunnel::new(proxy.uri().clone(), dial);
-    if let Some(password) = proxy.basic_auth() {
-        tunnel = tunnel.with_auth(password.clone());
-    }
-    match timeout(HANDSHAKE_TIMEOUT, tunnel.oneshot(target)).await {
-        Ok(Ok(socket)) => Ok(socket.into_inner()),
-        // The error's type is private, so its text is all there is to go by.
-        Ok(Err(error)) if error.to_string().ends_with("proxy authorization required") => {
-            Err("it answered 407 Proxy Authentication Required; check the user name and password in HTTPS_PROXY".into())
+async fn open(
+    proxy: &Proxy,
+    socket: TcpStream,
+    host: &str,
+    port: u16,
+) -> Result<TcpStream, Box<dyn Error + Send + Sync>> {
+    let target = match proxy.scheme() {
+        "https" => return Err("links cannot speak TLS to a proxy; use its http:// port".into()),
+        // Unlike the others, this kind is given an address and not a name.
+        "socks5" => {
+            let found = resolve(&Asker::Router, host, port).await?;
+            found.first().ok_or("the name has no address")?.to_string()
         }
-        Ok(Err(error)) => Err(match error.source() {
-            Some(cause) if error.to_string().ends_with("underlying connection") => cause.to_string(),
-            Some(cause) => format!("{error}: {cause}"),
-            None => format!("{error}; check that it allows CONNECT to this port"),
-        }),
-        Err(_) => Err("it did not answer the CONNECT request".into()),
-    }
+        _ => host_and_port(host, port),
+    };
+    let target = Uri::try_from(format!("https://{target}"))?;
+    let mut socket = Some(TokioIo::new(socket));
+    let dial = tower::service_fn(move |_| {
+        ready(socket.take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
+    });
+    let intercept = proxy.intercept();
+    let opened = if proxy.scheme() == "http" {
+        let mut tunnel = Tunnel::new(intercept.uri().clone(), dial);
+        if let Some(login) = intercept.basic_auth() {
+            tunnel = tunnel.with_auth(login.clone());
+        }
+        tunnel.oneshot(target).await?
+    } else {
+        let mut socks = SocksV5::new(intercept.uri().clone(), dial);
+        if let Some((user, password)) = intercept.raw_auth() {
+            socks = socks.with_auth(user.into(), password.into());
+        }
+        socks.oneshot(target).await?
+    };
+    Ok(opened.into_inner())
 }

@@ -9,7 +9,8 @@ use reqwest::Url;
 use selvedge_model::node_plan::NodePlan;
 use selvedge_model::router_config::Connector;
 use selvedge_model::status::{LinkState, NodeStatus};
-use selvedge_router::{proxy_for, try_upstream};
+use selvedge_proxy::Proxy;
+use selvedge_router::try_upstream;
 use tokio::time::timeout;
 
 use super::{Finding, Grade};
@@ -20,7 +21,6 @@ use crate::identity::Identity;
 
 /// A little more than a router waits for a connection, so that its own error is the one shown.
 const STEP_LIMIT: Duration = Duration::from_secs(12);
-const PROXY_VARIABLES: [&str; 4] = ["HTTPS_PROXY", "https_proxy", "ALL_PROXY", "all_proxy"];
 
 pub struct Controller {
     urls: Vec<String>,
@@ -82,23 +82,21 @@ pub async fn check(
 fn ways(targets: impl Iterator<Item = String>) -> (Vec<Finding>, BTreeSet<String>) {
     let (mut proxies, mut names, mut direct) = (BTreeSet::new(), BTreeSet::new(), 0);
     for target in targets {
-        let proxy = proxy_for(&target);
-        let first_hop = Url::parse(proxy.as_ref().unwrap_or(&target)).ok();
-        names.extend(first_hop.and_then(|url| url.domain().map(String::from)));
+        let proxy = match Proxy::to(&target) {
+            Ok(proxy) => proxy,
+            Err(error) => return (vec![Finding::failed("proxy", error)], names),
+        };
+        let is_resolved_here = proxy.as_ref().is_none_or(|proxy| proxy.scheme() == "socks5");
+        let dialled = proxy.iter().map(|proxy| format!("http://{}", proxy.host()));
+        let dialled = dialled.chain(is_resolved_here.then_some(target));
+        names.extend(dialled.filter_map(|url| Some(Url::parse(&url).ok()?.domain()?.to_owned())));
         direct += usize::from(proxy.is_none());
-        proxies.extend(proxy);
+        proxies.extend(proxy.map(|proxy| proxy.to_string()));
     }
-    let is_set = |name: &&str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-    let finding = match (proxies.first(), PROXY_VARIABLES.into_iter().find(is_set)) {
-        (Some(proxy), _) if direct == 0 => Finding::ok("proxy", format!("{proxy} is used")),
-        (Some(proxy), _) => Finding::ok("proxy", format!("{proxy} is used, but for NO_PROXY")),
-        (None, Some(name)) if proxy_for("https://unlisted.invalid").is_none() => Finding::warning(
-            "proxy",
-            format!(
-                "{name} is set but never used; write it as http://HOST:PORT, and check NO_PROXY"
-            ),
-        ),
-        (None, _) => Finding::ok("proxy", "none is used"),
+    let finding = match proxies.first() {
+        Some(proxy) if direct == 0 => Finding::ok("proxy", format!("{proxy} is used")),
+        Some(proxy) => Finding::ok("proxy", format!("{proxy} is used, but for NO_PROXY")),
+        None => Finding::ok("proxy", "none is used"),
     };
     (vec![finding], names)
 }
@@ -147,8 +145,7 @@ async fn greet(url: &str, controller: &Controller) -> Result<Endpoint, String> {
         Ok(Err(fault)) => fault.to_string(),
         Err(_) => too_late(),
     };
-    let way = proxy_for(url).map(|proxy| format!(" (proxy {proxy})")).unwrap_or_default();
-    Err(format!("cannot reach {url}{way}: {cause}"))
+    Err(format!("cannot reach {url}: {cause}"))
 }
 
 fn clock(offset: i64) -> Finding {

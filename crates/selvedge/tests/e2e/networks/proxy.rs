@@ -1,18 +1,20 @@
-//! Sites whose only way out is an HTTP proxy with a password.
+//! Sites whose only way out is a proxy with a password.
 
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use selvedge_testkit::fleet::Output;
 use selvedge_testkit::net::read_line;
 use selvedge_testkit::network::{Host, Uplink};
-use selvedge_testkit::{Backend, Context, Result, free_address};
+use selvedge_testkit::{Backend, Context, Process, Result, free_address, retry};
 
 use super::managed::{CONTROLLER_PORT, EDGE_PORT, Headquarters};
 
+const USER: &str = r"WORKS\plant";
 const PASSWORD: &str = "sesame@42/x";
 const PASSWORD_IN_URL: &str = "sesame%4042%2Fx";
 
@@ -20,6 +22,8 @@ struct Proxy {
     server: Backend,
     /// The ports to which it has opened tunnels.
     ports: Arc<Mutex<BTreeSet<u16>>>,
+    /// The port for which it answers 403.
+    barred: Arc<AtomicU16>,
     host: Host,
 }
 
@@ -27,18 +31,22 @@ impl Proxy {
     fn start(headquarters: &Headquarters) -> Result<Self> {
         let host = headquarters.network.host("proxy", Uplink::DIRECT)?;
         let ports = Arc::<Mutex<BTreeSet<u16>>>::default();
-        let seen = ports.clone();
-        let serve = move |client: &TcpStream| {
+        let barred = Arc::<AtomicU16>::default();
+        let (seen, rule) = (ports.clone(), barred.clone());
+        let serve = move |mut client: &TcpStream| {
             let Some(target) = read_request(client)? else { return Ok(()) };
+            if target.port() == rule.load(Ordering::SeqCst) {
+                return Ok(client.write_all(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")?);
+            }
             seen.lock().expect("a tunnel panicked").insert(target.port());
             tunnel(client, &TcpStream::connect(target)?)
         };
         let server = host.namespace.enter(|| Backend::serve(free_address(host.ip)?, serve))?;
-        Ok(Self { server, ports, host })
+        Ok(Self { server, ports, barred, host })
     }
 
     fn url(&self, password: &str) -> String {
-        format!("http://plant:{password}@{}", self.server.address())
+        format!("http://{USER}:{password}@{}", self.server.address())
     }
 }
 
@@ -74,12 +82,12 @@ fn tunnel(mut client: &TcpStream, server: &TcpStream) -> Result<()> {
 }
 
 fn basic(password: &str) -> String {
-    BASE64_STANDARD.encode(format!("plant:{password}"))
+    BASE64_STANDARD.encode(format!("{USER}:{password}"))
 }
 
 #[test]
 #[ignore = "needs root, iproute2 and nftables"]
-fn joining_plans_links_and_connect_all_use_the_proxy_and_a_wrong_password_is_named() -> Result<()> {
+fn joining_plans_links_and_connect_all_use_the_proxy_and_its_refusals_are_named() -> Result<()> {
     let headquarters = Headquarters::start()?;
     let (proxy, branch) = (Proxy::start(&headquarters)?, headquarters.branch("walled")?);
     branch.host.drop_packets(Some(&format!("ip saddr != {0} ip daddr != {0}", proxy.host.ip)))?;
@@ -92,13 +100,18 @@ fn joining_plans_links_and_connect_all_use_the_proxy_and_a_wrong_password_is_nam
     refused.wait_for_line(&["407"])?;
     refused.kill()?;
 
+    proxy.barred.store(CONTROLLER_PORT, Ordering::SeqCst);
     let accepted = agent(PASSWORD_IN_URL)?;
+    accepted.wait_for_line(&["allows CONNECT", &CONTROLLER_PORT.to_string()])?;
+    proxy.barred.store(EDGE_PORT, Ordering::SeqCst);
+    accepted.wait_for_line(&["allows CONNECT", &EDGE_PORT.to_string()])?;
+    proxy.barred.store(0, Ordering::SeqCst);
     branch.wait_for_echo(0)?;
     headquarters.add_echo("later")?;
     branch.wait_for_echo(1)?;
     assert_eq!(*proxy.ports.lock().unwrap(), [EDGE_PORT, CONTROLLER_PORT].into());
     let mut connect = headquarters.command(&branch.host);
-    connect.args(["connect", "echo", "--stdio"]).env("HTTPS_PROXY", proxy.url(PASSWORD_IN_URL));
+    connect.args(["connect", "echo", "--stdio"]).env("HTTPS_PROXY", proxy.url(PASSWORD));
     assert_eq!(
         Output::of(connect.env_remove("NO_PROXY").env_remove("no_proxy"), "hello")?.ok()?.stdout,
         "hello"
@@ -126,5 +139,42 @@ fn no_proxy_keeps_joining_plans_and_links_away_from_the_proxy() -> Result<()> {
     let _agent = headquarters.run_agent(&branch, &env)?;
     branch.wait_for_echo(0)?;
     assert_eq!(proxy.server.accepted(), 0);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root, iproute2, nftables and microsocks"]
+fn joining_links_and_connect_go_through_socks5_and_a_wrong_password_is_named() -> Result<()> {
+    let headquarters = Headquarters::start()?;
+    let gate = headquarters.network.host("proxy", Uplink::DIRECT)?;
+    let mut socks = gate.namespace.command("microsocks");
+    socks.args(["-i", &gate.ip.to_string(), "-u", USER, "-P", PASSWORD]);
+    let _socks = Process::spawn("microsocks", &mut socks)?;
+    gate.namespace.enter(|| retry("the proxy", || Ok(TcpStream::connect((gate.ip, 1080))?)))?;
+    let branch = headquarters.branch("walled")?;
+    branch.host.drop_packets(Some(&format!("ip saddr != {0} ip daddr != {0}", gate.ip)))?;
+    let url = |scheme, password| format!("{scheme}://{USER}:{password}@{}", gate.ip);
+    let agent = |url: String| headquarters.run_agent(&branch, &[("ALL_PROXY", &url)]);
+
+    let refused = agent(url("socks5h", "sesame-wrong"))?;
+    refused.wait_for_line(&["refused the login"])?;
+    refused.kill()?;
+
+    let accepted = agent(url("socks5h", PASSWORD))?;
+    branch.wait_for_echo(0)?;
+    let mut connect = headquarters.command(&branch.host);
+    connect.args(["connect", "echo", "--stdio"]).env("all_proxy", url("socks5", PASSWORD));
+    assert_eq!(Output::of(&mut connect, "hello")?.ok()?.stdout, "hello");
+    accepted.kill()?;
+
+    let refused_later = agent(url("socks5", "sesame-wrong"))?;
+    refused_later.wait_for_line(&["link", "refused the login"])?;
+    refused_later.kill()?;
+
+    let mistyped = agent(url("sock5", PASSWORD))?;
+    mistyped.wait_for_line(&["ALL_PROXY names no usable proxy"])?;
+    for agent in [refused, accepted, refused_later, mistyped] {
+        assert!(!agent.log().contains("sesame"), "the log shows the password");
+    }
     Ok(())
 }

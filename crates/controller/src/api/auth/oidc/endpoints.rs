@@ -58,9 +58,12 @@ impl Endpoints {
         let issuer = secure_url(&settings.issuer)?;
         let mut http =
             Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(TIMEOUT);
-        if issuer.host_str().and_then(loopback_address).is_some() {
-            http = http.no_proxy();
-        }
+        http = match issuer.host_str().and_then(loopback_address) {
+            Some(_) => http.no_proxy(),
+            None => {
+                selvedge_proxy::obeyed_by(http, issuer.as_str()).map_err(|it| it.to_string())?
+            }
+        };
         Ok(Self {
             http: http.build().map_err(|error| causes(&error))?,
             settings: settings.clone(),
