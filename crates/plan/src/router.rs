@@ -112,8 +112,8 @@ fn listeners(agent: &Agent) -> Vec<Listener> {
         sasl_mechanisms: Some("EXTERNAL".into()),
         ssl_profile: Some(profile.name_for(agent)),
     };
-    let mut listeners =
-        vec![mutual("amqps", agent.messaging_port, PortRole::Normal, Profile::LocalServer)];
+    let amqps = |port| mutual("amqps", port, PortRole::Normal, Profile::LocalServer);
+    let mut listeners = Vec::from_iter(agent.amqps_port().map(amqps));
     if agent.has_plain_amqp() {
         // It asks for no credentials, so it must not face the network.
         listeners.push(Listener {

@@ -12,7 +12,8 @@ use crate::kinds::{
 use crate::table::ONLY;
 use crate::values::{self, present, required};
 
-/// Where the default router accepts links. A port that is absent or 0 takes its default.
+/// Where the default router accepts links. A port that is absent or 0 takes its default, but AMQP
+/// that is off stays off.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct RouterInput {
@@ -55,7 +56,9 @@ impl Draft<'_> {
         };
         if let Some(mut agent) = self.fleet.default_router_agent().cloned() {
             agent.host = Some(endpoint.host);
-            agent.messaging_port = endpoint.messaging_port;
+            if agent.amqps_port().is_some() || input.messaging_port.is_some_and(|it| it != 0) {
+                agent.messaging_port = endpoint.messaging_port;
+            }
             agent.routing = Routing::Interior(endpoint.ports);
             self.store(agent);
             return Ok(());

@@ -187,6 +187,14 @@ fn putting_the_router_moves_the_hub_or_registers_one() {
     assert_has(&controller.agent("hub"), expected.clone());
 
     let mut controller = Controller::default();
+    controller.create("hub", json!({"messagingPort": 0})).unwrap();
+    for (given, kept) in [(json!(null), 0), (json!(0), 0), (json!(5771), 5771)] {
+        let router = merged(json!({"host": "lb.example"}), json!({"messagingPort": given}));
+        controller.change(|draft| draft.put_router(&router)).unwrap();
+        assert_eq!(controller.agent("hub")["messagingPort"], kept);
+    }
+
+    let mut controller = Controller::default();
     controller.change(|draft| draft.put_router(&router)).unwrap();
     controller.create("first", json!({})).unwrap();
     assert_has(&json!(controller.fleet.router_view()), expected);

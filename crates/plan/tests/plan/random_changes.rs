@@ -148,7 +148,7 @@ impl Dice {
             ("tenant", json!(self.pick(&["acme", "globex", "default"])), 4),
             ("upstreamRouters", json!(self.few(&routers)), 3),
             ("networkRouter", json!(self.pick(&routers)), 3),
-            ("messagingPort", json!(self.pick(&PORTS)), 8),
+            ("messagingPort", json!(self.pick(&[&PORTS[..], &[0]].concat())), 8),
         ] {
             if self.one_in(odds) {
                 agent[key] = value;

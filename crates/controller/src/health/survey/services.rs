@@ -8,6 +8,7 @@ use selvedge_model::kinds::Kind;
 use selvedge_model::status::{BackendStatus, ListenerStatus};
 
 use super::{Node, Snapshot, error, error_if};
+use crate::health::live::is_plain_amqp;
 
 pub(super) fn survey(snapshot: &Snapshot, problems: &mut Vec<Problem>) {
     let mut unrouted = BTreeMap::<&Address, (&str, usize)>::new();
@@ -25,7 +26,11 @@ pub(super) fn survey(snapshot: &Snapshot, problems: &mut Vec<Problem>) {
         let at_fault =
             bridges.chain(gateway).filter(|it| !(it.bound && it.routed) || it.error.is_some());
         for listener in at_fault.filter(|it| it.address.as_ref().is_none_or(listens)) {
-            if !listener.bound {
+            if !listener.bound && is_plain_amqp(node.agent, listener) {
+                let hint = format!("if {name} needs no AMQP, give it `messagingPort: 0`");
+                let problem = port_problem(name, listener);
+                problems.push(Problem { severity: Severity::Warning, hint, ..problem });
+            } else if !listener.bound {
                 problems.push(port_problem(name, listener));
             } else if let Some(address) = &listener.address {
                 // A node without a link has no routes, and its links are named already.

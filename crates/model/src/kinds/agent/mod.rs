@@ -29,6 +29,8 @@ pub(crate) const NO_NATS: &str = "NATS settings have no effect: Selvedge runs no
 pub const DEFAULT_ROUTER: &str = "default-router";
 pub const AMQP_PORT: u16 = 5672;
 pub const MESSAGING_PORT: u16 = 5671;
+/// The `messagingPort` that closes both AMQP ports.
+const NO_AMQP: u16 = 0;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -428,14 +430,18 @@ impl Agent {
         self.host.as_deref().unwrap_or("localhost")
     }
 
+    pub fn amqps_port(&self) -> Option<u16> {
+        self.role().and(Some(self.messaging_port)).filter(|port| *port != NO_AMQP)
+    }
+
     /// Old files put AMQPS on 5672, which leaves no port for plain AMQP.
     pub fn has_plain_amqp(&self) -> bool {
-        self.role().is_some() && self.messaging_port != AMQP_PORT
+        self.amqps_port().is_some_and(|port| port != AMQP_PORT)
     }
 
     /// The router's published ports, each with the field that sets it.
     pub fn router_ports(&self) -> impl Iterator<Item = (&'static str, u16)> + use<> {
-        let messaging = self.role().map(|_| ("messagingPort", self.messaging_port));
+        let messaging = self.amqps_port().map(|port| ("messagingPort", port));
         let links = self
             .interior_ports()
             .map(|ports| [("edgeRouterPort", ports.edge), ("interRouterPort", ports.inter_router)]);

@@ -19,7 +19,10 @@ pub fn build(spec: &AgentSpec, old: Option<&Agent>, draft: &mut Draft<'_>) -> Re
         && !fleet.environment().kubernetes
         && fleet.system_agents().is_empty()
         && tenant.is_none();
-    let port = values::optional_port("messagingPort", spec.messaging_port)?;
+    let port = match spec.messaging_port {
+        Some(0) => Some(NO_AMQP),
+        number => values::optional_port("messagingPort", number)?,
+    };
     let mut agent = Agent {
         uuid: old.map_or_else(|| draft.announce_agent(name), |old| old.uuid.clone()),
         name: name.into(),

@@ -76,6 +76,7 @@ agent_fields! {
         standby: bool,
         #[schema(value_type = Option<RouterMode>)]
         router_mode: String,
+        /// For AMQP over TLS; 5671 by default. 0 closes it, and the plain port too.
         messaging_port: i64,
         edge_router_port: i64,
         inter_router_port: i64,

@@ -171,7 +171,7 @@ fn the_hub_does_not_take_an_edges_word_for_its_tenant() -> Result<()> {
 }
 
 #[test]
-fn a_taken_port_shows_in_the_nodes_status() -> Result<()> {
+fn a_taken_plain_port_is_a_warning_and_amqp_can_be_turned_off() -> Result<()> {
     let mut fleet = Fleet::start(crate::BIN)?;
     let _squatter = std::net::TcpListener::bind((fleet.ip("hub"), 5672))?;
     fleet.apply(&fleet.hub_yaml("hub"))?;
@@ -181,7 +181,35 @@ fn a_taken_port_shows_in_the_nodes_status() -> Result<()> {
         anyhow::ensure!(live.contains("stop whatever holds the port"), "{live}");
         Ok(())
     })?;
-    run(async { connect(&fleet, "hub", "hub").await.map(drop) })
+    run(async { connect(&fleet, "hub", "hub").await.map(drop) })?;
+    let wait_for_problems = |fleet: &Fleet, is_taken| {
+        retry("the node to be ready, with the right problems", || {
+            let (nodes, problems) = (fleet.cli(&["get", "agents"])?, fleet.cli(&["problems"])?);
+            anyhow::ensure!(nodes.stdout.contains("ready"), "{}", nodes.stdout);
+            let said = problems.stdout;
+            anyhow::ensure!(
+                !said.lines().any(|line| line.starts_with("error"))
+                    && said.contains("messagingPort: 0") == is_taken,
+                "{said}"
+            );
+            Ok(())
+        })
+    };
+    wait_for_problems(&fleet, true)?;
+
+    fleet.apply(&fleet.hub_yaml("hub").replace("spec: {", "spec: {messagingPort: 0, "))?;
+    wait_for_problems(&fleet, false)?;
+    selvedge_testkit::wait_until("the AMQPS port to close", || {
+        std::net::TcpStream::connect((fleet.ip("hub"), 5671)).is_err()
+    })?;
+    // The hub still carries its edges' messages.
+    fleet.apply(&(fleet.edge_yaml("near", &[]) + &fleet.edge_yaml("far", &[])))?;
+    ["near", "far"].iter().try_for_each(|name| fleet.join(name))?;
+    run(async {
+        let (mut near, mut far) = (local(&fleet, "near").await?, local(&fleet, "far").await?);
+        let (mut receiver, mut sender) = (far.receiver("q").await?, near.sender("q").await?);
+        pass(&mut sender, &mut receiver, 1).await
+    })
 }
 
 #[test]

@@ -36,7 +36,9 @@ impl Proxy {
         let serve = move |mut client: &TcpStream| {
             let Some(target) = read_request(client)? else { return Ok(()) };
             if target.port() == rule.load(Ordering::SeqCst) {
-                return Ok(client.write_all(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")?);
+                return Ok(
+                    client.write_all(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")?
+                );
             }
             seen.lock().expect("a tunnel panicked").insert(target.port());
             tunnel(client, &TcpStream::connect(target)?)
