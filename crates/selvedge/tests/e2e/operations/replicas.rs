@@ -76,7 +76,8 @@ fn no_crash_loses_a_write_makes_a_second_ca_or_gives_a_port_twice() -> Result<()
         REPLICAS.map(|name| scope.spawn(move || declare_hub(name))).map(|t| t.join().unwrap())
     });
     let authorities = first?;
-    assert!(authorities.len() == 3 && authorities == second?);
+    assert_eq!(authorities.len(), 4, "those of the API, people, sites and AMQP clients");
+    assert!(authorities == second?);
 
     let mut acknowledged = BTreeSet::new();
     for victim in REPLICAS {
