@@ -10,7 +10,7 @@ use selvedge_model::ids::TenantName;
 use selvedge_model::node_plan::Credentials;
 use selvedge_model::tenancy::GatewayPlan;
 
-use crate::proxy::{Capacity, Cors, Quota, RequestHeaders};
+use crate::proxy::{Capacity, Cors, Quota, RequestHeaders, Targets};
 use crate::routing::Routes;
 
 pub struct Config {
@@ -18,6 +18,7 @@ pub struct Config {
     pub headers: RequestHeaders,
     pub cors: Cors,
     pub quotas: HashMap<TenantName, Quota>,
+    pub targets: Targets,
     pub access_log: bool,
     /// The last usable certificate.
     pub tls: Option<Arc<ServerConfig>>,
@@ -51,6 +52,7 @@ impl Config {
             headers: RequestHeaders::new(plan),
             cors: Cors::new(plan.ingress.cors.clone().unwrap_or_default().origins),
             quotas: quotas.collect(),
+            targets: Targets::new(plan, previous.map(|config| &config.targets)),
             access_log: plan.ingress.access_log,
             tls,
             tls_error,

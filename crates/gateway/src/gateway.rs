@@ -133,6 +133,7 @@ impl Gateway {
         GatewayStatus {
             listeners: self.listeners().iter().map(|listener| listener.status(&config)).collect(),
             connections: self.shared.connections.len() as u64,
+            faults: config.targets.faults(),
         }
     }
 
@@ -143,7 +144,7 @@ impl Gateway {
         }
     }
 
-    /// Resolves when a listener's status may have changed. For one waiter.
+    /// Resolves when the status of a listener or a backend may have changed. For one waiter.
     pub async fn changed(&self) {
         self.shared.listeners_changed.notified().await;
     }

@@ -8,6 +8,8 @@ const KIB: usize = 1024;
 
 /// For a request line or status line and its headers.
 pub const HEAD_BYTES: usize = 64 * KIB;
+/// On HTTP/1.1. hyper sets room aside for them at each head.
+pub const HEAD_LINES: usize = 512;
 /// How many layers of percent-encoding a path may have.
 pub const PATH_DECODINGS: usize = 4;
 
@@ -15,6 +17,8 @@ pub const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than a balancer's usual minute, so that the balancer closes first.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 pub const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// A FIN this soon after a request's last byte ends the client's input. A later one means that it left.
+pub const HALF_CLOSE: Duration = Duration::from_secs(1);
 /// Closing over unread input sends a reset, which can overtake the answer. So input is read for
 /// this long first.
 pub const LINGER: Duration = Duration::from_secs(2);
@@ -36,17 +40,30 @@ pub const HTTP2_SEND_BUFFER: usize = 64 * KIB;
 pub const HTTP2_STREAM_WINDOW: u32 = 512 * KIB as u32;
 /// Several streams' worth, so that one stalled upload does not hold back the others.
 pub const HTTP2_CONNECTION_WINDOW: u32 = 8 * HTTP2_STREAM_WINDOW;
+/// Clients share a backend's HTTP/2 connection, so those that stop reading must not fill this. Credit
+/// is given back only once half of it is free.
+pub const BACKEND_CONNECTION_WINDOW: u32 = 2 * HTTP2_STREAMS * HTTP2_STREAM_WINDOW;
 /// For each direction of a backend connection. A head must fit.
 pub const BACKEND_BUFFER: usize = HEAD_BYTES;
 /// For each direction of a WebSocket.
 pub const TUNNEL_BUFFER: usize = 64 * KIB;
 
+/// For the dial, and again for each handshake that follows it.
 pub const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
-/// A request that crosses a backend's closing of an idle connection is lost, as it may not be sent
-/// again. So we give up before the common servers do; gunicorn waits 2 s.
-pub const BACKEND_IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
-/// Busy connections are retired too, so that requests follow a backend that has moved.
-pub const BACKEND_MAX_AGE: Duration = Duration::from_secs(10);
+/// A backend that has not answered `Expect: 100-continue` by then is taken not to know it.
+pub const CONTINUE_TIMEOUT: Duration = Duration::from_secs(1);
+pub const BACKEND_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+/// In its place while the pool is full, or a new connection to that backend is overdue.
+pub const BACKEND_BRIEF_IDLE: Duration = Duration::from_millis(1500);
+pub const BACKEND_OVERDUE: Duration = Duration::from_secs(1);
+/// Busy connections are retired too, so that requests follow a name that resolves anew.
+pub const BACKEND_MAX_AGE: Duration = Duration::from_secs(300);
+/// In its place, for the connections that are opened this soon after a Service has changed.
+pub const BACKEND_MOVE: Duration = Duration::from_secs(10);
+/// For how long a thread remembers when an unused backend closes its idle connections.
+pub const BACKEND_MEMORY: Duration = Duration::from_secs(600);
+/// This many new connections in a row that end without a byte are a fault.
+pub const SILENT_CONNECTIONS: usize = 3;
 /// On each thread.
 pub const IDLE_PER_BACKEND: usize = 1024;
 

@@ -3,6 +3,7 @@
 //!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
+mod backends;
 mod bridges;
 mod certificates;
 mod microservice;
@@ -99,6 +100,10 @@ impl Planner<'_> {
         let secret = cluster.secret().and_then(|name| self.fleet.secrets.get(name));
         let credentials = secret.and_then(|secret| Credentials::from_data(&secret.data).ok());
         let named = tenants.iter().map(|(name, spec)| (name, *spec));
-        Some(GatewayPlan::new(&cluster.spec, named, services, credentials))
+        let mut plan = GatewayPlan::new(&cluster.spec, named, services, credentials);
+        for (name, tenant) in &mut plan.tenants {
+            backends::describe(self.fleet, name, tenant);
+        }
+        Some(plan)
     }
 }

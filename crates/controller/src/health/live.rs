@@ -105,13 +105,20 @@ pub fn service(state: &State, presence: &Presence, service: &Service) -> Service
             .map(|(node, end)| listener(state, presence, node, end))
             .collect(),
         backends: backends.iter().map(|(node, end)| backend(state, presence, node, end)).collect(),
-        gateways: gateways.map(|(agent, it)| gateway(presence, agent, it)).collect(),
+        gateways: gateways.map(|(agent, it)| gateway(presence, agent, it, service)).collect(),
     }
 }
 
-fn gateway(presence: &Presence, agent: &Agent, cluster: &Cluster) -> ListenerLive {
+fn gateway(
+    presence: &Presence,
+    agent: &Agent,
+    cluster: &Cluster,
+    service: &Service,
+) -> ListenerLive {
     let seen = presence.seen(&agent.uuid);
     let reported = gateway_port(&seen);
+    let mut faults = seen.status.iter().flat_map(|it| &it.gateway).flat_map(|it| &it.faults);
+    let fault = faults.find(|it| it.address == service.address()).map(|it| it.error.clone());
     ListenerLive {
         agent: agent.name.clone(),
         host: reported.map_or("0.0.0.0", |listener| &listener.host).into(),
@@ -119,10 +126,10 @@ fn gateway(presence: &Presence, agent: &Agent, cluster: &Cluster) -> ListenerLiv
         state: match reported {
             _ if !seen.online => EndState::Offline,
             None => EndState::Pending,
-            Some(listener) if !listener.bound => EndState::Failed,
+            Some(listener) if !listener.bound || fault.is_some() => EndState::Failed,
             Some(_) => EndState::Ready,
         },
-        error: reported.and_then(|listener| listener.error.clone()),
+        error: reported.and_then(|listener| listener.error.clone()).or(fault),
     }
 }
 

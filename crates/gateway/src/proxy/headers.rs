@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use http::header::{CONTENT_LENGTH, COOKIE, Entry, FORWARDED, HOST, TRAILER, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri, Version, uri};
 use hyper::body::{Body, Incoming};
 use selvedge_model::tenancy::{GatewayPlan, Identifier, Routing};
 
@@ -74,12 +74,12 @@ impl RequestHeaders {
         host: Option<HeaderValue>,
         route: &Route,
         client: &Client,
-        is_websocket: bool,
+        upgrade: Option<HeaderValue>,
     ) {
         let (real_ip, forwarded_for) = self.addresses(request.headers(), client);
         let scheme = self.scheme(request.headers(), client);
         // Only now, or a client could erase its own address by naming it in `Connection`.
-        strip(request.headers_mut(), is_websocket);
+        strip(request.headers_mut(), upgrade);
         let host = host.unwrap_or_else(|| text_value(route.address.as_str()));
         as_http_11(request, &host);
         let headers = request.headers_mut();
@@ -172,7 +172,18 @@ fn parse_address(entry: &[u8]) -> Option<IpAddr> {
     entry.parse().ok().or_else(|| entry.parse::<SocketAddr>().ok().map(|address| address.ip()))
 }
 
-/// Backends are spoken to in HTTP/1.1, whatever the client spoke.
+/// From the form that [`RequestHeaders::rewrite`] leaves. HTTP/2 has the host in the URI.
+pub fn as_http_2<B>(request: &mut Request<B>, is_secure: bool) -> Result<(), Refusal> {
+    let host = request.headers_mut().remove(HOST).ok_or(Refusal::MalformedHost)?;
+    let mut parts = std::mem::take(request.uri_mut()).into_parts();
+    parts.scheme = Some(if is_secure { uri::Scheme::HTTPS } else { uri::Scheme::HTTP });
+    parts.authority = host.as_bytes().try_into().ok();
+    *request.uri_mut() = Uri::from_parts(parts).map_err(|_| Refusal::MalformedHost)?;
+    *request.version_mut() = Version::HTTP_2;
+    Ok(())
+}
+
+/// Whatever the client spoke.
 fn as_http_11(request: &mut Request<Incoming>, host: &HeaderValue) {
     let version = std::mem::replace(request.version_mut(), Version::HTTP_11);
     if request.uri().authority().is_some() || version != Version::HTTP_11 {

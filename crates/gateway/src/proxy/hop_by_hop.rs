@@ -6,15 +6,37 @@ use http::{HeaderMap, HeaderName, HeaderValue, Request, Version};
 const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
 const PROXY_CONNECTION: HeaderName = HeaderName::from_static("proxy-connection");
 
-/// No other upgrade is passed on: after `h2c`, a client could write the gateway's headers itself.
-pub fn wants_websocket<B>(request: &Request<B>) -> bool {
+/// The protocols that the client asks to switch to, of those that are passed on.
+pub fn wanted_upgrade<B>(request: &Request<B>) -> Option<HeaderValue> {
     let headers = request.headers();
-    request.version() == Version::HTTP_11
-        && lists(headers, &UPGRADE, "websocket")
-        && lists(headers, &CONNECTION, "upgrade")
+    if request.version() != Version::HTTP_11 || !lists(headers, &CONNECTION, "upgrade") {
+        return None;
+    }
+    let passing = tokens(headers, &UPGRADE).filter(|it| !it.is_empty() && !carries_http(it));
+    let list = passing.collect::<Vec<_>>().join(&b", "[..]);
+    HeaderValue::from_bytes(&list).ok().filter(|list| !list.is_empty())
 }
 
-/// Leaves at most one `chunked`, which is what hyper has taken off the body and will put back.
+/// What a 101 says that the backend has switched to, unless that may not be.
+pub fn granted_upgrade(answer: &HeaderMap, wanted: HeaderValue) -> Option<HeaderValue> {
+    let is_allowed = !tokens(answer, &UPGRADE).any(carries_http);
+    is_allowed.then(|| answer.get(UPGRADE).cloned().unwrap_or(wanted))
+}
+
+/// After such an upgrade, a client could pass any rule, and write the gateway's headers itself.
+fn carries_http(protocol: &[u8]) -> bool {
+    let mut words = protocol.split(|byte| !byte.is_ascii_alphanumeric());
+    let name = words.find(|word| !word.is_empty()).unwrap_or_default();
+    ["h2", "h2c", "http", "tls"].iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes()))
+}
+
+/// A request may say `chunked` once. Proxies disagree on what anything else means.
+pub fn is_plainly_framed(request: &HeaderMap) -> bool {
+    let mut codings = tokens(request, &TRANSFER_ENCODING);
+    codings.next().is_none_or(|it| it.eq_ignore_ascii_case(b"chunked") && codings.next().is_none())
+}
+
+/// Leaves an answer at most one `chunked`, which hyper has taken off the body and will put back.
 /// False if the body has a further coding, which the next hop would misread or never hear of.
 pub fn settle_transfer_encoding(headers: &mut HeaderMap) -> bool {
     let are_all = |coding: &[u8]| {
@@ -31,7 +53,7 @@ pub fn settle_transfer_encoding(headers: &mut HeaderMap) -> bool {
 }
 
 /// `Transfer-Encoding` stays, because hyper frames the body afresh to match it.
-pub fn strip(headers: &mut HeaderMap, is_websocket: bool) {
+pub fn strip(headers: &mut HeaderMap, upgrade: Option<HeaderValue>) {
     let mut doomed = Vec::new();
     let mut has_connection = false;
     for name in headers.keys() {
@@ -56,9 +78,9 @@ pub fn strip(headers: &mut HeaderMap, is_websocket: bool) {
     if takes_trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
     }
-    if is_websocket {
+    if let Some(protocol) = upgrade {
         headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-        headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+        headers.insert(UPGRADE, protocol);
     }
 }
 

@@ -3,14 +3,15 @@
 
 use std::net::IpAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use http::header::{AUTHORIZATION, PROXY_AUTHORIZATION};
 use http::{HeaderMap, HeaderName};
-use selvedge_model::ids::Address;
 
 use super::Client;
 use super::hop_by_hop::tokens;
 use super::pool::Connection;
+use super::target::Target;
 
 /// In lower case.
 pub const CONNECTION_SCHEMES: [&str; 4] = ["ntlm", "negotiate", "nego2", "kerberos"];
@@ -26,8 +27,8 @@ pub struct Owner {
 /// A client connection keeps its latest one.
 pub struct Login {
     ip: IpAddr,
-    backend: Address,
-    connection: Connection,
+    backend: Arc<Target>,
+    connection: Rc<Connection>,
 }
 
 /// Whether a message with these headers may leave its connection logged in.
@@ -48,12 +49,12 @@ impl Owner {
         Self { client: client.clone(), ip }
     }
 
-    pub fn take(&self, backend: &Address) -> Option<Connection> {
+    pub fn take(&self, backend: &Arc<Target>) -> Option<Rc<Connection>> {
         let mut login = self.client.login.borrow_mut();
-        Some(login.take_if(|it| it.ip == self.ip && it.backend == *backend)?.connection)
+        Some(login.take_if(|it| it.ip == self.ip && Arc::ptr_eq(&it.backend, backend))?.connection)
     }
 
-    pub fn keep(&self, backend: &Address, connection: Connection) {
+    pub fn keep(&self, backend: &Arc<Target>, connection: Rc<Connection>) {
         let login = Login { ip: self.ip, backend: backend.clone(), connection };
         self.client.login.replace(Some(Box::new(login)));
     }

@@ -4,33 +4,38 @@ mod access_log;
 mod answers;
 mod body;
 mod client;
+mod grpc;
 mod headers;
 mod hop_by_hop;
 mod login;
 mod pool;
 mod quota;
+mod target;
+mod tls;
 mod upload;
 
 use std::rc::Rc;
 use std::time::Instant;
 
-use http::header::{LOCATION, ORIGIN};
+use http::header::{CONNECTION, LOCATION};
 use http::{HeaderValue, Method, Request, StatusCode, Version};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 
 use access_log::Entry;
 pub use answers::Cors;
+use answers::Reader;
 use body::Body;
 pub use client::Client;
 use client::Exchange;
 pub use headers::RequestHeaders;
 pub use login::CONNECTION_SCHEMES;
 use login::Owner;
-use pool::Backend;
 pub use pool::Pool;
+use pool::{Backend, Wire};
 use quota::Permit;
 pub use quota::{Capacity, Quota};
+pub use target::Targets;
 use upload::Upload;
 
 use crate::config::Config;
@@ -40,7 +45,7 @@ use crate::server::Scheme;
 
 pub type Response = http::Response<Body>;
 
-/// The backend's half of a connection that has switched to WebSocket.
+/// The backend's half of a connection that has switched to WebSocket, or another protocol.
 pub struct Upgrade {
     pub backend: Box<dyn Stream>,
     /// What arrived right behind the backend's 101.
@@ -51,7 +56,7 @@ pub struct Upgrade {
 /// A request that is routed and admitted.
 struct Admitted {
     backend: Rc<Backend>,
-    wants_upgrade: bool,
+    upgrade: Option<HeaderValue>,
     permit: Rc<Permit>,
     owner: Owner,
 }
@@ -59,7 +64,7 @@ struct Admitted {
 pub async fn handle(exchange: Exchange, mut request: Request<Incoming>) -> Response {
     let (client, began) = (exchange.client.clone(), Instant::now());
     let shared = &client.worker.shared;
-    let origin = request.headers().get(ORIGIN).cloned();
+    let (reader, version) = (Reader::of(&request), request.version());
     let mut location = None;
     // The config is let go before any wait, so that a long request keeps no old plan alive.
     let (admitted, mut entry) = {
@@ -78,19 +83,20 @@ pub async fn handle(exchange: Exchange, mut request: Request<Incoming>) -> Respo
         (admitted, entry)
     };
     let outcome = match admitted {
-        Ok(admitted) => forward(exchange, admitted, request).await,
+        Ok(admitted) => forward(exchange, admitted, request, version).await,
         Err(refusal) => Err(refusal),
     };
     let refusal = outcome.as_ref().err().copied();
     let mut response =
-        outcome.unwrap_or_else(|refusal| shared.config.load().cors.refuse(refusal, origin));
+        outcome.unwrap_or_else(|refusal| shared.config.load().cors.refuse(refusal, reader));
     if let Some(location) = location.and_then(|url| HeaderValue::try_from(url).ok()) {
         response.headers_mut().insert(LOCATION, location);
     }
+    let status = refusal.map_or(response.status(), Refusal::status);
     if let Some(entry) = &mut entry {
-        (entry.status, entry.refusal) = (Some(response.status()), refusal);
+        (entry.status, entry.refusal) = (Some(status), refusal);
     }
-    client.worker.counts.count(response.status(), refusal, began);
+    client.worker.counts.count(status, refusal, began);
     response
 }
 
@@ -119,54 +125,59 @@ fn admit(
     if let Some(entry) = entry {
         entry.service = Some(route.address.clone());
     }
-    if !hop_by_hop::settle_transfer_encoding(request.headers_mut()) {
+    if !hop_by_hop::is_plainly_framed(request.headers()) {
         return Err(Refusal::MalformedBody);
     }
-    let wants_upgrade = hop_by_hop::wants_websocket(request);
+    let upgrade = hop_by_hop::wanted_upgrade(request);
+    let target = config.targets.get(route.address).ok_or(Refusal::BackendUnavailable)?;
     let quota = config.quotas.get(route.tenant).ok_or(Refusal::UnknownTenant)?;
     let permit = Rc::new(quota.admit()?);
     let owner = Owner::new(client, config.headers.real_ip(request.headers(), client));
-    config.headers.rewrite(request, host, &route, client, wants_upgrade);
-    Ok(Admitted {
-        backend: client.worker.pool.backend(route.address),
-        wants_upgrade,
-        permit,
-        owner,
-    })
+    config.headers.rewrite(request, host, &route, client, upgrade.clone());
+    if target.version_for(request) == Version::HTTP_2 {
+        headers::as_http_2(request, target.tls.is_some())?;
+    }
+    Ok(Admitted { backend: client.worker.pool.backend(target), upgrade, permit, owner })
 }
 
 async fn forward(
     exchange: Exchange,
-    Admitted { backend, wants_upgrade, permit, owner }: Admitted,
+    Admitted { backend, upgrade, permit, owner }: Admitted,
     request: Request<Incoming>,
+    came_in: Version,
 ) -> Result<Response, Refusal> {
-    let request = request.map(|body| Upload::new(body, exchange.client.begin(), permit.clone()));
-    let (mut response, lease) =
-        backend.send(request, owner, &*exchange.client.worker.shared.dialer).await?;
+    let shared = &exchange.client.worker.shared;
+    let request = Upload::wrap(request, came_in, &exchange.client, &permit);
+    let (mut response, lease) = pool::send(backend, request, owner, shared).await?;
+    // The backend does not decide how the client's connection is framed.
+    *response.version_mut() = Version::HTTP_11;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        if !wants_upgrade {
-            return Err(Refusal::BackendFailed);
+        let granted = upgrade.and_then(|it| hop_by_hop::granted_upgrade(response.headers(), it));
+        if granted.is_none() {
+            return Err(lease.fail("it switched to a protocol that was not offered", shared));
         }
         let parts = hyper::upgrade::on(&mut response)
             .await
             .ok()
-            .and_then(|upgraded| upgraded.downcast::<TokioIo<Box<dyn Stream>>>().ok())
+            .and_then(|upgraded| upgraded.downcast::<TokioIo<Wire>>().ok())
             .ok_or(Refusal::BackendFailed)?;
         // A copy, so that hyper's whole read buffer is not kept for the tunnel's life.
         let from_backend = parts.read_buf.to_vec();
         exchange.client.set_upgrade(Upgrade {
-            backend: parts.io.into_inner(),
+            backend: parts.io.into_inner().stream,
             from_backend,
             permit,
         });
-        hop_by_hop::strip(response.headers_mut(), true);
+        hop_by_hop::strip(response.headers_mut(), granted);
         return Ok(response.map(|_| Body::Own(None)));
     }
     if !hop_by_hop::settle_transfer_encoding(response.headers_mut()) {
-        return Err(lease.fail(&"its answer has a Transfer-Encoding other than chunked"));
+        return Err(lease.fail("its answer has a Transfer-Encoding other than chunked", shared));
     }
-    hop_by_hop::strip(response.headers_mut(), false);
-    // An HTTP/1.0 backend does not decide how the client's connection is framed.
-    *response.version_mut() = Version::HTTP_11;
+    hop_by_hop::strip(response.headers_mut(), None);
+    if lease.is_unfinished {
+        // Nobody can tell whether the client's next bytes are that body or another request.
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
     Ok(response.map(|incoming| Body::Backend { incoming, _held: (lease, permit, exchange) }))
 }

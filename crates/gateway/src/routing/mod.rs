@@ -73,7 +73,7 @@ impl Routes {
         let tenants = plan.tenants.iter().map(|(tenant, entry)| {
             let with_address =
                 |name: &String| (name.clone(), Address::of_service(name, Some(tenant)));
-            (tenant.clone(), entry.targets.iter().map(with_address).collect())
+            (tenant.clone(), entry.services().map(with_address).collect())
         });
         Self {
             hosts: Hosts::new(&plan.ingress.hosts),

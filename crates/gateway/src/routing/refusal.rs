@@ -42,6 +42,14 @@ pub enum Refusal {
     BackendUnavailable,
     #[error("the tenant's service gave no valid answer; it may have run the request")]
     BackendFailed,
+    #[error(
+        "the tenant's service speaks another protocol than its appProtocol, or than this request needs"
+    )]
+    BackendProtocol,
+    #[error(
+        "the tenant's service has a certificate or TLS settings that the gateway does not trust; the request was not sent"
+    )]
+    BackendTls,
     #[error("the request's body is malformed or was cut short")]
     MalformedBody,
     #[error("the rest of the request's body did not arrive in time")]
@@ -49,7 +57,7 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 20] = [
         Self::MalformedHost,
         Self::UnknownHost,
         Self::HttpsRequired,
@@ -66,6 +74,8 @@ impl Refusal {
         Self::TooManyConnections,
         Self::BackendUnavailable,
         Self::BackendFailed,
+        Self::BackendProtocol,
+        Self::BackendTls,
         Self::MalformedBody,
         Self::BodyStalled,
     ];
@@ -106,6 +116,8 @@ impl Refusal {
             Self::TooManyConnections => (StatusCode::TOO_MANY_REQUESTS, "too_many_connections"),
             Self::BackendUnavailable => (StatusCode::SERVICE_UNAVAILABLE, "backend_unavailable"),
             Self::BackendFailed => (StatusCode::BAD_GATEWAY, "backend_failed"),
+            Self::BackendProtocol => (StatusCode::BAD_GATEWAY, "backend_protocol"),
+            Self::BackendTls => (StatusCode::BAD_GATEWAY, "backend_tls"),
             Self::MalformedBody => (StatusCode::BAD_REQUEST, "malformed_body"),
             Self::BodyStalled => (StatusCode::REQUEST_TIMEOUT, "body_stalled"),
         }

@@ -1,5 +1,5 @@
 //! The time limits of one client connection. While a request is in progress, only a client that
-//! does not read can run out of time here.
+//! does not read, or that may have left, can run out of time here.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::idle::{Idle, Seat};
 use crate::gateway::Options;
+use crate::limits::HALF_CLOSE;
 
 /// Requests only note the time here. The timer wakes on its own schedule and reads the notes.
 pub struct Activity {
@@ -22,6 +23,10 @@ pub struct Activity {
     last_output: Cell<Instant>,
     /// On HTTP/2, bytes between requests are housekeeping and do not begin a head.
     multiplexed: Cell<bool>,
+    /// On HTTP/1.1, hyper does not read while it answers, so the socket watches for the end itself.
+    watching: Cell<bool>,
+    last_input: Cell<Instant>,
+    input_ended: Cell<bool>,
 }
 
 impl Activity {
@@ -37,6 +42,9 @@ impl Activity {
             head_started: Cell::new(Some(now)),
             last_output: Cell::new(now),
             multiplexed: Cell::new(false),
+            watching: Cell::new(false),
+            last_input: Cell::new(now),
+            input_ended: Cell::new(false),
         }
     }
 
@@ -44,7 +52,28 @@ impl Activity {
         self.multiplexed.set(true);
     }
 
+    pub fn set_watching(&self, watching: bool) {
+        self.watching.set(watching);
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.requests.get() > 0
+    }
+
+    pub fn must_watch_input(&self) -> bool {
+        self.watching.get() && self.is_busy() && !self.input_ended.get()
+    }
+
+    /// A client that has left and one that has only said all send the same FIN. True if it came
+    /// right behind the request, as from the latter, which is then given a while to be answered.
+    pub fn end_input(&self) -> bool {
+        self.input_ended.set(true);
+        self.last_output.set(Instant::now());
+        self.last_input.get().elapsed() < HALF_CLOSE
+    }
+
     pub fn received(&self) {
+        self.last_input.set(Instant::now());
         if self.requests.get() == 0 && !self.multiplexed.get() && self.head_started.get().is_none()
         {
             self.expect_head();
@@ -61,6 +90,12 @@ impl Activity {
             let now = Instant::now();
             self.blocked_since.set(blocked.then_some(now));
             self.last_output.set(now);
+        }
+    }
+
+    pub fn sent(&self) {
+        if self.input_ended.get() {
+            self.last_output.set(Instant::now());
         }
     }
 
@@ -91,9 +126,11 @@ impl Activity {
             // No deadline that is set during the sleep can fall before this.
             let next_look = now + self.head_timeout.min(self.idle_timeout).min(self.stall_timeout);
             let deadline = match self.head_started.get() {
-                _ if self.requests.get() > 0 => {
-                    self.blocked_since.get().map_or(next_look, |since| since + self.stall_timeout)
-                }
+                _ if self.is_busy() => match self.blocked_since.get() {
+                    Some(since) => since + self.stall_timeout,
+                    None if self.input_ended.get() => self.last_output.get() + self.head_timeout,
+                    None => next_look,
+                },
                 Some(started) => started + self.head_timeout,
                 None => self.last_output.get() + self.idle_timeout,
             };

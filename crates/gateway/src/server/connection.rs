@@ -68,7 +68,14 @@ async fn open(client: &Client, stream: std::net::TcpStream, scheme: Scheme) -> O
 
 /// Returns the socket and the input that followed the last request, unless it had to be reset.
 async fn serve_http1(client: &Rc<Client>, socket: Socket) -> Option<(Socket, Vec<u8>)> {
+    client.activity.set_watching(true);
+    // `ignore_invalid_headers` stays off: it would drop a `Content-Length :` that a balancer obeyed.
     let mut connection = http1::Builder::new()
+        .allow_multiple_spaces_in_request_line_delimiters(true)
+        .half_close(true)
+        .preserve_header_case(true)
+        .title_case_headers(true)
+        .max_headers(limits::HEAD_LINES)
         .max_header_size(limits::HEAD_BYTES)
         .max_buf_size(limits::HTTP1_BUFFER)
         .header_read_timeout(None)
@@ -83,14 +90,14 @@ async fn serve_http1(client: &Rc<Client>, socket: Socket) -> Option<(Socket, Vec
             () = &mut draining => std::pin::Pin::new(&mut connection).graceful_shutdown(),
         }
     };
-    let parts = connection.into_parts();
-    let socket = parts.io.into_inner();
+    client.activity.set_watching(false);
     let is_whole = match outcome {
         // hyper has answered a head that it could not parse.
         Some(outcome) => outcome.err().is_none_or(|error| error.is_parse()),
-        None => !client.activity.is_write_blocked(),
+        None => !client.activity.is_write_blocked() && !client.activity.is_busy(),
     };
-    is_whole.then(|| (socket, parts.read_buf.to_vec()))
+    let parts = connection.into_parts();
+    is_whole.then(|| (parts.io.into_inner(), parts.read_buf.to_vec()))
 }
 
 async fn serve_http2(client: &Rc<Client>, socket: Socket) {

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Buf, Bytes};
 use rustls::ServerConfig;
 use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -65,6 +65,7 @@ impl Socket {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
+        activity.received();
         transport.tcp().set_zero_linger()?;
         Ok(Self { transport, unread: first.into(), activity, shut_down: false })
     }
@@ -90,7 +91,22 @@ impl Socket {
 
     fn note_write(&mut self, outcome: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         self.activity.wrote(outcome.is_pending());
+        self.activity.sent();
         outcome
+    }
+
+    /// Fails if the client has left. Either way, the task is woken by its next sign.
+    fn watch_input(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+        let waiting = match &mut self.transport {
+            Transport::Plain(stream) => stream.poll_peek(cx, &mut ReadBuf::new(&mut [0])),
+            Transport::Tls(stream) => Pin::new(stream).poll_fill_buf(cx).map_ok(<[u8]>::len),
+        };
+        match waiting {
+            Poll::Pending | Poll::Ready(Ok(1..)) => Ok(()),
+            Poll::Ready(Err(error)) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
+            _ if self.activity.end_input() => Ok(()),
+            _ => Err(io::ErrorKind::ConnectionAborted.into()),
+        }
     }
 }
 
@@ -159,6 +175,10 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // hyper flushes whenever its task runs.
+        if self.activity.must_watch_input() {
+            self.watch_input(cx)?;
+        }
         let outcome = on_transport!(self.poll_flush(cx));
         // TLS takes bytes that the client has no room for yet.
         if matches!(self.transport, Transport::Tls(_)) {

@@ -1,6 +1,7 @@
 //! Pooling, and backends that fail.
 
 use std::io::ErrorKind;
+use std::time::Duration;
 
 use selvedge_gateway::Options;
 use serde_json::json;
@@ -33,7 +34,8 @@ async fn a_backend_connection_is_reused_and_never_by_another_tenant() {
 
 #[tokio::test]
 async fn an_idle_backend_connection_is_given_up() {
-    let rig = Rig::with(Options::default(), &plan(json!({})));
+    let options = Options { backend_idle_timeout: Duration::from_secs(1), ..Options::default() };
+    let rig = Rig::with(options, &plan(json!({})));
     let backend = rig.backend("tfrobot-http.a").await;
     let mut client = rig.client().await;
     client.ask("GET", "/?namespace=a", &[]).await;
@@ -41,24 +43,6 @@ async fn an_idle_backend_connection_is_given_up() {
     server.head().await;
     server.send(OK).await;
     assert_eq!(server.rest().await, Ok(vec![]));
-}
-
-#[tokio::test]
-async fn a_request_that_a_backend_may_have_run_is_not_sent_again() {
-    let rig = Rig::new(json!({}));
-    let backend = rig.backend("tfrobot-http.a").await;
-    let mut client = rig.client().await;
-    client.ask("GET", "/?namespace=a", &[]).await;
-    let mut server = backend.accept().await;
-    server.head().await;
-    server.send(OK).await;
-    client.message().await;
-
-    client.ask("GET", "/?namespace=a", &[]).await;
-    server.head().await;
-    drop(server);
-    client.message().await.assert_refused(502, "backend_failed");
-    assert_eq!(rig.dials(), 1);
 }
 
 #[tokio::test]
@@ -118,7 +102,9 @@ async fn nonsense_and_an_unasked_upgrade_are_the_backends_failure() {
     let rig = Rig::new(json!({}));
     let backend = rig.backend("tfrobot-http.a").await;
     let mut client = rig.client().await;
-    for answer in ["SSH-2.0-x\r\n", "HTTP/1.1 101 Switching Protocols\r\nUpgrade: h2c\r\n\r\n"] {
+    for answer in
+        ["HTTP/1.1 2 OK\r\n\r\n", "HTTP/1.1 101 Switching Protocols\r\nUpgrade: h2c\r\n\r\n"]
+    {
         client.ask("GET", "/?namespace=a", &["Connection: Upgrade", "Upgrade: h2c"]).await;
         let mut server = backend.accept().await;
         assert!(server.head().await.values("upgrade").is_empty());
@@ -140,7 +126,7 @@ async fn a_client_that_leaves_takes_its_backend_connection_with_it() {
         if !begun.is_empty() {
             client.head().await;
         }
-        drop(client);
+        client.reset();
         assert_eq!(server.rest().await.unwrap_or_default(), b"");
     }
 }
@@ -157,7 +143,7 @@ async fn a_body_is_chunked_once_and_no_other_coding_passes() {
         ("chunked, identity", false),
     ] {
         let mut client = rig.client().await;
-        client.ask("POST", "/?namespace=a", &["Transfer-Encoding: chunked, chunked"]).await;
+        client.ask("POST", "/?namespace=a", &["Transfer-Encoding: chunked"]).await;
         client.send(body).await;
         let mut server = backend.accept().await;
         assert_eq!(server.message().await.body, b"hi");
@@ -170,6 +156,8 @@ async fn a_body_is_chunked_once_and_no_other_coding_passes() {
             answer.assert_refused(502, "backend_failed");
         }
     }
-    let coded = rig.get("/?namespace=a", &["Transfer-Encoding: gzip, chunked"]).await;
-    coded.assert_refused(400, "malformed_body");
+    for codings in ["gzip, chunked", "chunked, chunked", "chunked\r\nTransfer-Encoding: chunked"] {
+        let coded = rig.get("/?namespace=a", &[&format!("Transfer-Encoding: {codings}")]).await;
+        coded.assert_refused(400, "malformed_body");
+    }
 }

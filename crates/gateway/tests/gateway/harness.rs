@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
-const DEADLINE: Duration = Duration::from_secs(60);
+pub const DEADLINE: Duration = Duration::from_secs(60);
 
 pub async fn soon<T>(future: impl Future<Output = T>) -> T {
     tokio::time::timeout(DEADLINE, future).await.expect("deadline passed")
@@ -92,8 +92,12 @@ impl Rig {
     /// A backend whose connections the test accepts and answers itself.
     pub async fn backend(&self, address: &str) -> Backend {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        self.dialer.backends.lock().unwrap().insert(address.into(), listener.local_addr().unwrap());
+        self.route(address, listener.local_addr().unwrap());
         Backend(listener)
+    }
+
+    pub fn route(&self, address: &str, backend: SocketAddr) {
+        self.dialer.backends.lock().unwrap().insert(address.into(), backend);
     }
 
     /// A backend that answers each request with the request itself, and its address in `Backend`.
@@ -188,7 +192,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Peer<S> {
         }
     }
 
-    async fn try_head(&mut self) -> io::Result<Message> {
+    pub async fn try_head(&mut self) -> io::Result<Message> {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             head += &self.line().await?;
@@ -198,7 +202,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Peer<S> {
 
     pub async fn try_message(&mut self) -> io::Result<Message> {
         let mut message = self.try_head().await?;
-        if message.values("transfer-encoding") == ["chunked"] {
+        if matches!(message.values("transfer-encoding")[..], [it] if it.eq_ignore_ascii_case("chunked"))
+        {
             while let size @ 1.. = usize::from_str_radix(self.line().await?.trim(), 16).unwrap() {
                 self.read_into(&mut message.body, size).await?;
                 self.line().await?;

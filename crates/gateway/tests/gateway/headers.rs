@@ -29,7 +29,7 @@ async fn the_gateways_headers_cannot_be_forged_in_any_spelling_and_others_pass()
     ];
     let seen = rig.get("/a/.../%2F//b?x=%20+&x", &headers).await.mirrored();
     assert!(seen.head.starts_with("GET /a/.../%2F//b?x=%20+&x HTTP/1.1\r\n"));
-    assert!(!seen.head.contains("forged") && !seen.head.contains("connection"), "{}", seen.head);
+    assert!(!seen.head.contains("forged") && seen.values("connection").is_empty(), "{}", seen.head);
     assert_eq!(seen.values("x-twice"), ["1", "2"]);
     for (name, value) in [
         ("api_key", "k"),
@@ -124,6 +124,8 @@ async fn an_answer_keeps_its_status_line_and_headers_but_not_its_connections() {
     assert!(answer.head.starts_with("HTTP/1.1 299 Fine\r\n"));
     assert_eq!(answer.values("set-cookie"), ["a=1", "b=2"]);
     assert_eq!(answer.values("content-length"), ["77"]);
-    assert!(["connection", "x-hop", "keep-alive"].iter().all(|name| !answer.head.contains(name)));
+    assert!(
+        ["connection", "x-hop", "keep-alive"].iter().all(|name| answer.values(name).is_empty())
+    );
     client.get("/", &[]).await.assert_refused(401, "missing_namespace");
 }

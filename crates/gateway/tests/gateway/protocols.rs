@@ -24,12 +24,16 @@ use crate::websockets::{ROBOT, upgrade};
 
 pub type Body = BoxBody<Bytes, std::convert::Infallible>;
 
-fn tls_plan(credentials: &Credentials) -> GatewayPlan {
+pub fn tls_plan(credentials: &Credentials) -> GatewayPlan {
     let plan = plan(json!({"tls": {"secretName": "front", "port": 0}, "plainHttp": "serve"}));
     GatewayPlan { credentials: Some(credentials.clone()), ..plan }
 }
 
-async fn secure(rig: &Rig, trusted: &Credentials, alpn: &str) -> io::Result<TlsStream<TcpStream>> {
+pub async fn secure(
+    rig: &Rig,
+    trusted: &Credentials,
+    alpn: &str,
+) -> io::Result<TlsStream<TcpStream>> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(trusted.certificate.as_bytes()).unwrap()).unwrap();
     let mut config = rustls::ClientConfig::builder_with_provider(

@@ -31,7 +31,7 @@ async fn pieces_and_trailers_pass_as_they_come_and_no_time_limit_cuts_them() {
     server.head().await;
     server.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nTrailer: sum\r\n\r\n").await;
     client.head().await;
-    for piece in ["3\r\none\r\n", "0\r\nsum: 1\r\n\r\n"] {
+    for piece in ["3\r\none\r\n", "0\r\nSum: 1\r\n\r\n"] {
         // A connection that was opened later has outlived the limits, so this one has too.
         assert_eq!(rig.client().await.rest().await, Ok(vec![]));
         client.send(piece).await;

@@ -19,7 +19,7 @@ pub async fn upgrade(
     let seen = server.head().await;
     assert_eq!(
         (seen.values("connection"), seen.values("upgrade")),
-        (vec!["Upgrade"], vec!["websocket"])
+        (vec!["Upgrade"], vec!["WebSocket"])
     );
     server.send("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\nhello").await;
     let answer = client.head().await;

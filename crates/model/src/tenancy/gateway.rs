@@ -3,8 +3,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{ClusterSpec, Ingress, Limits, Routing, TenantSpec};
-use crate::ids::TenantName;
+use super::{ClusterSpec, GatewayBackend, Ingress, Limits, Routing, TenantSpec};
+use crate::ids::{Address, TenantName};
 use crate::node_plan::Credentials;
 use crate::status::ListenerStatus;
 
@@ -28,6 +28,13 @@ pub struct GatewayTenant {
     pub targets: BTreeSet<String>,
     #[serde(skip_serializing_if = "Limits::is_unset")]
     pub limits: Limits,
+    /// Targets of which there is more to say. One that does not speak plain HTTP is only here, so
+    /// that an older gateway sends it nothing in clear.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub backends: BTreeMap<String, GatewayBackend>,
+    /// The PEM certificates that `backends` trust, by their Secret's name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub authorities: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -37,6 +44,34 @@ pub struct GatewayStatus {
     pub listeners: Vec<ListenerStatus>,
     /// Open client connections, WebSockets included.
     pub connections: u64,
+    /// Up to [`crate::status::MAX_LISTED_FAULTS`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<GatewayFault>,
+}
+
+/// A backend that accepts connections, but does not speak as its Service says.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct GatewayFault {
+    pub address: Address,
+    pub error: String,
+}
+
+impl GatewayTenant {
+    /// All that a rule can choose.
+    pub fn services(&self) -> impl Iterator<Item = &String> {
+        let others = self.backends.keys().filter(|name| !self.targets.contains(*name));
+        self.targets.iter().chain(others)
+    }
+
+    /// Says more of a Service, unless no rule can choose it.
+    pub fn describe(&mut self, name: &str, backend: GatewayBackend) {
+        if self.targets.contains(name) && backend != GatewayBackend::default() {
+            if backend.protocol.is_some() {
+                self.targets.remove(name);
+            }
+            self.backends.insert(name.into(), backend);
+        }
+    }
 }
 
 impl GatewayPlan {
@@ -51,7 +86,7 @@ impl GatewayPlan {
             .into_iter()
             .map(|(name, spec)| {
                 let limits = spec.limits.or(cluster.ingress.tenant_limits);
-                (name.clone(), GatewayTenant { targets: BTreeSet::new(), limits })
+                (name.clone(), GatewayTenant { limits, ..GatewayTenant::default() })
             })
             .collect();
         for (tenant, name) in services {

@@ -1,16 +1,18 @@
 //! Tenants and their shared front door: the `TFRTenant` and `TFRCluster` kinds, and the part of a
 //! node's plan that its gateway runs on.
 
+mod backend;
 mod cluster;
 mod gateway;
 mod routing;
 mod tenant;
 
+pub use backend::{AppProtocol, GatewayBackend};
 pub use cluster::{
     ClusterSpec, ClusterType, Cors, GatewayRef, HostPattern, Ingress, IngressTls, NodePortConfig,
     PlainHttp, TkeClusterConfig,
 };
-pub use gateway::{GatewayPlan, GatewayStatus, GatewayTenant};
+pub use gateway::{GatewayFault, GatewayPlan, GatewayStatus, GatewayTenant};
 pub use routing::{Identifier, IdentifierNames, ROBOT_PLACEHOLDER, Routing, Rule};
 pub use tenant::{Limits, TenantSpec};
 

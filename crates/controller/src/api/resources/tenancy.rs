@@ -65,6 +65,8 @@ impl Resource for Cluster {
         let gateways = nodes.iter().map(|agent| {
             let seen = view.presence.seen(&agent.uuid);
             let status = seen.status.and_then(|status| status.gateway.clone()).unwrap_or_default();
+            // They name tenants' Services, and are shown there.
+            let status = GatewayStatus { faults: Vec::new(), ..status };
             GatewayLive { agent: agent.name.clone(), online: seen.online, status }
         });
         ClusterStatus {

@@ -6,6 +6,7 @@ use selvedge_model::api::{NodeState, Problem, ProblemKind, Severity};
 use selvedge_model::ids::{Address, endpoint};
 use selvedge_model::kinds::Kind;
 use selvedge_model::status::{BackendStatus, ListenerStatus};
+use selvedge_model::tenancy::GatewayFault;
 
 use super::{Node, Snapshot, error, error_if};
 use crate::health::live::is_plain_amqp;
@@ -49,6 +50,13 @@ pub(super) fn survey(snapshot: &Snapshot, problems: &mut Vec<Problem>) {
         };
         let backends = backends.filter(|it| it.error.is_some() && serves(&it.address));
         problems.extend(backends.filter_map(|backend| backend_problem(name, backend)));
+        let is_routed = |address| {
+            let routed = service(address).zip(planner.fleet.cluster_of(node.agent));
+            routed.is_some_and(|(service, cluster)| planner.fleet.is_routed_by(service, cluster))
+        };
+        let faults = status.gateway.iter().flat_map(|gateway| &gateway.faults);
+        let faults = faults.filter(|it| is_routed(&it.address));
+        problems.extend(faults.map(|fault| gateway_problem(name, fault)));
     }
     problems.extend(unrouted.into_iter().filter_map(|(it, from)| no_route(snapshot, it, from)));
     unmatched_tags(snapshot, problems);
@@ -78,6 +86,14 @@ fn backend_problem(agent: &str, backend: &BackendStatus) -> Option<Problem> {
     );
     let problem = error(ProblemKind::BackendFailed, agent, message, hint);
     Some(Problem { service: Some(address.to_string()), ..problem })
+}
+
+fn gateway_problem(agent: &str, GatewayFault { address, error: cause }: &GatewayFault) -> Problem {
+    let message =
+        format!("the gateway on {agent} cannot speak to the backend of {address}: {cause}");
+    let hint = "correct the Service or the backend; the next request tries it again";
+    let problem = error(ProblemKind::BackendFailed, agent, message, hint);
+    Problem { service: Some(address.to_string()), ..problem }
 }
 
 /// One problem for a Service, however many listeners it has.

@@ -1,0 +1,217 @@
+//! One thread's connections to one backend, and which of them a request gets.
+
+use std::cell::{Cell, RefCell};
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use http::Version;
+use tokio::sync::{Mutex, Semaphore};
+use tokio::time::timeout;
+
+use super::connection::Connection;
+use super::failure::Failure;
+use super::idle::Idle;
+use crate::gateway::Shared;
+use crate::limits::{BACKEND_BRIEF_IDLE, BACKEND_MEMORY, BACKEND_OVERDUE};
+use crate::proxy::login::Owner;
+use crate::proxy::target::Target;
+use crate::routing::Refusal;
+
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct Backend {
+    pub target: Arc<Target>,
+    places: Arc<Semaphore>,
+    idle_http1: Idle,
+    idle_http2: Idle,
+    /// HTTP/2 connections with requests in progress, which others may join.
+    busy: RefCell<Vec<Rc<Connection>>>,
+    /// Held during a dial for HTTP/2, which serves all who wait. It keeps the last failure.
+    dialling: Mutex<Option<(Instant, Refusal)>>,
+    is_closed: Cell<bool>,
+    used: Cell<Instant>,
+    warned: Cell<Option<Instant>>,
+}
+
+/// A request's hold on a connection. That is used again if both messages were whole.
+pub struct Lease {
+    backend: Rc<Backend>,
+    pub(super) connection: Rc<Connection>,
+    /// Absent if the connection was opened for this request.
+    pub(super) reuse: Option<Reuse>,
+    /// Who alone may use it again, if it may be logged in.
+    pub(super) owner: Option<Owner>,
+    /// The request's body will never be sent, so its connection cannot end by itself.
+    pub is_unfinished: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Reuse {
+    Idle(Duration),
+    Other,
+}
+
+impl Backend {
+    pub fn new(target: Arc<Target>, places: Arc<Semaphore>) -> Self {
+        Self {
+            target,
+            places,
+            idle_http1: Idle::default(),
+            idle_http2: Idle::default(),
+            busy: RefCell::default(),
+            dialling: Mutex::default(),
+            is_closed: false.into(),
+            used: Instant::now().into(),
+            warned: None.into(),
+        }
+    }
+
+    /// An open connection, if one suits.
+    pub fn take(self: &Rc<Self>, version: Version, may_repeat: bool) -> Option<Lease> {
+        let now = Instant::now();
+        self.used.set(now);
+        let takes_more = |it: &&Rc<Connection>| it.has_room() && !it.is_retired(now);
+        if version == Version::HTTP_2
+            && let Some(shared) = self.busy.borrow().iter().find(takes_more)
+        {
+            return Some(self.lease(shared.clone(), Some(Reuse::Other)));
+        }
+        let (connection, idle) = self.idle(version).take(may_repeat, now)?;
+        Some(self.offer(self.lease(connection, Some(Reuse::Idle(idle)))))
+    }
+
+    /// A connection that is new, or on HTTP/2 one that another request has just opened.
+    pub async fn dial(
+        self: &Rc<Self>,
+        version: Version,
+        shared: &Shared,
+    ) -> Result<Lease, Refusal> {
+        if version != Version::HTTP_2 {
+            return self.dial_own(version, shared).await;
+        }
+        let asked = Instant::now();
+        let mut last_failure = match self.dialling.try_lock() {
+            Ok(first) => first,
+            Err(_) => {
+                let later = self.dialling.lock().await;
+                if let Some((_, refusal)) = later.filter(|(when, _)| *when > asked) {
+                    return Err(refusal);
+                } else if let Some(lease) = self.take(version, false) {
+                    return Ok(lease);
+                }
+                later
+            }
+        };
+        let lease = self.dial_own(version, shared).await;
+        *last_failure = lease.as_ref().err().map(|refusal| (Instant::now(), *refusal));
+        Ok(self.offer(lease?))
+    }
+
+    /// A new connection, which no other request joins.
+    pub async fn dial_own(
+        self: &Rc<Self>,
+        version: Version,
+        shared: &Shared,
+    ) -> Result<Lease, Refusal> {
+        match self.making_way(Connection::open(&self.target, version, &*shared.dialer)).await {
+            Ok(connection) => Ok(self.lease(connection.into(), None)),
+            Err(failure) => Err(self.fail(&failure, shared)),
+        }
+    }
+
+    /// Some devices serve one connection at a time, and an idle one of ours, on any thread, would
+    /// keep a new one waiting. So while `work` is overdue, the sweeps close those.
+    pub async fn making_way<T>(&self, work: impl Future<Output = T>) -> T {
+        struct Counted<'a>(&'a AtomicUsize);
+        impl Drop for Counted<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Relaxed);
+            }
+        }
+        let mut work = pin!(work);
+        if let Ok(done) = timeout(BACKEND_OVERDUE, &mut work).await {
+            return done;
+        }
+        self.target.overdue.fetch_add(1, Relaxed);
+        let _counted = Counted(&self.target.overdue);
+        work.await
+    }
+
+    pub fn lease(self: &Rc<Self>, connection: Rc<Connection>, reuse: Option<Reuse>) -> Lease {
+        connection.requests.update(|count| count + 1);
+        Lease { backend: self.clone(), connection, reuse, owner: None, is_unfinished: false }
+    }
+
+    pub fn fail(&self, failure: &Failure, shared: &Shared) -> Refusal {
+        let (refusal, service) = (failure.refusal(), &self.target.address);
+        if failure.is_fault() && self.target.set_fault(&failure.to_string()) {
+            shared.listeners_changed.notify_one();
+        }
+        if self.warned.get().is_none_or(|when| when.elapsed() >= WARNING_INTERVAL) {
+            self.warned.set(Some(Instant::now()));
+            tracing::warn!(%service, "gateway: {}: {failure}", refusal.name());
+        }
+        refusal
+    }
+
+    /// True if there is something to remember.
+    pub(super) fn sweep(&self, idle_timeout: Duration, is_full: bool, now: Instant) -> bool {
+        let must_make_way = is_full || self.target.overdue.load(Relaxed) > 0;
+        let limit = if must_make_way { idle_timeout.min(BACKEND_BRIEF_IDLE) } else { idle_timeout };
+        let has_idle = self.idle_http1.sweep(limit, now) | self.idle_http2.sweep(limit, now);
+        has_idle || now - self.used.get() < BACKEND_MEMORY
+    }
+
+    /// Requests in progress carry on.
+    pub(super) fn close(&self) {
+        self.is_closed.set(true);
+        self.sweep(Duration::ZERO, false, Instant::now());
+    }
+
+    pub(super) fn idle(&self, version: Version) -> &Idle {
+        if version == Version::HTTP_2 { &self.idle_http2 } else { &self.idle_http1 }
+    }
+
+    fn offer(&self, lease: Lease) -> Lease {
+        if lease.connection.version() == Version::HTTP_2 {
+            self.busy.borrow_mut().push(lease.connection.clone());
+        }
+        lease
+    }
+}
+
+impl Lease {
+    /// Gives up an answer that cannot be passed on, and its connection.
+    pub fn fail(mut self, cause: &str, shared: &Shared) -> Refusal {
+        self.owner = None;
+        self.connection.retire();
+        self.backend.fail(&Failure::Broken(cause.into()), shared)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let Self { backend, connection, .. } = &*self;
+        connection.requests.update(|count| count - 1);
+        if connection.requests.get() > 0 {
+            return;
+        }
+        backend.busy.borrow_mut().retain(|other| !Rc::ptr_eq(other, connection));
+        let now = Instant::now();
+        if self.is_unfinished {
+            connection.abort();
+        } else if let Some(owner) = &self.owner {
+            owner.keep(&backend.target, connection.clone());
+        } else if connection.has_room()
+            && !connection.is_retired(now)
+            && !backend.is_closed.get()
+            && let Ok(place) = backend.places.clone().try_acquire_owned()
+        {
+            backend.idle(connection.version()).put(connection.clone(), place, now);
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! One thread's connections to backends.
+
+mod backend;
+mod connection;
+mod failure;
+mod idle;
+mod keep_alive;
+mod send;
+mod wire;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use selvedge_model::ids::Address;
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+
+pub use backend::{Backend, Lease};
+pub use connection::Connection;
+pub use send::send;
+pub use wire::Wire;
+
+use super::target::Target;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Pool {
+    idle_timeout: Duration,
+    /// One for each idle connection, of whichever backend.
+    places: Arc<Semaphore>,
+    backends: RefCell<HashMap<Address, Rc<Backend>>>,
+}
+
+impl Pool {
+    pub fn new(idle_timeout: Duration, size: usize) -> Self {
+        Self { idle_timeout, places: Semaphore::new(size).into(), backends: RefCell::default() }
+    }
+
+    pub fn backend(&self, target: &Arc<Target>) -> Rc<Backend> {
+        let mut backends = self.backends.borrow_mut();
+        let known = backends.get(&target.address).filter(|it| Arc::ptr_eq(&it.target, target));
+        known.cloned().unwrap_or_else(|| {
+            let backend = Rc::new(Backend::new(target.clone(), self.places.clone()));
+            if let Some(former) = backends.insert(target.address.clone(), backend.clone()) {
+                former.close();
+            }
+            backend
+        })
+    }
+
+    /// Closes stale connections and forgets unused backends, for ever.
+    pub async fn sweep(&self) {
+        loop {
+            sleep(SWEEP_INTERVAL).await;
+            let (now, is_full) = (Instant::now(), self.places.available_permits() == 0);
+            self.backends.borrow_mut().retain(|_, backend| {
+                backend.sweep(self.idle_timeout, is_full, now) || Rc::strong_count(backend) > 1
+            });
+        }
+    }
+}
