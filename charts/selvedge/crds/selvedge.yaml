@@ -138,12 +138,36 @@ spec:
                     type: object
                   tls:
                     properties:
+                      acme:
+                        description: >-
+                          Has the controller get and renew a certificate for each name in `hosts`, each
+                          tenant's too.
+                        properties:
+                          caSecret:
+                            description: >-
+                              A stored secret whose `ca.crt` verifies `directory`, in place of the system's
+                              roots.
+                            type: string
+                          directory:
+                            description: The CA's directory URL; Let's Encrypt's if absent.
+                            type: string
+                          email:
+                            description: Where the CA may write to you.
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: >-
+                            spec.ingress.tls.acme is not available on Kubernetes; have cert-manager fill
+                            tls.secretName
+                          rule: "false"
                       port:
                         format: int32
                         minimum: 0
                         type: integer
                       secretName:
-                        description: A stored secret that holds `tls.crt` and `tls.key`.
+                        description: >-
+                          A stored secret that holds `tls.crt` and `tls.key`. With `acme`, it serves the
+                          other names.
                         type: string
                     type: object
                   trustedProxies:
@@ -196,6 +220,16 @@ spec:
                       default ones.
                     items:
                       properties:
+                        login:
+                          description: >-
+                            Only signed-in users whose Grants let them connect to the target. Not on
+                            Kubernetes.
+                          type: boolean
+                          x-kubernetes-validations:
+                          - message: >-
+                              spec.routing.rules[].login is not available on Kubernetes; use a gateway on the
+                              fabric, or Istio's own authentication
+                            rule: "!self"
                         pathPrefix:
                           description: Matches whole path segments; a final slash makes no difference.
                           type: string
@@ -321,6 +355,18 @@ spec:
           spec:
             description: The `spec` of a `TFRTenant`. The object's name is the tenant's namespace.
             properties:
+              allowedClients:
+                description: |-
+                  Networks such as `192.0.2.0/24`. The gateway refuses this tenant's clients from any other.
+                  Not on Kubernetes.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-validations:
+                - message: >-
+                    spec.allowedClients is not available on Kubernetes; use a gateway on the
+                    fabric, or an Istio AuthorizationPolicy on the ingress gateway
+                  rule: "false"
               extraAllowedNamespaces:
                 description: |-
                   Other namespaces whose nodes may reach this tenant's Services. Nodes without a tenant are

@@ -1,11 +1,13 @@
 //! The router and the gateway inside the agent: started, changed, handed over and stopped together.
 
+use std::convert::Infallible;
 use std::future::pending;
+use std::path::Path;
 use std::time::Duration;
 
-use selvedge_gateway::Gateway;
+use selvedge_gateway::{Gateway, Visitors};
 use selvedge_handover::{Failure, Predecessor, Successor};
-use selvedge_model::node_plan::NodePlan;
+use selvedge_model::node_plan::{NodePlan, PlanVersion};
 use selvedge_model::router_config::RouterConfig;
 use selvedge_router::{Access, Record, Router, Setup, Standby};
 use serde::de::IgnoredAny;
@@ -14,17 +16,22 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::Options;
+use crate::directory::Directory;
 
 /// The least time that requests have, when a plan takes the gateway away. Nobody waits to start.
 const GATEWAY_REMOVAL: Duration = Duration::from_secs(10);
 /// After a handover, for the last bytes of ended connections to reach the successor.
 const LAST_BYTES: Duration = Duration::from_secs(5);
+/// After a handover, how often the successor's plan is looked at.
+const PLAN_CHECK: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct DataPath {
     pub router: Option<Router>,
     pub gateway: Option<Gateway>,
     pub record: Record,
+    /// The gateway's, with the version of the plan that it runs on.
+    visitors: Option<(Visitors, PlanVersion)>,
     /// Gateways and routers that a plan has dropped, finishing their connections.
     leaving: TaskTracker,
 }
@@ -83,11 +90,14 @@ impl DataPath {
     }
 
     /// Serves the gateway's requests and WebSockets to their ends, or until `stop`.
-    pub async fn finish(self, stop: &CancellationToken, drain: Duration) {
+    pub async fn finish(self, stop: &CancellationToken, drain: Duration, data_dir: &Path) {
         self.leaving.close();
         let last_connections = async {
             if let Some(gateway) = &self.gateway {
-                gateway.retire().await;
+                tokio::select! {
+                    () = gateway.retire() => {}
+                    never = self.follow_successor(gateway, data_dir) => match never {},
+                }
             }
             self.leaving.wait().await;
         };
@@ -113,17 +123,46 @@ impl DataPath {
         }
     }
 
+    /// A retired gateway gets no plans, yet must close what a later one withdraws. So it reads those
+    /// that the successor stores. Without a readable one, no signed-in user stays.
+    async fn follow_successor(&self, gateway: &Gateway, data_dir: &Path) -> Infallible {
+        let Some((visitors, held)) = &self.visitors else { return pending().await };
+        let mut seen = None;
+        loop {
+            tokio::time::sleep(PLAN_CHECK).await;
+            let path = data_dir.to_owned();
+            let look = tokio::task::spawn_blocking(move || Directory::changed_plan(&path, seen));
+            let Ok(Some((modified, plan))) = look.await else { continue };
+            seen = Some(modified);
+            match plan {
+                Some(plan) if plan.version < *held => {}
+                Some(NodePlan { gateway: Some(plan), policy, .. }) => {
+                    visitors.follow(policy);
+                    gateway.configure(&plan);
+                }
+                _ => visitors.follow(Default::default()),
+            }
+        }
+    }
+
     fn apply_gateway(
         &mut self,
         options: &Options,
         plan: &NodePlan,
         router: &Router,
     ) -> Result<(), String> {
+        let visitors = match self.visitors.take() {
+            Some((visitors, _)) => visitors,
+            None => Visitors::recorded_in(self.record.clone()),
+        };
+        visitors.follow(plan.policy.clone());
+        self.visitors = Some((visitors.clone(), plan.version));
         match (&plan.gateway, &self.gateway) {
             (Some(plan), Some(gateway)) => gateway.apply(plan),
             (Some(plan), None) => {
                 let (bind, threads) = (options.bind, options.gateway_threads);
-                let options = selvedge_gateway::Options { bind, threads, ..Default::default() };
+                let options =
+                    selvedge_gateway::Options { bind, threads, visitors, ..Default::default() };
                 let gateway = Gateway::start(options, router.dialer(), plan);
                 self.gateway = Some(gateway.map_err(|e| format!("cannot start the gateway: {e}"))?);
             }

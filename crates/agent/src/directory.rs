@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use selvedge_model::node_plan::NodePlan;
 use serde::de::DeserializeOwned;
@@ -165,6 +165,17 @@ impl Directory {
 
     pub fn plan(&self) -> Result<Option<NodePlan>, Error> {
         self.read(PLAN, |path, cause| Error::Plan { path, cause })
+    }
+
+    /// For a process that no longer holds the directory at `path`: the plan there and its time, unless
+    /// that is `seen`. The plan is absent if it is gone or unreadable.
+    pub fn changed_plan(
+        path: &Path,
+        seen: Option<SystemTime>,
+    ) -> Option<(SystemTime, Option<NodePlan>)> {
+        let modified = fs::metadata(path.join(PLAN)).and_then(|file| file.modified());
+        let modified = modified.unwrap_or(SystemTime::UNIX_EPOCH);
+        (Some(modified) != seen).then(|| (modified, Self::new(path, None).plan().ok().flatten()))
     }
 
     pub fn keep_plan(&self, plan: &NodePlan) -> Result<(), Error> {

@@ -116,7 +116,7 @@ pub async fn run(
     handovers: Handovers,
 ) -> Result<(), Error> {
     if let Some(data_path) = serve(&options, &stop, handovers).await? {
-        data_path.finish(&stop, options.drain).await;
+        data_path.finish(&stop, options.drain, &options.data_dir).await;
     }
     Ok(())
 }

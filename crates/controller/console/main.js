@@ -23,6 +23,7 @@ import { servicePage } from "./pages/service.js";
 import { servicesPage } from "./pages/services.js";
 import { signInPage } from "./pages/sign-in.js";
 import { tenantPage, tenantsPage } from "./pages/tenants.js";
+import { visitPage } from "./pages/visit.js";
 import { shell } from "./parts/shell.js";
 import { empty } from "./parts/widgets.js";
 
@@ -50,6 +51,7 @@ let visits = 0;
 let shownTo = null;
 
 function open(route) {
+  if (route.section === "visit") return visitPage(route);
   if (!views.anything()) return mePage();
   const notice = (title, text) => ({ title, view: () => empty(title, text) });
   const entry = PAGES.get(route.section);

@@ -4,6 +4,7 @@
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
 // Imports point one way: `iofog`, then `api`, then `health`, then `core`.
+mod acme;
 mod api;
 mod client_files;
 mod core;

@@ -20,8 +20,8 @@ use crate::api::http::server;
 use crate::api::http::urls::Urls;
 use crate::api::{self, metrics};
 use crate::client_files::ClientFiles;
-use crate::core::accounts::bootstrap;
 use crate::core::accounts::sessions::Sessions;
+use crate::core::accounts::{bootstrap, visits};
 use crate::core::audit::Author;
 use crate::core::connections::ConnectionRecord;
 use crate::core::controller_urls::OwnUrls;
@@ -34,7 +34,7 @@ use crate::core::state::State;
 use crate::health::presence::Presence;
 use crate::health::survey::Surveyor;
 use crate::health::trace::Traces;
-use crate::{Error, Kubernetes, Options, Tls, iofog, kubernetes, replica};
+use crate::{Error, Kubernetes, Options, Tls, acme, iofog, kubernetes, replica};
 
 const LOCK_FILE: &str = "controller.lock";
 
@@ -63,7 +63,7 @@ impl Controller {
         let peers = Arc::new(Peers::new(&options.namespace));
         let presence = Arc::new(Presence::new(peers.clone()));
         let ledger = Arc::new(open_ledger(&options, presence.clone()).await?);
-        let given = options.clone();
+        let (given, sign_in_url) = (options.clone(), urls.public[0].clone());
         let ready_hub = kubernetes::prepare(options.kubernetes.as_ref(), &ledger.state()).await?;
         let prepared = ledger.write(Mode::Refresh, move |state: &mut State| {
             state.migrate();
@@ -72,6 +72,7 @@ impl Controller {
                 authority(state, API_AUTHORITY, Timestamp::now())?;
             }
             authority(state, PEOPLE_AUTHORITY, Timestamp::now())?;
+            visits::announce(state, sign_in_url);
             bootstrap::ensure(state, &given)
         });
         let session_key = Author::controller("start").behind(prepared).await?.value;
@@ -150,6 +151,7 @@ impl Controller {
             let upkeep = async {
                 tokio::join!(
                     renewal::keep_renewing(&app.ledger, &app.renewal_wanted),
+                    acme::keep_issuing(&app.ledger, &app.presence),
                     self.files.keep_current(&app)
                 )
             };

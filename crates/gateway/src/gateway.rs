@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
+use crate::access::Visitors;
 use crate::config::Config;
 use crate::dial::Dial;
 use crate::limits;
@@ -38,6 +39,8 @@ pub struct Options {
     pub backend_idle_timeout: Duration,
     /// For client connections, and for the requests and WebSockets that the tenants share.
     pub max_connections: usize,
+    /// Whom rules with `login` admit, and where their visits are recorded.
+    pub visitors: Visitors,
 }
 
 impl Default for Options {
@@ -50,6 +53,7 @@ impl Default for Options {
             stall_timeout: limits::STALL_TIMEOUT,
             backend_idle_timeout: limits::BACKEND_IDLE_TIMEOUT,
             max_connections: limits::capacity(),
+            visitors: Visitors::default(),
         }
     }
 }
@@ -98,22 +102,17 @@ impl Gateway {
             listeners: Mutex::default(),
             shared,
         };
+        gateway.workers.runtime().spawn(gateway.shared.options.visitors.clone().keep_reporting());
         gateway.apply(plan);
         Ok(gateway)
     }
 
-    /// Takes effect with each connection's next request, and closes none. A port that cannot be
-    /// bound is tried again each second; it shows in the status, as does an unusable certificate.
+    /// Takes effect with each connection's next request, and closes only those that a guard now
+    /// refuses. A port that cannot be bound is tried again each second; it shows in the status, as
+    /// does an unusable certificate.
     pub fn apply(&self, plan: &GatewayPlan) {
         let mut listeners = self.listeners();
-        let previous = self.shared.config.load_full();
-        let config = Config::new(plan, &self.shared.capacity, Some(&previous));
-        if let Some(error) = &config.tls_error
-            && config.tls_error != previous.tls_error
-        {
-            tracing::warn!("gateway: {error}");
-        }
-        self.shared.config.store(Arc::new(config));
+        self.configure(plan);
 
         let scheme = |name| if name == "HTTP" { Scheme::Http } else { Scheme::Https };
         let wanted: Vec<_> =
@@ -126,6 +125,18 @@ impl Gateway {
         }
         listeners.sort_by_key(Listener::key);
         self.shared.listeners_changed.notify_one();
+    }
+
+    /// As [`Gateway::apply`], but leaves the ports alone, so that a retired gateway can follow plans.
+    pub fn configure(&self, plan: &GatewayPlan) {
+        let previous = self.shared.config.load_full();
+        let config = Config::new(plan, &self.shared.capacity, Some(&previous));
+        if let Some(error) = &config.certificates.error
+            && config.certificates.error != previous.certificates.error
+        {
+            tracing::warn!("gateway: {error}");
+        }
+        self.shared.config.store(Arc::new(config));
     }
 
     pub fn status(&self) -> GatewayStatus {
@@ -177,6 +188,7 @@ impl Gateway {
         }
         stopped.cancel();
         connections.wait().await;
+        self.shared.options.visitors.end_visits();
     }
 
     fn listeners(&self) -> MutexGuard<'_, Vec<Listener>> {

@@ -2,10 +2,13 @@
 //!
 //! [`routing`] decides where a request goes, and is pure. `server` accepts clients and `proxy`
 //! carries their requests. Each worker thread owns its clients and its backend connections, so
-//! a request takes no lock that another thread wants. `limits` holds every bound.
+//! a request takes no lock that another thread wants. `access` guards what has `login` or
+//! `allowedClients`. `limits` holds every bound.
 //!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
+mod access;
+mod certificates;
 mod config;
 mod dial;
 mod gateway;
@@ -16,6 +19,7 @@ pub mod routing;
 mod server;
 mod worker;
 
+pub use access::Visitors;
 pub use dial::{Dial, Stream};
 pub use gateway::{Gateway, Options};
 pub use limits::PATH_DECODINGS;

@@ -48,6 +48,15 @@ pub const BACKEND_BUFFER: usize = HEAD_BYTES;
 /// For each direction of a WebSocket.
 pub const TUNNEL_BUFFER: usize = 64 * KIB;
 
+/// How soon a request or WebSocket that has lost its access is reset.
+pub const ACCESS_CHECK: Duration = Duration::from_secs(1);
+/// On each thread, sessions whose signatures need no second check.
+pub const KNOWN_SESSIONS: usize = 1024;
+/// A visit is over when it has had no request in progress for this long.
+pub const VISIT_IDLE: Duration = Duration::from_secs(30);
+/// Past this many at once, each request is recorded by itself.
+pub const VISITS: usize = 20_000;
+
 /// For the dial, and again for each handshake that follows it.
 pub const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
 /// A backend that has not answered `Expect: 100-continue` by then is taken not to know it.

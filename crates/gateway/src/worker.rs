@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 use tokio_util::sync::CancellationToken;
 
+use crate::access::{Sessions, Watchlist};
 use crate::gateway::Shared;
 use crate::limits;
 use crate::meters::Counts;
@@ -35,6 +36,8 @@ pub struct Worker {
     pub shared: Arc<Shared>,
     pub pool: Pool,
     pub idle: Rc<Idle>,
+    pub sessions: Sessions,
+    pub watchlist: Rc<Watchlist>,
     pub counts: Arc<Counts>,
     /// This thread's own token, since waiting on one takes its lock.
     pub draining: CancellationToken,
@@ -105,7 +108,15 @@ async fn run(
 ) {
     let draining = shared.draining.child_token();
     let pool = Pool::new(shared.options.backend_idle_timeout, pooled);
-    let worker = Rc::new(Worker { shared, pool, idle: Rc::default(), counts, draining });
+    let worker = Rc::new(Worker {
+        shared,
+        pool,
+        idle: Rc::default(),
+        sessions: Sessions::default(),
+        watchlist: Rc::default(),
+        counts,
+        draining,
+    });
     let serve = async {
         while let Some(job) = inbox.recv().await {
             match job {
@@ -119,6 +130,7 @@ async fn run(
     tokio::select! {
         () = serve => {}
         () = worker.pool.sweep() => {}
+        () = worker.watchlist.enforce(&worker.shared) => {}
         () = worker.shared.stopped.cancelled() => {}
     }
 }

@@ -19,13 +19,17 @@ const MISLEADING: [(&str, &str); 5] = [
 /// What an unset variable leaves of these would widen access, or give an object to the operator.
 pub const NEVER_BLANK: &[&str] = &[
     "accessMode",
+    "acme",
     "agents",
+    "allowedClients",
     "connections",
+    "directory",
     "dryRun",
     "hosts",
     "ingress",
     "isActivated",
     "limits",
+    "login",
     "megabitsPerSecond",
     "plainHttp",
     "port",

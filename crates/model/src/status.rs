@@ -53,6 +53,10 @@ pub enum Feature {
     TenantLimits,
     /// A hub admits people, and a backend's node checks their Grants.
     People,
+    /// The gateway serves certificates from ACME, and answers its challenges.
+    Acme,
+    /// The gateway enforces `login` and `allowedClients`.
+    GatewayGuards,
     /// One of a later release.
     #[serde(other)]
     Other,
@@ -66,6 +70,8 @@ impl Feature {
         Self::PlainHttp,
         Self::TenantLimits,
         Self::People,
+        Self::Acme,
+        Self::GatewayGuards,
     ];
 }
 

@@ -2,11 +2,14 @@
 //!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
+mod acme;
 mod authority;
 mod bridge;
 mod inspect;
+pub mod session;
 mod validity;
 
+pub use acme::{challenge_certificate, signing_request};
 pub use authority::{Authority, Request};
 pub use inspect::{
     CertificateInfo, PeerIdentity, check_pair, fingerprint, first_certificate, identify,

@@ -6,6 +6,7 @@
 mod backends;
 mod bridges;
 mod certificates;
+mod gateway;
 mod microservice;
 mod open_ports;
 mod people;
@@ -24,12 +25,12 @@ pub use open_ports::Effects;
 pub use router::NODE_HOST;
 pub use scope::{Outside, Part, Scope};
 use selvedge_model::fleet::Fleet;
-use selvedge_model::ids::{KeyId, NodeId, TenantName};
-use selvedge_model::kinds::{Agent, Arch, Kind, Service};
+use selvedge_model::ids::{KeyId, NodeId};
+use selvedge_model::kinds::{Agent, Arch};
 use selvedge_model::node_plan::{Credentials, NodePlan, PlanVersion};
 use selvedge_model::policy::{People, Role};
 use selvedge_model::status::Feature;
-use selvedge_model::tenancy::{GatewayPlan, PlainHttp};
+use selvedge_model::tenancy::{PlainHttp, SignInPlan};
 
 /// Raise it when the same fleet gives other plans than before, so that every node fetches its own.
 pub const PLAN_REVISION: u32 = 2;
@@ -42,6 +43,9 @@ pub trait Facts {
     fn detected_arch(&self, node: &NodeId) -> Option<Arch>;
     /// What interiors need in order to admit people, without the Grants.
     fn people(&self) -> People;
+    /// What answers the ACME challenge that is open for `host`.
+    fn challenge(&self, host: &str) -> Option<Credentials>;
+    fn sign_in(&self) -> Option<SignInPlan>;
 }
 
 /// It costs nothing to make, and a plan costs about as much as it is large.
@@ -85,25 +89,9 @@ impl Planner<'_> {
             (Feature::PlainHttp, ingress.is_some_and(|it| it.plain_http() != PlainHttp::Serve)),
             (Feature::TenantLimits, is_hub && limits.any(|it| it.limits_hubs())),
             (Feature::People, self.is_visited(agent)),
+            (Feature::Acme, ingress.is_some_and(|it| it.acme().is_some())),
+            (Feature::GatewayGuards, self.has_guards(agent)),
         ];
         uses.into_iter().filter_map(|(feature, is_used)| is_used.then_some(feature)).collect()
-    }
-
-    fn gateway(&self, agent: &Agent, part: &Part) -> Option<GatewayPlan> {
-        let cluster = self.fleet.cluster_of(agent)?;
-        let tenants = part.pick(&part.tenants, &self.fleet.tenants);
-        let tenants: Vec<_> = tenants.map(|it| (it.name.as_str().into(), &it.spec)).collect();
-        let services = tenants.iter().flat_map(|(name, _)| {
-            let own = self.fleet.users::<Service>(Kind::Tenant, TenantName::as_str(name));
-            own.filter(|it| !it.private).map(move |service| (name, service.name.as_str()))
-        });
-        let secret = cluster.secret().and_then(|name| self.fleet.secrets.get(name));
-        let credentials = secret.and_then(|secret| Credentials::from_data(&secret.data).ok());
-        let named = tenants.iter().map(|(name, spec)| (name, *spec));
-        let mut plan = GatewayPlan::new(&cluster.spec, named, services, credentials);
-        for (name, tenant) in &mut plan.tenants {
-            backends::describe(self.fleet, name, tenant);
-        }
-        Some(plan)
     }
 }

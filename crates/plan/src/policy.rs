@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use selvedge_model::ids::NodeId;
 use selvedge_model::kinds::{Agent, DEFAULT_ROUTER, DefaultRouter, Kind, Service};
-use selvedge_model::policy::{ClientEntry, NodeEntry, Policy, Role};
+use selvedge_model::policy::{ClientEntry, NodeEntry, People, Policy, Role};
 use selvedge_model::router_config::Bridges;
 
 use crate::{Part, Planner, Profile};
@@ -58,10 +58,12 @@ impl Planner<'_> {
             let all = part.pick(&part.services, &fleet.services);
             used.extend(all.filter(|service| fleet.service_entry(service).gateway_target));
         }
+        let checks_logins = fleet.checks_logins(agent);
         for service in used {
             let mut entry = fleet.service_entry(service);
-            // Its backend's node keeps them all, since Grants choose by them.
-            entry.tags.retain(|tag| own.tags.contains(tag) || service.backend_node() == Some(id));
+            // A node that checks Grants for it keeps them all, since Grants choose by them.
+            let checks_grants = checks_logins || service.backend_node() == Some(id);
+            entry.tags.retain(|tag| own.tags.contains(tag) || checks_grants);
             entry.exposed_on.retain(|node| node == id);
             policy.services.insert(service.address(), entry);
             if let Some(name) = &service.tenant
@@ -72,7 +74,10 @@ impl Planner<'_> {
         }
         policy.nodes.insert(id.clone(), own);
         policy.clients.insert(id.clone(), self.clients(id));
-        policy.people = self.people_at_edge(agent);
+        policy.people = match checks_logins {
+            true => People { roots: String::new(), ..self.people_at_interiors(part) },
+            false => self.people_at_edge(agent),
+        };
         policy
     }
 

@@ -11,6 +11,7 @@ use selvedge_model::ids::{Address, NodeId, TenantName};
 use selvedge_model::kind::{AnyObject, Object};
 use selvedge_model::kinds::{Agent, Kind, Microservice, ROUTER_CATALOG_ID, Service, VolumeMount};
 use selvedge_model::table::{Row, Table};
+use selvedge_model::tenancy::ACME_SECRET_PREFIX;
 
 /// Past this many Services, a node's plan is derived whole.
 const MAX_SERVICES: usize = 256;
@@ -41,8 +42,10 @@ pub struct Outside {
     pub nodes: BTreeSet<NodeId>,
     /// The same, for all.
     pub every_node: bool,
-    /// The same, for every interior.
+    /// The same, for every interior and gateway.
     pub interiors: bool,
+    /// The hosts whose ACME challenge came or went.
+    pub hosts: BTreeSet<String>,
 }
 
 impl Part {
@@ -151,6 +154,11 @@ impl Scope {
                 .flat_map(changed)
                 .for_each(|object| scope.add_supply(fleet, object));
         }
+        let secrets = after.secrets.changes_since(&before.secrets);
+        let renewed = secrets.filter_map(|it| it.key.strip_prefix(ACME_SECRET_PREFIX));
+        for host in renewed.chain(outside.hosts.iter().map(String::as_str)) {
+            scope.add_host(after, host);
+        }
         if shared != Part::default() || outside.interiors {
             let gateways = after.gateways().map(|(agent, _)| agent.uuid.clone());
             let interiors = after.interiors().map(|agent| agent.uuid.clone());
@@ -214,6 +222,14 @@ impl Scope {
         fleet.nodes_near(service).iter().for_each(|id| self.add(id, &part));
         shared.services.insert(service.address());
         shared.tenants.extend(service.tenant.clone());
+    }
+
+    fn add_host(&mut self, fleet: &Fleet, host: &str) {
+        for (agent, cluster) in fleet.gateways() {
+            let hosts = cluster.spec.ingress.acme_hosts();
+            let tenants = hosts.tenants_of(host).map(TenantName::from).collect();
+            self.add(&agent.uuid, &Part { tenants, ..Part::default() });
+        }
     }
 
     /// The nodes of the microservices that refer to `object`.

@@ -66,7 +66,7 @@ impl Client {
 }
 
 impl Record {
-    pub(crate) fn add_visit(&self, visit: Sighting) {
+    pub fn add_visit(&self, visit: Sighting) {
         let Waiting { visits, refusals, dropped, .. } = &mut *self.0.waiting.lock();
         match visit.connection.outcome {
             Outcome::Refused if refusals.len() < MAX_WAITING => refusals.push(visit),

@@ -48,7 +48,7 @@ impl ConnectionRecord {
         Self { store, taken: Mutex::new((Instant::now(), HashMap::new())) }
     }
 
-    /// Only an interior speaks of people, and a tenant's node only of what it may listen for.
+    /// Only an interior or a gateway speaks of people, and a tenant's node only of what it may listen for.
     pub async fn report(
         &self,
         state: &State,
@@ -59,8 +59,10 @@ impl ConnectionRecord {
         let (now, sent, is_interior) =
             (Timestamp::now(), sightings.len(), agent.interior_ports().is_some());
         if !is_interior {
-            sightings.retain(|it| {
-                it.connection.user.is_none() && listens(state, agent, &it.connection.service)
+            let has_visitors = state.fleet.cluster_of(agent).is_some();
+            sightings.retain(|it| match it.connection.user {
+                Some(_) => has_visitors,
+                None => listens(state, agent, &it.connection.service),
             });
             sightings.truncate(self.take(
                 format!("node {}", agent.uuid),
@@ -215,7 +217,7 @@ fn entry(fleet: &Fleet, sighting: &Sighting, edge: Option<&str>) -> Entry {
     let Connection { service, user, seen_at, outcome, .. } = &sighting.connection;
     // Anyone can ask for any name, and must not be able to write into a tenant's record by that.
     let is_made_up = *outcome == Outcome::Refused && fleet.services.get(service.as_str()).is_none();
-    let is_foreign = edge.is_some_and(|it| it != owner(service));
+    let is_foreign = user.is_none() && edge.is_some_and(|it| it != owner(service));
     Entry {
         id: sighting.id.clone(),
         series: sighting.series.clone(),

@@ -28,3 +28,8 @@ pub fn random<const N: usize>() -> Result<[u8; N], Error> {
 pub fn hash(credential: &str) -> String {
     hex::encode(digest(&SHA256, credential.as_bytes()))
 }
+
+/// An error with all that led to it.
+pub fn causes(error: &dyn std::error::Error) -> String {
+    error.source().map_or(error.to_string(), |cause| format!("{error}: {}", causes(cause)))
+}

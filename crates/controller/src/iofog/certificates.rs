@@ -3,6 +3,7 @@
 use axum::Json;
 use jiff::Timestamp;
 use selvedge_model::node_plan::Credentials;
+use selvedge_model::tenancy::{ACME_SECRET_PREFIX, acme_secret};
 use selvedge_pki::CertificateInfo;
 use selvedge_plan::Facts;
 use serde::{Deserialize, Serialize};
@@ -184,12 +185,15 @@ pub fn find(state: &State, name: &str) -> Answer<Certificate> {
     }
 }
 
-/// A node's or a user's certificate, with the name of its authority.
+/// A node's, a host's or a user's certificate, with the name of its authority.
 fn leaf<'a>(state: &'a State, name: &str) -> Option<(Credentials, Option<&'a str>)> {
     if let Some(leaf) = state.leaves.get(name) {
         return Some((state.credentials(name)?, Some(&leaf.authority)));
     }
-    let authority = state.orders.get(name)?.authority.as_deref();
+    let authority = match name.strip_prefix(ACME_SECRET_PREFIX) {
+        Some(host) => state.acme_held(host).map(|_| None)?,
+        None => state.orders.get(name)?.authority.as_deref(),
+    };
     Some((Credentials::from_data(&state.fleet.secrets.get(name)?.data).ok()?, authority))
 }
 
@@ -201,7 +205,10 @@ fn authorities(state: &State) -> impl Iterator<Item = Answer<Certificate>> {
 fn leaves(state: &State) -> impl Iterator<Item = Answer<Certificate>> {
     let names =
         state.leaves.iter().map(|(name, _)| name).chain(state.orders.iter().map(|(name, _)| name));
-    names.map(|name| find(state, name))
+    let hosts = state.acme_hosts.iter().filter(|(host, _)| state.acme_held(host).is_some());
+    names
+        .map(|name| find(state, name))
+        .chain(hosts.map(|(host, _)| find(state, &acme_secret(host))))
 }
 
 fn authority_detail(state: &State, name: &str, sought: &str) -> Answer<CertificateDetail> {

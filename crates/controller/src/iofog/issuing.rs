@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use selvedge_model::documents::Documents;
 use selvedge_model::kinds::{AuthorityDocument, CertificateDocument, Issuance};
+use selvedge_model::tenancy::ACME_SECRET_PREFIX;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
@@ -82,13 +84,16 @@ async fn create_certificate_from_yaml(app: Shared, upload: Upload) -> Answer<Cre
 /// Issues a certificate again, with a new key unless a node's connections rest on the old one. For
 /// an authority, starts a rollover.
 #[utoipa::path(post, path = "/certificates/{name}/renew", tag = "secrets", params(("name" = String, Path)),
-    responses((status = 200, body = Issued)))]
-async fn renew_certificate(app: Shared, Name(name): Name) -> Answer<Json<Issued>> {
+    responses((status = 200, body = Issued), (status = 202, body = Object, description = "It comes from ACME, and is being ordered")))]
+async fn renew_certificate(app: Shared, Name(name): Name) -> Answer<Response> {
     let written =
         app.write(move |state| Ok(state.renew_certificate(&name).map(|()| name)?)).await?;
     app.renewal_wanted.notify_one();
+    if written.value.starts_with(ACME_SECRET_PREFIX) {
+        return Ok((StatusCode::ACCEPTED, Json(serde_json::json!({}))).into_response());
+    }
     let certificate = find(&written.after, &written.value)?.into();
-    Ok(Json(Issued { certificate, source: None, renewed: true }))
+    Ok(Json(Issued { certificate, source: None, renewed: true }).into_response())
 }
 
 /// Deletes an authority. 409 while certificates that it issued exist.

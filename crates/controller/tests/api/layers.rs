@@ -4,7 +4,8 @@ use std::fs;
 use std::path::Path;
 
 /// Each may use only those before it.
-const ORDER: &str = "options core health api iofog kubernetes replica client_files start restore";
+const ORDER: &str =
+    "options core health acme api iofog kubernetes replica client_files start restore";
 
 fn text_of(path: &Path) -> String {
     match fs::read_dir(path) {
@@ -23,6 +24,6 @@ fn no_module_uses_a_later_one_and_only_the_api_knows_of_http() {
         for later in &modules[place + 1..] {
             assert!(!text.contains(&format!("crate::{later}")), "{module} uses {later}");
         }
-        assert!(place > 2 || !(text.contains("axum") || text.contains("crate::{")), "{module}");
+        assert!(place > 3 || !(text.contains("axum") || text.contains("crate::{")), "{module}");
     }
 }

@@ -169,7 +169,7 @@ async fn a_viewer_reads_no_secret_and_changes_nothing_through_any_route() {
         let Some(roles) = operation["security"][0].get("user") else { continue };
         let is_open = roles[0] != "admin";
         if is_open && method != "GET" {
-            let harmless = "/user/logout /user/replace-login /user/change-password /connect /trace /apply /delete";
+            let harmless = "/user/logout /user/replace-login /user/change-password /connect /visit /trace /apply /delete";
             assert!(harmless.split(' ').any(|it| it == route), "{method} {route}");
             continue;
         }

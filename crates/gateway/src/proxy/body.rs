@@ -27,7 +27,12 @@ impl hyper::body::Body for Body {
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         match self.get_mut() {
             Self::Own(bytes) => Poll::Ready(bytes.take().map(Frame::data).map(Ok)),
-            Self::Backend { incoming, .. } => Pin::new(incoming).poll_frame(cx),
+            Self::Backend { incoming, _held: (_, permit, _) } => {
+                Pin::new(incoming).poll_frame(cx).map_ok(|frame| {
+                    permit.count(0, frame.data_ref().map_or(0, Bytes::len));
+                    frame
+                })
+            }
         }
     }
 

@@ -61,6 +61,7 @@ impl RequestHeaders {
                 .map(|identifier| routing.header_name(identifier).parse::<HeaderName>().ok())
         };
         let mut reserved = vec![REAL_IP, FORWARDED, FORWARDED_FOR, FORWARDED_HOST, FORWARDED_PROTO];
+        reserved.push(crate::access::USER);
         for name in [names(&plan.routing), names(&Routing::default())].into_iter().flatten() {
             reserved.extend(name.filter(|name| !reserved.contains(name)));
         }

@@ -17,8 +17,8 @@ mod upload;
 use std::rc::Rc;
 use std::time::Instant;
 
-use http::header::{CONNECTION, LOCATION};
-use http::{HeaderValue, Method, Request, StatusCode, Version};
+use http::header::CONNECTION;
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Version};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 
@@ -38,6 +38,7 @@ pub use quota::{Capacity, Quota};
 pub use target::Targets;
 use upload::Upload;
 
+use crate::access;
 use crate::config::Config;
 use crate::dial::Stream;
 use crate::routing::{Head, Refusal};
@@ -65,13 +66,15 @@ pub async fn handle(exchange: Exchange, mut request: Request<Incoming>) -> Respo
     let (client, began) = (exchange.client.clone(), Instant::now());
     let shared = &client.worker.shared;
     let (reader, version) = (Reader::of(&request), request.version());
-    let mut location = None;
+    let mut own_headers = HeaderMap::new();
     // The config is let go before any wait, so that a long request keeps no old plan alive.
     let (admitted, mut entry) = {
         let config = shared.config.load();
         let mut entry = config.access_log.then(|| Entry::new(&request, &config, &client));
-        let admitted = admit(&config, &client, &mut request, entry.as_deref_mut(), &mut location);
-        if let Err(Refusal::MissingNamespace | Refusal::MissingRobotId) = admitted
+        let admitted =
+            admit(&config, &client, &mut request, entry.as_deref_mut(), &mut own_headers);
+        if let Err(Refusal::MissingNamespace | Refusal::MissingRobotId | Refusal::LoginRequired) =
+            admitted
             && let Some(answer) = config.cors.preflight(&request)
         {
             if let Some(entry) = &mut entry {
@@ -89,9 +92,7 @@ pub async fn handle(exchange: Exchange, mut request: Request<Incoming>) -> Respo
     let refusal = outcome.as_ref().err().copied();
     let mut response =
         outcome.unwrap_or_else(|refusal| shared.config.load().cors.refuse(refusal, reader));
-    if let Some(location) = location.and_then(|url| HeaderValue::try_from(url).ok()) {
-        response.headers_mut().insert(LOCATION, location);
-    }
+    response.headers_mut().extend(own_headers);
     let status = refusal.map_or(response.status(), Refusal::status);
     if let Some(entry) = &mut entry {
         (entry.status, entry.refusal) = (Some(status), refusal);
@@ -100,14 +101,14 @@ pub async fn handle(exchange: Exchange, mut request: Request<Incoming>) -> Respo
     response
 }
 
-/// Routes the request, charges its tenant, and rewrites its head for the backend. A redirect
-/// sets `location`.
+/// Routes the request, charges its tenant, and rewrites its head for the backend. A refusal may
+/// add to `own_headers`, which are for its answer.
 fn admit(
     config: &Config,
     client: &Rc<Client>,
     request: &mut Request<Incoming>,
     entry: Option<&mut Entry>,
-    location: &mut Option<String>,
+    own_headers: &mut HeaderMap,
 ) -> Result<Admitted, Refusal> {
     if request.method() == Method::CONNECT {
         return Err(Refusal::MethodNotAllowed);
@@ -120,8 +121,7 @@ fn admit(
         headers: request.headers(),
         is_secure: config.headers.scheme(request.headers(), client) == Scheme::Https,
     };
-    let route = (config.routes.decide(&head))
-        .inspect_err(|refusal| *location = config.routes.location(*refusal, &head))?;
+    let (route, clearance) = access::decide(config, client, request.method(), &head, own_headers)?;
     if let Some(entry) = entry {
         entry.service = Some(route.address.clone());
     }
@@ -131,9 +131,10 @@ fn admit(
     let upgrade = hop_by_hop::wanted_upgrade(request);
     let target = config.targets.get(route.address).ok_or(Refusal::BackendUnavailable)?;
     let quota = config.quotas.get(route.tenant).ok_or(Refusal::UnknownTenant)?;
-    let permit = Rc::new(quota.admit()?);
+    let permit = quota.admit()?;
     let owner = Owner::new(client, config.headers.real_ip(request.headers(), client));
     config.headers.rewrite(request, host, &route, client, upgrade.clone());
+    let permit = Rc::new(permit.with(clearance.vouch(request.headers_mut())));
     if target.version_for(request) == Version::HTTP_2 {
         headers::as_http_2(request, target.tls.is_some())?;
     }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use selvedge_model::tenancy::Limits;
 
+use crate::access::Watch;
 use crate::limits;
 use crate::routing::Refusal;
 
@@ -43,7 +44,7 @@ struct Usage {
 }
 
 /// One of a tenant's connections, until it is dropped.
-pub struct Permit(Arc<Usage>);
+pub struct Permit(Arc<Usage>, Option<Watch>);
 
 impl Capacity {
     pub fn new(size: usize) -> Self {
@@ -84,7 +85,7 @@ impl Quota {
         let Usage { open, capacity, .. } = &*self.usage;
         let (own, all) = (open.fetch_add(1, Relaxed), capacity.open.fetch_add(1, Relaxed));
         // A refusal drops it, and so gives both counts back.
-        let permit = Permit(self.usage.clone());
+        let permit = Permit(self.usage.clone(), None);
         let has_room = match self.connections {
             Some(cap) => own < cap as usize,
             None => own < self.own_share || all < self.common_share,
@@ -104,6 +105,19 @@ impl Quota {
 impl Rate {
     fn book(self, booked_until: u64, now: u64) -> Option<u64> {
         Some(booked_until.max(now) + self.interval).filter(|until| until - now <= self.window)
+    }
+}
+
+impl Permit {
+    /// It lasts just as long as a request does, so it carries the guards' watch too.
+    pub fn with(mut self, watch: Option<Watch>) -> Self {
+        self.1 = watch;
+        self
+    }
+
+    /// Adds to a signed-in user's visit.
+    pub fn count(&self, sent: usize, received: usize) {
+        self.1.iter().for_each(|watch| watch.count(sent, received));
     }
 }
 

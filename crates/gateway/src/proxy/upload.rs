@@ -32,7 +32,8 @@ struct Transfer {
     stall: Timer,
     stall_timeout: Option<Duration>,
     passes_trailers: bool,
-    _held: (Exchange, Rc<Permit>),
+    permit: Rc<Permit>,
+    _exchange: Exchange,
 }
 
 /// Starts when it is first polled.
@@ -97,7 +98,8 @@ impl Upload {
                 stall_timeout,
                 // On HTTP/2, hyper would send those too that were not announced, and so not checked.
                 passes_trailers: is_http1,
-                _held: (client.begin(), permit.clone()),
+                permit: permit.clone(),
+                _exchange: client.begin(),
             })))
         })
     }
@@ -141,6 +143,8 @@ impl Transfer {
         }
         if let Poll::Ready(frame) = Pin::new(&mut self.incoming).poll_frame(cx) {
             self.stall = Timer::default();
+            let data = frame.as_ref().and_then(|it| it.as_ref().ok()?.data_ref());
+            self.permit.count(data.map_or(0, Bytes::len), 0);
             let frame = frame
                 .filter(|it| self.passes_trailers || !it.as_ref().is_ok_and(Frame::is_trailers));
             return Poll::Ready(frame.map(|frame| Ok(frame?)));

@@ -25,9 +25,8 @@ impl Hosts {
                 HostPattern::Exact(name) if *name == host => return Ok(None),
                 HostPattern::Under(parent) if host.ends_with(parent) => return Ok(None),
                 HostPattern::Any => return Ok(None),
-                HostPattern::Tenant { before, after } => {
-                    let middle = host.strip_prefix(before).and_then(|h| h.strip_suffix(after));
-                    if let Some(tenant) = middle.filter(|m| !m.is_empty() && !m.contains('.')) {
+                HostPattern::Tenant { .. } => {
+                    if let Some(tenant) = pattern.tenant_in(&host) {
                         return Label::new(tenant).map(Some).ok_or(Refusal::MalformedNamespace);
                     }
                 }
@@ -46,7 +45,7 @@ pub fn without_port(host: &str) -> &str {
 }
 
 /// In lower case, without the port or the root's dot.
-fn canonical(host: &str) -> Cow<'_, str> {
+pub fn canonical(host: &str) -> Cow<'_, str> {
     let name = without_port(host);
     let name = name.strip_suffix('.').unwrap_or(name);
     if name.bytes().any(|byte| byte.is_ascii_uppercase()) {

@@ -18,7 +18,7 @@ use selvedge_model::ids::{Address, TenantName};
 use selvedge_model::tenancy::{GatewayPlan, Identifier, ROBOT_PLACEHOLDER};
 
 use hosts::Hosts;
-pub(crate) use hosts::without_port;
+pub(crate) use hosts::{canonical, without_port};
 use identifiers::Sources;
 pub use label::Label;
 use redirect::Redirect;
@@ -45,19 +45,30 @@ pub struct Route<'a> {
     pub keeps_cookies: bool,
 }
 
+/// Where a request would go. Guards come first, so that a stranger cannot tell which Services exist.
+pub struct Choice<'a> {
+    pub tenant: &'a TenantName,
+    /// The Service's name, if only a signed-in user may reach it by this path.
+    pub login_for: Option<String>,
+    pub route: Result<Route<'a>, Refusal>,
+}
+
 pub struct Routes {
     hosts: Hosts,
-    redirect: Option<Redirect>,
+    redirect: Redirect,
     namespace: Sources,
     robot: Sources,
     /// Longest prefix first.
     rules: Vec<Rule>,
+    /// The prefixes of the rules with `login`, as loose segments.
+    login_stems: Vec<Vec<Vec<u8>>>,
     tenants: HashMap<TenantName, HashMap<String, Address>>,
 }
 
 struct Rule {
     stem: String,
     needs_robot: bool,
+    login: bool,
     target: Target,
 }
 
@@ -75,7 +86,9 @@ impl Routes {
                 |name: &String| (name.clone(), Address::of_service(name, Some(tenant)));
             (tenant.clone(), entry.services().map(with_address).collect())
         });
+        let guarded = rules.iter().filter(|rule| rule.login);
         Self {
+            login_stems: guarded.map(|rule| path::loose_segments(&rule.stem)).collect(),
             hosts: Hosts::new(&plan.ingress.hosts),
             redirect: Redirect::new(&plan.ingress),
             namespace: Sources::new(&plan.routing, Identifier::Namespace),
@@ -85,12 +98,16 @@ impl Routes {
         }
     }
 
-    /// A route's tenant and address come from the plan, never from the client's text.
+    /// As [`Routes::choose`], for a request that no guard stops.
     pub fn decide(&self, head: &Head) -> Result<Route<'_>, Refusal> {
+        self.choose(head)?.route
+    }
+
+    /// A route's tenant and address come from the plan, never from the client's text.
+    pub fn choose(&self, head: &Head) -> Result<Choice<'_>, Refusal> {
         let named_by_host = self.hosts.tenant_of(head.host)?;
-        if self.redirect.is_some() && !head.is_secure {
-            let has_host = !head.host.is_empty();
-            return Err(if has_host { Refusal::HttpsRequired } else { Refusal::MalformedHost });
+        if self.redirect.is_for_all {
+            require_https(head)?;
         }
         if path::has_dot_segment(head.path) {
             return Err(Refusal::MalformedPath);
@@ -119,15 +136,43 @@ impl Routes {
         };
         let (tenant, targets) =
             self.tenants.get_key_value(namespace.as_str()).ok_or(Refusal::UnknownTenant)?;
-        let address = targets.get(service).ok_or(if_undeclared)?;
         let keeps_cookies = self.namespace.cookies_allow(head, namespace);
-        Ok(Route { tenant, robot, address, keeps_cookies })
+        let route = targets.get(service).ok_or(if_undeclared);
+        Ok(Choice {
+            tenant,
+            login_for: self.needs_login(head.path).then(|| service.into()),
+            route: route.map(|address| Route { tenant, robot, address, keeps_cookies }),
+        })
     }
 
-    /// The `Location` that goes with `refusal`, if it is a redirect.
+    /// Whether the path's rule has `login`, or a backend could read the path as one under a rule
+    /// that has: `/%41dmin` and `//admin` must not slip past a guard on `/admin`.
+    pub fn needs_login(&self, path: &str) -> bool {
+        if self.login_stems.is_empty() {
+            return false;
+        }
+        let Some(rule) = self.rules.iter().find(|rule| rule.covers(path)) else { return true };
+        rule.login || {
+            let (segments, own) = (path::loose_segments(path), path::loose_segments(&rule.stem));
+            self.login_stems.iter().any(|it| it.len() >= own.len() && segments.starts_with(it))
+        }
+    }
+
+    pub fn answers_for(&self, host: &str) -> Result<(), Refusal> {
+        self.hosts.tenant_of(host).map(drop)
+    }
+
+    /// The `Location` that goes with `refusal`, if it is a redirect to HTTPS.
     pub fn location(&self, refusal: Refusal, head: &Head) -> Option<String> {
-        let redirect = self.redirect.as_ref().filter(|_| refusal == Refusal::HttpsRequired)?;
-        Some(redirect.location(head))
+        (refusal == Refusal::HttpsRequired).then(|| self.redirect.location(head))
+    }
+}
+
+pub(crate) fn require_https(head: &Head) -> Result<(), Refusal> {
+    match (head.is_secure, head.host) {
+        (true, _) => Ok(()),
+        (false, "") => Err(Refusal::MalformedHost),
+        (false, _) => Err(Refusal::HttpsRequired),
     }
 }
 
@@ -143,6 +188,11 @@ impl From<&selvedge_model::tenancy::Rule> for Rule {
             Some((before, after)) => Target::Robot { before: before.into(), after: after.into() },
             None => Target::Fixed(rule.target.clone()),
         };
-        Self { stem: rule.stem().into(), needs_robot: rule.needs_robot(), target }
+        Self {
+            stem: rule.stem().into(),
+            needs_robot: rule.needs_robot(),
+            login: rule.login,
+            target,
+        }
     }
 }

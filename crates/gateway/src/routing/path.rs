@@ -29,6 +29,22 @@ pub fn has_dot_segment(path: &str) -> bool {
     true
 }
 
+/// The segments that the most lenient of backends would see: decoded, in lower case, without
+/// parameters, white space or final dots, and with none empty.
+pub fn loose_segments(path: &str) -> Vec<Vec<u8>> {
+    let mut path = path.as_bytes().to_vec();
+    for _ in 0..PATH_DECODINGS {
+        path = decode(&path).unwrap_or(path);
+    }
+    let segments = path.split(|byte| matches!(byte, b'/' | b'\\')).map(|segment| {
+        let name: Vec<_> = name_of(segment).copied().collect();
+        // Through upper case, as Java and .NET compare: there `ı` is an `i`, and `ſ` an `s`.
+        let name = String::from_utf8_lossy(&name).to_uppercase().to_lowercase();
+        name.trim_end_matches('.').as_bytes().to_vec()
+    });
+    segments.filter(|segment| !segment.is_empty()).collect()
+}
+
 /// `None` if there is nothing to decode.
 fn decode(path: &[u8]) -> Option<Vec<u8>> {
     if path.is_ascii() && !path.contains(&b'%') {
@@ -48,8 +64,11 @@ fn decode(path: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// Java servers end a name at `;`, others at `?`, `#` or NUL, and some skip white space.
+fn name_of(segment: &[u8]) -> impl Iterator<Item = &u8> {
+    segment.iter().take_while(|byte| !b";?#\0".contains(byte)).filter(|byte| **byte > b' ')
+}
+
 fn is_dots(segment: &[u8]) -> bool {
-    let name = segment.iter().take_while(|byte| !b";?#\0".contains(byte));
-    let mut name = name.filter(|byte| **byte > b' ');
+    let mut name = name_of(segment);
     matches!([name.next(), name.next(), name.next()], [Some(b'.'), None | Some(b'.'), None])
 }

@@ -8,16 +8,18 @@ const HTTP_PORT: u16 = 80;
 const HTTPS_PORT: u16 = 443;
 
 pub struct Redirect {
+    /// Otherwise it is only for rules with `login`.
+    pub is_for_all: bool,
     plain_port: u16,
     tls_port: u16,
 }
 
 impl Redirect {
-    /// With `off` too, for the connections that were open when the port closed.
-    pub fn new(ingress: &Ingress) -> Option<Self> {
+    pub fn new(ingress: &Ingress) -> Self {
         let tls_port = ingress.tls.as_ref().map_or(HTTPS_PORT, |tls| tls.port);
-        (ingress.plain_http() != PlainHttp::Serve)
-            .then_some(Self { plain_port: ingress.port, tls_port })
+        // With `off` too, for the connections that were open when the port closed.
+        let is_for_all = ingress.plain_http() != PlainHttp::Serve;
+        Self { is_for_all, plain_port: ingress.port, tls_port }
     }
 
     pub fn location(&self, &Head { host, path, query, .. }: &Head) -> String {

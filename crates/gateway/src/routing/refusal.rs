@@ -32,6 +32,22 @@ pub enum Refusal {
     UnknownTenant,
     #[error("the tenant has no robot with this id")]
     UnknownRobot,
+    #[error("the tenant does not allow clients from this address")]
+    ClientNotAllowed,
+    #[error(
+        "this needs a sign-in; open it in a browser, or send `Authorization: Bearer` with a token from `selvedge token gateway URL`"
+    )]
+    LoginRequired,
+    #[error("signing in or out goes on at another address")]
+    SeeOther,
+    #[error(
+        "the sign-in has ended or was begun in another browser; allow cookies, and open the page again"
+    )]
+    SignInFailed,
+    #[error("no Grant lets you reach this; ask an admin for one")]
+    NoGrant,
+    #[error("a page of another origin may not use your sign-in here")]
+    CrossOrigin,
     #[error("this gateway is no forward proxy, and does not take CONNECT")]
     MethodNotAllowed,
     #[error("the tenant is over its request rate; try again shortly")]
@@ -57,7 +73,7 @@ pub enum Refusal {
 }
 
 impl Refusal {
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 26] = [
         Self::MalformedHost,
         Self::UnknownHost,
         Self::HttpsRequired,
@@ -69,6 +85,12 @@ impl Refusal {
         Self::MalformedRobotId,
         Self::UnknownTenant,
         Self::UnknownRobot,
+        Self::ClientNotAllowed,
+        Self::LoginRequired,
+        Self::SeeOther,
+        Self::SignInFailed,
+        Self::NoGrant,
+        Self::CrossOrigin,
         Self::MethodNotAllowed,
         Self::RateLimited,
         Self::TooManyConnections,
@@ -111,6 +133,12 @@ impl Refusal {
             Self::MalformedRobotId => (StatusCode::BAD_REQUEST, "malformed_robot_id"),
             Self::UnknownTenant => (StatusCode::NOT_FOUND, "unknown_tenant"),
             Self::UnknownRobot => (StatusCode::NOT_FOUND, "unknown_robot"),
+            Self::ClientNotAllowed => (StatusCode::FORBIDDEN, "client_not_allowed"),
+            Self::LoginRequired => (StatusCode::UNAUTHORIZED, "login_required"),
+            Self::SeeOther => (StatusCode::SEE_OTHER, "see_other"),
+            Self::SignInFailed => (StatusCode::BAD_REQUEST, "sign_in_failed"),
+            Self::NoGrant => (StatusCode::FORBIDDEN, "no_grant"),
+            Self::CrossOrigin => (StatusCode::FORBIDDEN, "cross_origin"),
             Self::MethodNotAllowed => (StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed"),
             Self::RateLimited => (StatusCode::TOO_MANY_REQUESTS, "rate_limited"),
             Self::TooManyConnections => (StatusCode::TOO_MANY_REQUESTS, "too_many_connections"),

@@ -48,6 +48,11 @@ impl Activity {
         }
     }
 
+    /// Resets the connection, with all that it carries.
+    pub fn cut(&self) {
+        self.seat.cut();
+    }
+
     pub fn set_multiplexed(&self) {
         self.multiplexed.set(true);
     }

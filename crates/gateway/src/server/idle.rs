@@ -58,6 +58,11 @@ impl Seat {
         self.eviction.is_due.get()
     }
 
+    /// Ends the connection as an eviction does, but with a reset, since it may be in mid-answer.
+    pub fn cut(&self) {
+        self.eviction.wake.notify_one();
+    }
+
     pub async fn evicted(&self) {
         self.eviction.wake.notified().await;
     }

@@ -114,7 +114,7 @@ impl Listener {
 
     pub fn status(&self, config: &Config) -> ListenerStatus {
         let state = self.state.borrow().clone();
-        let tls_error = config.tls_error.clone().filter(|_| self.scheme == Scheme::Https);
+        let tls_error = config.certificates.error.clone().filter(|_| self.scheme == Scheme::Https);
         ListenerStatus {
             name: name(self.scheme),
             host: self.address.ip().to_string(),

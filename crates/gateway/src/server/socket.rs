@@ -15,6 +15,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::Activity;
+use crate::certificates::ACME_PROTOCOL;
 use crate::limits::LINGER;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
@@ -56,6 +57,11 @@ impl Socket {
             Some(tls) => Transport::Tls(Box::new(TlsAcceptor::from(tls).accept(stream).await?)),
             None => Transport::Plain(stream),
         };
+        // A CA's challenge is answered by the handshake alone.
+        if matches!(&transport, Transport::Tls(it) if it.get_ref().1.alpn_protocol() == Some(ACME_PROTOCOL))
+        {
+            return Err(io::ErrorKind::ConnectionAborted.into());
+        }
         while first.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&first) {
             let count = match &mut transport {
                 Transport::Plain(stream) => stream.read_buf(&mut first).await?,

@@ -22,12 +22,14 @@ thread_local! {
 
 /// Each direction ends by itself. An error on either side resets both.
 pub async fn run(mut client: Socket, from_client: Vec<u8>, upgrade: Upgrade) {
-    let Upgrade { mut backend, from_backend, permit: _permit } = upgrade;
+    let Upgrade { mut backend, from_backend, permit } = upgrade;
     let (mut up, mut down) = (Direction::new(from_client), Direction::new(from_backend));
     let outcome = poll_fn(|cx| {
-        let up = up.poll(cx, &mut client, &mut backend)?;
-        ready!(down.poll(cx, &mut backend, &mut client))?;
-        up.map(io::Result::Ok)
+        let rising = up.poll(cx, &mut client, &mut backend)?;
+        let falling = down.poll(cx, &mut backend, &mut client);
+        permit.count(std::mem::take(&mut up.uncounted), std::mem::take(&mut down.uncounted));
+        ready!(falling)?;
+        rising.map(io::Result::Ok)
     });
     if outcome.await.is_err() {
         client.reset();
@@ -37,6 +39,8 @@ pub async fn run(mut client: Socket, from_client: Vec<u8>, upgrade: Upgrade) {
 struct Direction {
     unsent: Vec<u8>,
     state: State,
+    /// Bytes read that the visit has not been told of.
+    uncounted: usize,
 }
 
 enum State {
@@ -47,7 +51,7 @@ enum State {
 
 impl Direction {
     fn new(unsent: Vec<u8>) -> Self {
-        Self { unsent, state: State::Open }
+        Self { uncounted: unsent.len(), unsent, state: State::Open }
     }
 
     fn poll(
@@ -92,6 +96,7 @@ impl Direction {
         SCRATCH.with_borrow_mut(|scratch| {
             let mut buffer = ReadBuf::new(scratch);
             ready!(Pin::new(from).poll_read(cx, &mut buffer))?;
+            self.uncounted += buffer.filled().len();
             match buffer.filled() {
                 [] => self.state = State::InputEnded,
                 chunk => self.unsent = chunk[write_some(cx, to, chunk)?..].to_vec(),

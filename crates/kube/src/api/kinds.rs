@@ -22,6 +22,8 @@ const SECURITY: &str = "security.istio.io/v1";
 
 pub const TENANT: Kind = plain(API_VERSION, "TFRTenant", "tfrtenants");
 pub const CLUSTER: Kind = plain(API_VERSION, "TFRCluster", "tfrclusters");
+pub const CRD: Kind =
+    plain("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 pub const NAMESPACE: Kind = plain("v1", "Namespace", "namespaces");
 pub const CONFIG_MAP: Kind = plain("v1", "ConfigMap", "configmaps");
 pub const SECRET: Kind = plain("v1", "Secret", "secrets");
@@ -47,6 +49,10 @@ impl Kind {
     /// The group, which is empty for Kubernetes' own kinds, and the version.
     pub fn group_and_version(&self) -> (&'static str, &'static str) {
         self.api_version.split_once('/').unwrap_or(("", self.api_version))
+    }
+
+    pub fn crd_name(&self) -> String {
+        format!("{}.{}", self.plural, self.group_and_version().0)
     }
 
     /// An empty `namespace` is that of a cluster-scoped object.

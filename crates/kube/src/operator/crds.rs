@@ -24,7 +24,8 @@ pub fn crds() -> [Value; 2] {
 }
 
 /// `foreign` are the fields of the status that only the other kind has.
-fn crd(kind: &Kind, spec: Value, columns: &[Value], foreign: &[&str]) -> Value {
+fn crd(kind: &Kind, mut spec: Value, columns: &[Value], foreign: &[&str]) -> Value {
+    super::unenforced::forbid(kind, &mut spec);
     let (group, version) = kind.group_and_version();
     let mut status = schema::<Status>();
     if let Some(fields) = status["properties"].as_object_mut() {
@@ -47,7 +48,7 @@ fn crd(kind: &Kind, spec: Value, columns: &[Value], foreign: &[&str]) -> Value {
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{}.{group}", kind.plural)},
+        "metadata": {"name": kind.crd_name()},
         "spec": {
             "group": group,
             "scope": "Cluster",

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::ingress::gateway_of;
 use super::status::{Fault, Status};
-use crate::api::{Snapshot, is_being_deleted, meta};
+use super::unenforced;
+use crate::api::{CLUSTER, Kind, Snapshot, TENANT, is_being_deleted, meta};
 
 /// A policy in Istio's root namespace would cover the whole mesh.
 const ISTIO_ROOT: &str = "istio-system";
@@ -22,8 +23,8 @@ pub struct Declared<'a, Spec> {
 }
 
 /// Oldest first. The objects in a gateway's namespace have fixed names, so the oldest has them.
-pub fn clusters(snapshot: &Snapshot) -> Vec<Declared<'_, ClusterSpec>> {
-    let mut clusters = read(snapshot, ClusterSpec::validate);
+pub fn clusters<'a>(snapshot: &'a Snapshot, crd: &Value) -> Vec<Declared<'a, ClusterSpec>> {
+    let mut clusters = read(&CLUSTER, crd, snapshot, ClusterSpec::validate);
     clusters.sort_by_key(|cluster| meta(cluster.object, "creationTimestamp"));
     let mut holders: Vec<(String, &str)> = Vec::new();
     for cluster in &mut clusters {
@@ -45,8 +46,12 @@ pub fn clusters(snapshot: &Snapshot) -> Vec<Declared<'_, ClusterSpec>> {
 }
 
 /// `taken` are the namespaces of the gateways and of the operator.
-pub fn tenants<'a>(snapshot: &'a Snapshot, taken: &[&str]) -> Vec<Declared<'a, TenantSpec>> {
-    let mut tenants = read(snapshot, TenantSpec::validate);
+pub fn tenants<'a>(
+    snapshot: &'a Snapshot,
+    crd: &Value,
+    taken: &[&str],
+) -> Vec<Declared<'a, TenantSpec>> {
+    let mut tenants = read(&TENANT, crd, snapshot, TenantSpec::validate);
     for tenant in &mut tenants {
         let name = tenant.name;
         if name.starts_with("kube-") || name == ISTIO_ROOT || taken.contains(&name) {
@@ -59,16 +64,32 @@ pub fn tenants<'a>(snapshot: &'a Snapshot, taken: &[&str]) -> Vec<Declared<'a, T
     tenants
 }
 
-fn read<Spec: DeserializeOwned>(
-    snapshot: &Snapshot,
+fn read<'a, Spec: DeserializeOwned>(
+    kind: &Kind,
+    crd: &Value,
+    snapshot: &'a Snapshot,
     validate: fn(&Spec, &str) -> Vec<Invalid>,
-) -> Vec<Declared<'_, Spec>> {
+) -> Vec<Declared<'a, Spec>> {
+    let outdated = unenforced::outdated(kind, crd);
     let objects = snapshot.iter().filter(|object| !is_being_deleted(object));
-    objects.map(|object| Declared::read(object, validate)).collect()
+    let declared = objects.map(|object| {
+        let declared = Declared::read(object, validate, outdated.clone());
+        // The last accepted spec lacks the guard, so it must not stay in force either.
+        match unenforced::fault(kind, object) {
+            None => declared,
+            fault => Declared { spec: None, fault, ..declared },
+        }
+    });
+    declared.collect()
 }
 
 impl<'a, Spec: DeserializeOwned> Declared<'a, Spec> {
-    fn read(object: &'a Value, validate: fn(&Spec, &str) -> Vec<Invalid>) -> Self {
+    /// With a `doubt`, the object's own spec counts as invalid.
+    fn read(
+        object: &'a Value,
+        validate: fn(&Spec, &str) -> Vec<Invalid>,
+        doubt: Option<Fault>,
+    ) -> Self {
         let name = meta(object, "name");
         let parse = |spec: &Value| {
             let spec = serde_path_to_error::deserialize(spec).map_err(|e| format!("spec.{e}"))?;
@@ -76,12 +97,13 @@ impl<'a, Spec: DeserializeOwned> Declared<'a, Spec> {
             if problems.is_empty() { Ok(spec) } else { Err(problems.join("; ")) }
         };
         let status: Status = serde_json::from_value(object["status"].clone()).unwrap_or_default();
-        let (spec, fault) = match parse(object.get("spec").unwrap_or(&json!({}))) {
+        let own = parse(object.get("spec").unwrap_or(&json!({})));
+        let own = own.map_err(|problems| Fault::new("InvalidSpec", problems));
+        let (spec, fault) = match doubt.map_or(own, Err) {
             Ok(spec) => (Some(spec), None),
-            Err(problems) => (
-                status.accepted_spec.as_ref().and_then(|earlier| parse(earlier).ok()),
-                Some(Fault::new("InvalidSpec", problems)),
-            ),
+            Err(fault) => {
+                (status.accepted_spec.as_ref().and_then(|earlier| parse(earlier).ok()), Some(fault))
+            }
         };
         Self { object, name, status, spec, fault }
     }

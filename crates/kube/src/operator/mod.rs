@@ -11,6 +11,7 @@ mod status;
 mod tenant;
 #[cfg(test)]
 mod tests;
+mod unenforced;
 
 pub use crds::crds;
 pub use health::Health;

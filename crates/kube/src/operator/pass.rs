@@ -18,8 +18,8 @@ use super::ownership::{conflict, is_ours};
 use super::status::{Condition, Fault, Status};
 use super::{NAME, Options, Wanted, ingress, tenant};
 use crate::api::{
-    CLUSTER, CONCURRENCY, Cluster, Kind, Mirror, NAMESPACE, SERVICE, Selector, Snapshot, TENANT,
-    VIRTUAL_SERVICE, Writer, balancer_address, in_time, is_being_deleted, meta,
+    CLUSTER, CONCURRENCY, CRD, Cluster, Kind, Mirror, NAMESPACE, SERVICE, Selector, Snapshot,
+    TENANT, VIRTUAL_SERVICE, Writer, balancer_address, in_time, is_being_deleted, meta,
 };
 
 /// Watches report every change, so this is only a safeguard.
@@ -43,7 +43,9 @@ pub async fn repeat(cluster: &Cluster, options: &Options, health: &Health) {
     let gateways = ingress::KINDS.map(|kind| {
         (kind, if *kind == SERVICE { Selector::Name(ingress::SERVICE_NAME) } else { Selector::All })
     });
-    let watched = all.into_iter().chain(policies).chain(gateways);
+    let names = [CLUSTER.crd_name(), TENANT.crd_name()];
+    let crds = names.iter().map(|name| (&CRD, Selector::Name(name)));
+    let watched = all.into_iter().chain(crds).chain(policies).chain(gateways);
     let reporter = Reporter { controller: NAME.into(), instance: std::env::var("HOSTNAME").ok() };
     let operator = Operator {
         options,
@@ -68,15 +70,15 @@ impl Operator<'_> {
     async fn pass(&self) -> Option<[Tally; 2]> {
         self.mirrors.iter().try_for_each(|mirror| mirror.snapshot().map(drop))?;
         let (cluster_objects, tenant_objects) = (self.served(&CLUSTER)?, self.served(&TENANT)?);
-        let clusters = declared::clusters(&cluster_objects);
+        let clusters = declared::clusters(&cluster_objects, &*self.crd(&CLUSTER)?);
         let specs = clusters.iter().filter_map(|cluster| cluster.spec.as_ref());
         let mut gateways: Vec<_> = specs.map(ingress::gateway_of).collect();
         if gateways.is_empty() {
             gateways.push(GatewayRef::default());
         }
         let sources: Vec<_> = gateways.iter().map(|gateway| gateway.namespace.as_str()).collect();
-        let tenants =
-            declared::tenants(&tenant_objects, &[&sources[..], &[self.namespace]].concat());
+        let taken = [&sources[..], &[self.namespace]].concat();
+        let tenants = declared::tenants(&tenant_objects, &*self.crd(&TENANT)?, &taken);
 
         let isolated = self.isolated_already(&tenants)?;
         let settled = stream::iter(&tenants).map(|tenant| self.settle_tenant(tenant, &sources));
@@ -291,6 +293,10 @@ impl Operator<'_> {
             }
         }
         Some(())
+    }
+
+    fn crd(&self, kind: &Kind) -> Option<Arc<Value>> {
+        self.mirrors.iter().filter(|it| *it.kind == CRD).find_map(|it| it.get("", &kind.crd_name()))
     }
 
     fn served(&self, kind: &Kind) -> Option<Snapshot> {

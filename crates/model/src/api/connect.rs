@@ -1,7 +1,8 @@
-//! What `selvedge connect` needs in order to link to the hubs.
+//! What `selvedge connect` needs in order to link to the hubs, and a visitor to pass the gateway.
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -35,4 +36,28 @@ pub struct Hub {
     pub host: String,
     pub port: u16,
     pub keys: BTreeSet<KeyId>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct VisitRequest {
+    /// An `https` URL on one of a gateway's declared hosts.
+    pub url: String,
+    /// Needed unless the host's name chooses it.
+    pub tenant: Option<String>,
+    /// The name of the Service that is wanted, without its tenant. If absent, any will do.
+    pub service: Option<String>,
+    /// What the gateway gave a browser, to which the session is then tied.
+    pub browser: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct Visit {
+    /// For a script, to send as `Authorization: Bearer`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+    /// For a browser, to go to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
+    #[schema(value_type = String, format = DateTime)]
+    pub until: Timestamp,
 }

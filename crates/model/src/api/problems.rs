@@ -56,6 +56,7 @@ pub enum ProblemKind {
     HandoverFailed,
     DuplicateNode,
     ProvisioningFailed,
+    CertificateNotIssued,
     CertificateExpiring,
     LinkDown,
     LinkSuspect,
@@ -71,7 +72,7 @@ pub enum ProblemKind {
 }
 
 impl ProblemKind {
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 20] = [
         Self::AgentRevoked,
         Self::AgentOffline,
         Self::AgentSilent,
@@ -81,6 +82,7 @@ impl ProblemKind {
         Self::HandoverFailed,
         Self::DuplicateNode,
         Self::ProvisioningFailed,
+        Self::CertificateNotIssued,
         Self::CertificateExpiring,
         Self::LinkDown,
         Self::LinkSuspect,

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::tenant::refuse_first;
-use super::{Agent, Kind, SecretType};
+use super::{Agent, CA_FILE, Kind, SecretType};
 use crate::documents::{Document, Remark};
 use crate::error::Error;
 use crate::fleet::{Draft, Fleet};
@@ -15,6 +15,7 @@ use crate::schema::Definitions;
 use crate::tenancy::{API_VERSION, ClusterSpec};
 
 const SECRET_FIELD: &str = "spec.ingress.tls.secretName";
+const CA_FIELD: &str = "spec.ingress.tls.acme.caSecret";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cluster {
@@ -69,6 +70,7 @@ impl Object for Cluster {
         });
         agents
             .chain(self.secret().map(|it| Tie::Needs.on(Kind::Secret, it, SECRET_FIELD)))
+            .chain(self.ca_secret().map(|it| Tie::Needs.on(Kind::Secret, it, CA_FIELD)))
             .collect()
     }
 
@@ -92,6 +94,11 @@ impl Object for Cluster {
                 SECRET_FIELD,
                 "must be a Secret of type tls, without a tenant",
             ));
+        }
+        let roots = self.ca_secret().and_then(|name| draft.fleet.secrets.get(name));
+        if roots.is_some_and(|it| !it.data.contains_key(CA_FILE) || it.tenant.is_some()) {
+            let message = format!("must be a Secret that holds {CA_FILE}, without a tenant");
+            return Err(Error::invalid(CA_FIELD, message));
         }
         self.nodes(&draft.fleet).into_iter().try_for_each(|agent| self.check_node(agent, draft))
     }
@@ -120,7 +127,12 @@ impl Object for Cluster {
 impl Cluster {
     /// The name of the Secret that it serves TLS with.
     pub fn secret(&self) -> Option<&str> {
-        Some(&self.spec.ingress.tls.as_ref()?.secret_name)
+        self.spec.ingress.tls.as_ref()?.secret()
+    }
+
+    /// The name of the Secret that verifies its ACME directory.
+    pub fn ca_secret(&self) -> Option<&str> {
+        self.spec.ingress.acme()?.ca_secret.as_deref()
     }
 
     /// Those that run its gateway, in order of name.
@@ -189,6 +201,11 @@ impl Fleet {
     /// Those that route to the Service.
     pub fn gateways_of(&self, service: &super::Service) -> Vec<(&Agent, &Cluster)> {
         self.gateways().filter(|(_, cluster)| self.is_routed_by(service, cluster)).collect()
+    }
+
+    /// Whether the node's gateway has a rule with `login`.
+    pub fn checks_logins(&self, agent: &Agent) -> bool {
+        self.cluster_of(agent).is_some_and(|cluster| cluster.spec.routing.has_login())
     }
 
     pub fn cluster_of(&self, agent: &Agent) -> Option<&Cluster> {

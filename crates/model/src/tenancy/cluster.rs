@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use super::{Invalid, Limits, PORT_RULE, Problems, Routing, is_dns_label};
+use super::{Acme, Invalid, Limits, PORT_RULE, Problems, Routing, is_dns_label};
 
 const TENANT_PLACEHOLDER: &str = "{tenant}";
 const MAX_HOSTS: usize = 256;
@@ -100,8 +100,12 @@ pub struct GatewayRef {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct IngressTls {
-    /// A stored secret that holds `tls.crt` and `tls.key`.
+    /// A stored secret that holds `tls.crt` and `tls.key`. With `acme`, it serves the other names.
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub secret_name: String,
+    /// Has the controller get and renew a certificate for each name in `hosts`, each tenant's too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub acme: Option<Acme>,
     pub port: u16,
 }
 
@@ -161,7 +165,13 @@ impl Default for GatewayRef {
 
 impl Default for IngressTls {
     fn default() -> Self {
-        Self { secret_name: String::new(), port: 443 }
+        Self { secret_name: String::new(), acme: None, port: 443 }
+    }
+}
+
+impl IngressTls {
+    pub fn secret(&self) -> Option<&str> {
+        Some(self.secret_name.as_str()).filter(|name| !name.is_empty())
     }
 }
 
@@ -187,6 +197,10 @@ impl ClusterSpec {
         }
         self.ingress.check(&mut problems);
         self.routing.check(&mut problems);
+        if let Some(index) = self.routing.rules.iter().position(|rule| rule.login) {
+            self.ingress
+                .check_for_login(&format!("spec.routing.rules[{index}].login"), &mut problems);
+        }
         problems.0
     }
 
@@ -225,6 +239,20 @@ impl Ingress {
         self.listeners().map(|(_, port)| port)
     }
 
+    fn check_for_login(&self, field: &str, problems: &mut Problems) {
+        if self.tls.is_none() && self.trusted_proxies == 0 {
+            let message =
+                "needs HTTPS; set ingress.tls, or trustedProxies for a balancer that ends TLS";
+            problems.add(field, message);
+        }
+        let is_named = |it: &HostPattern| !matches!(it, HostPattern::Under(_) | HostPattern::Any);
+        if !HostPattern::in_order(&self.hosts).iter().any(is_named) {
+            let message = "needs a name in ingress.hosts, such as {tenant}.example.com; nobody is \
+                           signed in to a host that only a wildcard matches";
+            problems.add(field, message);
+        }
+    }
+
     fn check(&self, problems: &mut Problems) {
         if self.hosts.is_empty() {
             problems.add("spec.ingress.hosts", "is empty; use [\"*\"] to answer every host name");
@@ -255,8 +283,11 @@ impl Ingress {
             problems.check_length(field, gateway.selector.len(), MAX_SELECTOR_LABELS);
         }
         if let Some(tls) = &self.tls {
-            if tls.secret_name.is_empty() {
-                let message = "is required; name a secret that holds tls.crt and tls.key";
+            if let Some(acme) = &tls.acme {
+                acme.check(self, problems);
+            } else if tls.secret().is_none() {
+                let message =
+                    "is required without acme; name a secret that holds tls.crt and tls.key";
                 problems.add("spec.ingress.tls.secretName", message);
             }
             if tls.port == 0 {
@@ -294,6 +325,13 @@ impl HostPattern {
             Self::Under(_) | Self::Any => (2, 0),
         });
         patterns
+    }
+
+    /// What stands for `{tenant}` in `host`, which is in lower case.
+    pub fn tenant_in<'a>(&self, host: &'a str) -> Option<&'a str> {
+        let Self::Tenant { before, after } = self else { return None };
+        let middle = host.strip_prefix(before)?.strip_suffix(after)?;
+        (!middle.is_empty() && !middle.contains('.')).then_some(middle)
     }
 
     pub fn parse(text: &str) -> Option<Self> {

@@ -1,9 +1,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{ClusterSpec, GatewayBackend, Ingress, Limits, Routing, TenantSpec};
+use super::{ClusterSpec, GatewayBackend, Ingress, Limits, Routing, SignInPlan, TenantSpec};
 use crate::ids::{Address, TenantName};
 use crate::node_plan::Credentials;
 use crate::status::ListenerStatus;
@@ -18,14 +19,38 @@ pub struct GatewayPlan {
     /// The secret that `ingress.tls` names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credentials: Option<Credentials>,
+    /// From ACME, by host. Each tenant's own are with that tenant.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub certificates: BTreeMap<String, HostCertificate>,
+    /// Present if a rule has `login`.
+    #[serde(rename = "signIn", skip_serializing_if = "Option::is_none")]
+    pub sign_in: Option<SignInPlan>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
+pub struct HostCertificate {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub issued: Option<Credentials>,
+    /// What answers the CA's TLS-ALPN-01 challenge, while there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub challenge: Option<Credentials>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct GatewayTenant {
     /// The tenant's Services that a rule can choose, by name without the tenant.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub targets: BTreeSet<String>,
+    /// The same, for those behind `login` or `allowedClients`. A release that would pass over the
+    /// guard passes over these too, and so cannot serve them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub guarded_targets: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowed_clients: Option<Vec<IpNet>>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub certificates: BTreeMap<String, HostCertificate>,
     #[serde(skip_serializing_if = "Limits::is_unset")]
     pub limits: Limits,
     /// Targets of which there is more to say. One that does not speak plain HTTP is only here, so
@@ -59,13 +84,17 @@ pub struct GatewayFault {
 impl GatewayTenant {
     /// All that a rule can choose.
     pub fn services(&self) -> impl Iterator<Item = &String> {
-        let others = self.backends.keys().filter(|name| !self.targets.contains(*name));
-        self.targets.iter().chain(others)
+        let others = self.backends.keys().filter(|name| !self.lists(name));
+        self.targets.iter().chain(&self.guarded_targets).chain(others)
+    }
+
+    fn lists(&self, name: &str) -> bool {
+        self.targets.contains(name) || self.guarded_targets.contains(name)
     }
 
     /// Says more of a Service, unless no rule can choose it.
     pub fn describe(&mut self, name: &str, backend: GatewayBackend) {
-        if self.targets.contains(name) && backend != GatewayBackend::default() {
+        if self.lists(name) && backend != GatewayBackend::default() {
             if backend.protocol.is_some() {
                 self.targets.remove(name);
             }
@@ -86,17 +115,21 @@ impl GatewayPlan {
             .into_iter()
             .map(|(name, spec)| {
                 let limits = spec.limits.or(cluster.ingress.tenant_limits);
-                (name.clone(), GatewayTenant { limits, ..GatewayTenant::default() })
+                let allowed_clients = spec.allowed_networks();
+                (name.clone(), GatewayTenant { limits, allowed_clients, ..Default::default() })
             })
             .collect();
         for (tenant, name) in services {
             if let Some(tenant) = tenants.get_mut(tenant)
                 && cluster.routing.is_target(name)
             {
-                tenant.targets.insert(name.to_owned());
+                match tenant.allowed_clients.is_some() || cluster.routing.is_login_target(name) {
+                    true => tenant.guarded_targets.insert(name.to_owned()),
+                    false => tenant.targets.insert(name.to_owned()),
+                };
             }
         }
         let ClusterSpec { ingress, routing, .. } = cluster.clone();
-        Self { ingress, routing, tenants, credentials }
+        Self { ingress, routing, tenants, credentials, ..Self::default() }
     }
 }

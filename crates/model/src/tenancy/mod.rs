@@ -1,19 +1,23 @@
 //! Tenants and their shared front door: the `TFRTenant` and `TFRCluster` kinds, and the part of a
 //! node's plan that its gateway runs on.
 
+mod acme;
 mod backend;
 mod cluster;
 mod gateway;
 mod routing;
+mod session;
 mod tenant;
 
+pub use acme::{ACME_SECRET_PREFIX, Acme, AcmeHosts, acme_secret};
 pub use backend::{AppProtocol, GatewayBackend};
 pub use cluster::{
     ClusterSpec, ClusterType, Cors, GatewayRef, HostPattern, Ingress, IngressTls, NodePortConfig,
     PlainHttp, TkeClusterConfig,
 };
-pub use gateway::{GatewayFault, GatewayPlan, GatewayStatus, GatewayTenant};
+pub use gateway::{GatewayFault, GatewayPlan, GatewayStatus, GatewayTenant, HostCertificate};
 pub use routing::{Identifier, IdentifierNames, ROBOT_PLACEHOLDER, Routing, Rule};
+pub use session::{SIGN_OUT_PATH, SIGNED_IN_PATH, Session, SignInPlan};
 pub use tenant::{Limits, TenantSpec};
 
 pub const API_VERSION: &str = "selvedge.dev/v1";

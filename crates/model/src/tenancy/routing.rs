@@ -27,6 +27,7 @@ const RESERVED_HEADERS: &[&str] = &[
     "x-forwarded-host",
     "x-forwarded-proto",
     "x-real-ip",
+    "x-selvedge-user",
 ];
 
 /// Where the gateway finds a request's identifiers, and which Service they lead to.
@@ -73,6 +74,9 @@ pub struct Rule {
     pub require: Vec<Identifier>,
     /// The name of a Service of the tenant. It may contain `{robotId}` once.
     pub target: String,
+    /// Only signed-in users whose Grants let them connect to the target. Not on Kubernetes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub login: bool,
     /// Kubernetes only: the port of that Service.
     #[serde(default = "http_port")]
     pub port: u16,
@@ -88,6 +92,7 @@ impl Default for Routing {
             path_prefix: prefix.into(),
             require: require.into(),
             target: target.into(),
+            login: false,
             port,
         };
         let (namespace, robot) = (Identifier::Namespace, Identifier::RobotId);
@@ -119,13 +124,16 @@ impl Routing {
 
     /// Whether some rule can choose a tenant's Service of this name.
     pub fn is_target(&self, service: &str) -> bool {
-        self.rules.iter().any(|rule| match rule.target.split_once(ROBOT_PLACEHOLDER) {
-            Some((before, after)) => service
-                .strip_prefix(before)
-                .and_then(|rest| rest.strip_suffix(after))
-                .is_some_and(is_dns_label),
-            None => rule.target == service,
-        })
+        self.rules.iter().any(|rule| rule.can_choose(service))
+    }
+
+    /// Whether a rule with `login` can.
+    pub fn is_login_target(&self, service: &str) -> bool {
+        self.rules.iter().any(|rule| rule.login && rule.can_choose(service))
+    }
+
+    pub fn has_login(&self) -> bool {
+        self.rules.iter().any(|rule| rule.login)
     }
 
     pub(super) fn check(&self, problems: &mut Problems) {
@@ -198,6 +206,16 @@ impl Rule {
 
     pub fn needs_robot(&self) -> bool {
         self.require.contains(&Identifier::RobotId) || self.target.contains(ROBOT_PLACEHOLDER)
+    }
+
+    fn can_choose(&self, service: &str) -> bool {
+        match self.target.split_once(ROBOT_PLACEHOLDER) {
+            Some((before, after)) => service
+                .strip_prefix(before)
+                .and_then(|rest| rest.strip_suffix(after))
+                .is_some_and(is_dns_label),
+            None => self.target == service,
+        }
     }
 
     fn check(&self, field: &str, problems: &mut Problems) {

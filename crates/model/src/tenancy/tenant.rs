@@ -1,5 +1,7 @@
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -8,6 +10,7 @@ use crate::ids::{DEFAULT_NAMESPACE, TenantName};
 use crate::policy::TenantEntry;
 
 const MAX_EXTRA_NAMESPACES: usize = 1024;
+const MAX_ALLOWED_CLIENTS: usize = 256;
 
 /// The `spec` of a `TFRTenant`. The object's name is the tenant's namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -16,6 +19,10 @@ pub struct TenantSpec {
     /// Other namespaces whose nodes may reach this tenant's Services. Nodes without a tenant are
     /// `default`.
     pub extra_allowed_namespaces: Vec<TenantName>,
+    /// Networks such as `192.0.2.0/24`. The gateway refuses this tenant's clients from any other.
+    /// Not on Kubernetes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowed_clients: Option<Vec<String>>,
     /// Overrides the `TFRCluster`'s `ingress.tenantLimits`.
     #[serde(skip_serializing_if = "Limits::is_unset")]
     pub limits: Limits,
@@ -60,13 +67,45 @@ impl TenantSpec {
             problems.check_label(format!("{field}[{index}]"), namespace.as_str());
         }
         self.limits.check("spec.limits", &mut problems);
+        if let Some(clients) = &self.allowed_clients {
+            let field = "spec.allowedClients";
+            if clients.is_empty() {
+                problems
+                    .add(field, "is empty; list networks, or leave it out to allow every client");
+            }
+            problems.check_length(field, clients.len(), MAX_ALLOWED_CLIENTS);
+            for (index, text) in clients.iter().enumerate() {
+                if let Err(message) = network(text) {
+                    problems.add(format!("{field}[{index}]"), message);
+                }
+            }
+        }
         problems.0
+    }
+
+    /// Absent if every client is allowed.
+    pub fn allowed_networks(&self) -> Option<Vec<IpNet>> {
+        Some(self.allowed_clients.as_ref()?.iter().flat_map(|text| network(text)).collect())
     }
 
     pub fn policy_entry(&self) -> TenantEntry {
         let extras: BTreeSet<_> = self.extra_allowed_namespaces.iter().cloned().collect();
         let Limits { megabits_per_second, streams, .. } = self.limits;
         TenantEntry { extra_allowed_namespaces: extras, megabits_per_second, streams }
+    }
+}
+
+/// Bits past the prefix are refused, since a slip in the prefix would then let in more than was meant.
+fn network(text: &str) -> Result<IpNet, String> {
+    match text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)) {
+        Ok(net) if net.addr() != net.addr().to_canonical() => {
+            Err(format!("{text:?} is an IPv4 network; write it as one"))
+        }
+        Ok(net) if net == net.trunc() => Ok(net),
+        Ok(net) => Err(format!("{text:?} is ambiguous; write {} or {}", net.addr(), net.trunc())),
+        Err(_) => {
+            Err(format!("{text:?} is not a network; write it as 192.0.2.0/24 or 2001:db8::/32"))
+        }
     }
 }
 

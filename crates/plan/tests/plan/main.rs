@@ -25,6 +25,14 @@ type Plans = BTreeMap<String, NodePlan>;
 struct Issued;
 
 impl Facts for Issued {
+    fn challenge(&self, _: &str) -> Option<Credentials> {
+        None
+    }
+
+    fn sign_in(&self) -> Option<selvedge_model::tenancy::SignInPlan> {
+        None
+    }
+
     fn people(&self) -> selvedge_model::policy::People {
         Default::default()
     }

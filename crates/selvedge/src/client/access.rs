@@ -3,7 +3,7 @@
 use reqwest::Method;
 use selvedge_model::api::{
     IssuedToken, NewUser, PasswordChange, TokenList, TokenRequest, UserChange, UserList, UserRole,
-    UserSummary,
+    UserSummary, Visit, VisitRequest,
 };
 
 use super::api::Api;
@@ -25,6 +25,14 @@ pub enum Token {
         /// How long it lasts [default: as long as the token that makes it]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=36_500))]
         days: Option<u32>,
+    },
+    /// Print a token for one host's routes with `login`. It lasts up to 12 hours
+    Gateway {
+        /// Such as https://acme.example.com
+        url: String,
+        /// Needed on a host that tenants share
+        #[arg(long, value_name = "NAME")]
+        tenant: Option<String>,
     },
     /// List the tokens, logins included
     List(Listing),
@@ -114,6 +122,12 @@ impl Token {
                     .into_iter()
                     .for_each(|end| note(format!("It ends at {}.", instant(end))));
                 Ok(say(issued.token)?)
+            }
+            Self::Gateway { url, tenant } => {
+                let request = VisitRequest { url, tenant, ..VisitRequest::default() };
+                let visit: Visit = api.post(&["visit"], &request).await?;
+                note(format!("It ends at {}, or with your login.", instant(visit.until)));
+                Ok(say(visit.token.unwrap_or_default())?)
             }
             Self::List(listing) => listing.show(api.get(&["tokens"]).await?, token_table),
             Self::Revoke { id } => {

@@ -76,8 +76,11 @@ impl Renew {
     pub async fn run(self) -> anyhow::Result<()> {
         let path = ["certificates", &self.certificate, "renew"];
         let renewed: Value = Api::from_environment()?.post(&path, &json!({})).await?;
-        let end = renewed["valid_to"].as_str().unwrap_or_default();
-        Ok(say(format!("Certificate/{} renewed, until {end}", self.certificate))?)
+        let outcome = match renewed["valid_to"].as_str() {
+            Some(end) => format!("renewed, until {end}"),
+            None => "is being ordered; `selvedge problems` shows any failure".into(),
+        };
+        Ok(say(format!("Certificate/{} {outcome}", self.certificate))?)
     }
 }
 

@@ -9,7 +9,7 @@ use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
 
 /// The credential of a request. Older clients leave out the word `Bearer`.
-fn bearer(headers: &HeaderMap) -> Option<&str> {
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     let mut words = headers.get(AUTHORIZATION)?.to_str().ok()?.split_whitespace();
     let credential = words.find(|word| !word.eq_ignore_ascii_case("bearer"));
     credential.filter(|_| words.next().is_none())

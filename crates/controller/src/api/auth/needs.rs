@@ -12,6 +12,7 @@ const OWN: &[&str] = &[
     "POST /user/change-password",
     "POST /user/logout",
     "POST /user/replace-login",
+    "POST /visit",
 ];
 /// The method alone would not do: some answers to GET hold keys, and one mints a key.
 const FLEET_VIEWERS: &[&str] = &[

@@ -83,7 +83,7 @@ pub async fn require_user(app: Shared, request: Request, next: Next) -> Result<R
 }
 
 /// Rights are looked up each time, so a change of them holds from the next request.
-fn identify(sessions: &Sessions, state: &State, credential: &str) -> Result<Caller, Refusal> {
+pub fn identify(sessions: &Sessions, state: &State, credential: &str) -> Result<Caller, Refusal> {
     let now = Timestamp::now();
     let unknown =
         || Refusal::unauthenticated("the token is unknown here, revoked or expired; log in again");

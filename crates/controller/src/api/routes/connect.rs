@@ -1,11 +1,12 @@
-//! What the caller may do, and the certificate with which `selvedge connect` does it.
+//! What the caller may do, and the certificate or the gateway's session with which it does so.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::{Extension, Json};
 use jiff::Timestamp;
-use selvedge_model::api::{Admission, ConnectRequest, Whoami};
+use selvedge_model::api::{Admission, ConnectRequest, Visit, VisitRequest, Whoami};
 use selvedge_model::error::quoted;
 use selvedge_model::ids::Address;
 use selvedge_model::kind::Object;
@@ -15,14 +16,16 @@ use utoipa_axum::routes;
 
 use super::{Answer, Refusal, Routes};
 use crate::api::app::Shared;
-use crate::api::auth::users::Caller;
+use crate::api::auth::bearer;
+use crate::api::auth::users::{Caller, Credential, identify};
 use crate::api::http::extract::{Body, Source};
 use crate::core::accounts::admission::admit;
+use crate::core::accounts::visits::Destination;
 
 const MAX_LISTED_SERVICES: usize = 1000;
 
 pub fn routes() -> Routes {
-    Routes::new().routes(routes!(get_rights)).routes(routes!(connect))
+    Routes::new().routes(routes!(get_rights)).routes(routes!(connect)).routes(routes!(visit))
 }
 
 /// The caller's roles and Grants, and the Services that it may connect to.
@@ -76,13 +79,44 @@ async fn connect(
         Ok(admit(state, &login, &request, app.person_certificate_lifetime, Timestamp::now())?)
     });
     let admitted = admitted.await;
-    if admitted.as_ref().is_err_and(|refusal| refusal.status() == StatusCode::FORBIDDEN)
-        && let Err(error) = app
-            .connections
-            .refusal(&app.state().fleet, &caller.user, from.to_string(), address)
-            .await
-    {
-        tracing::warn!(user = caller.user, "a refusal goes unrecorded: {error}");
+    record_refusal(&app, &caller.user, from, address, admitted.as_ref().err()).await;
+    admitted.map(Json)
+}
+
+/// A session for one host and tenant at a gateway whose rules have `login`. It ends with the caller's
+/// login, and after 12 hours at the latest.
+#[utoipa::path(post, path = "/visit", tag = "users", request_body = VisitRequest,
+    responses((status = 200, body = Visit)))]
+async fn visit(
+    app: Shared,
+    Source(from): Source,
+    headers: HeaderMap,
+    Body(request): Body<VisitRequest>,
+) -> Answer<Json<Visit>> {
+    let state = app.state();
+    // Again, in the state that dates the session: a login that ends later then voids it.
+    let caller = identify(&app.sessions, &state, bearer(&headers).unwrap_or_default())?;
+    let destination = Destination::of(&state, request)?;
+    let (Credential::Session(login) | Credential::Token(login)) = &caller.credential;
+    let admitted =
+        destination.admit(&state, &caller.user, login, Timestamp::now()).map_err(Refusal::from);
+    if let Some(address) = destination.service {
+        record_refusal(&app, &caller.user, from, address, admitted.as_ref().err()).await;
     }
     admitted.map(Json)
+}
+
+async fn record_refusal(
+    app: &Shared,
+    user: &str,
+    from: IpAddr,
+    service: Address,
+    refusal: Option<&Refusal>,
+) {
+    if refusal.is_some_and(|refusal| refusal.status() == StatusCode::FORBIDDEN)
+        && let Err(error) =
+            app.connections.refusal(&app.state().fleet, user, from.to_string(), service).await
+    {
+        tracing::warn!(user, "a refusal goes unrecorded: {error}");
+    }
 }

@@ -112,7 +112,7 @@ async fn log_out(app: Shared, Extension(caller): Extension<Caller>) -> Answer<St
         match caller.credential {
             Credential::Session(session) => {
                 state.logouts.retain(|_, logout| logout.keep_until > now);
-                state.logouts.put(&session, Logout { keep_until });
+                state.logouts.put(&session, Logout { keep_until, user: caller.user });
             }
             Credential::Token(hash) => tokens::log_out(state, &hash),
         }

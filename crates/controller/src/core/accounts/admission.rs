@@ -92,7 +92,7 @@ pub fn admit(
 }
 
 /// The same words whether or not there is such a Service.
-fn no_grant(state: &State, user: &str, address: &Address) -> Error {
+pub(super) fn no_grant(state: &State, user: &str, address: &Address) -> Error {
     let ((service, tenant), fleet) = (address.service_parts(), &state.fleet);
     let own =
         state.users.get(user).map(|it| fleet.grants_of(user, it.groups())).unwrap_or_default();
@@ -126,6 +126,6 @@ fn no_grant(state: &State, user: &str, address: &Address) -> Error {
     ))
 }
 
-fn forbidden(message: String) -> Error {
+pub(super) fn forbidden(message: String) -> Error {
     Refused::new(ErrorKind::Forbidden, message).into()
 }

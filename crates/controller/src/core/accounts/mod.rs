@@ -7,3 +7,4 @@ pub mod rights;
 pub mod sessions;
 pub mod throttle;
 pub mod tokens;
+pub mod visits;

@@ -9,6 +9,7 @@ use selvedge_model::kinds::{
     SecretType,
 };
 use selvedge_model::node_plan::Credentials;
+use selvedge_model::tenancy::ACME_SECRET_PREFIX;
 use selvedge_model::values::{self, present};
 use selvedge_pki::{Authority, CertificateInfo, Request, Validity};
 use selvedge_plan::{AUTHORITY_MONTHS, Profile};
@@ -92,9 +93,13 @@ impl State {
     }
 
     /// For a node's certificate, the reconcile that ends this write does the issuing. For an
-    /// authority, it starts a rollover.
+    /// authority, it starts a rollover. For a host's, it makes the ACME order due.
     pub fn renew_certificate(&mut self, name: &str) -> Result<(), Error> {
         let object = Kind::Certificate.named(name);
+        let host = name.strip_prefix(ACME_SECRET_PREFIX);
+        if host.is_some_and(|host| self.acme_hurry(host, Timestamp::now())) {
+            return Ok(());
+        }
         if let Some(leaf) = self.leaves.get(name) {
             self.signer(&leaf.authority).map_err(|error| error.about(object))?;
             // Routers list the other profiles' keys, and would drop the connections of an old one.

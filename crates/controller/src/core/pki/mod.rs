@@ -1,5 +1,6 @@
 //! Authorities, the certificates that users ask for, and their renewal.
 
+pub mod acme;
 pub mod api_tls;
 pub mod issuing;
 pub mod renewal;

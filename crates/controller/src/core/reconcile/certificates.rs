@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use selvedge_model::ids::NodeId;
 use selvedge_model::kinds::Agent;
+use selvedge_model::tenancy::ACME_SECRET_PREFIX;
 use selvedge_pki::{Authority, CertificateInfo, Request, Validity};
 use selvedge_plan::{AUTHORITY_MONTHS, CertificateWanted};
 
@@ -25,10 +26,11 @@ pub fn is_controllers(authority: &str) -> bool {
     [API_AUTHORITY, PEOPLE_AUTHORITY].contains(&authority)
 }
 
-/// Whether a secret's name is, or could become, that of such an authority or a node's certificate.
+/// Whether a secret's name is, or could become, that of such an authority, or of a node's or
+/// a host's certificate.
 pub fn is_reserved_name(name: &str) -> bool {
     is_controllers(name)
-        || ["router-site-server", "router-local-server", "router-local-agent"]
+        || ["router-site-server", "router-local-server", "router-local-agent", ACME_SECRET_PREFIX]
             .iter()
             .any(|prefix| name.starts_with(prefix))
 }

@@ -15,6 +15,7 @@ use selvedge_model::table::ONLY;
 use selvedge_plan::{Facts, Outside, PLAN_REVISION, Scope};
 
 use crate::core::Error;
+use crate::core::accounts::visits;
 use crate::core::state::State;
 use crate::core::state::records::{Deletion, Release};
 
@@ -56,6 +57,7 @@ pub fn run(before: &State, after: &mut State, pass: Pass) -> Result<Scope, Error
         nodes.extend([fleet.hubs(), before.fleet.hubs()].concat());
     }
     certificates::issue(before, after, &nodes, pass)?;
+    visits::ensure_key(after)?;
     withdrawals::note(before, after, pass.now);
 
     let plans = plans_rest_on(&fleet.environment().namespace);
@@ -79,13 +81,17 @@ pub fn scope(before: &State, after: &State) -> Scope {
         return Scope::everything();
     }
     let every_node = after.authorities.has_changed_since(&before.authorities);
-    let interiors = after.withdrawals.has_changed_since(&before.withdrawals);
+    let interiors = after.withdrawals.has_changed_since(&before.withdrawals)
+        || after.sign_ins.has_changed_since(&before.sign_ins);
     let mut outside = Outside { every_node, interiors, ..Outside::default() };
     for change in after.leaves.changes_since(&before.leaves) {
         let is_rekeyed = before.key(change.key) != after.key(change.key);
         let nodes = if is_rekeyed { &mut outside.rekeyed } else { &mut outside.nodes };
         nodes.extend(change.both().map(|leaf| leaf.node.clone()));
     }
+    let hosts = after.acme_hosts.changes_since(&before.acme_hosts).map(|it| it.key);
+    let challenged = hosts.filter(|host| before.challenge(host) != after.challenge(host));
+    outside.hosts.extend(challenged.map(String::from));
     let joined = after.enrolments.changes_since(&before.enrolments).map(|it| NodeId::from(it.key));
     outside.nodes.extend(joined.filter(|id| before.detected_arch(id) != after.detected_arch(id)));
     Scope::between(&before.fleet, &after.fleet, outside)

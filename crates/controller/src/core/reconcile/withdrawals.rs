@@ -1,8 +1,9 @@
-//! Voids the certificates of people whose login has ended, or whose rights have shrunk.
+//! Voids the certificates and gateway sessions of people whose login has ended, or whose rights have shrunk.
 
 use jiff::{SignedDuration, Timestamp};
 use selvedge_model::policy::all_logins;
 use selvedge_model::table::Term;
+use selvedge_plan::Facts;
 
 use crate::core::accounts::admission::MAX_LIFETIME;
 use crate::core::accounts::tokens::id_of;
@@ -16,8 +17,15 @@ const MAX_OF_A_USER: usize = 8;
 
 pub fn note(before: &State, after: &mut State, now: Timestamp) {
     let state = after.clone();
-    let has_lost =
-        |old: &User, new: &User| new.role < old.role || !old.groups().is_subset(new.groups());
+    // Only a gateway's sessions rest on the console's, which end with a logout or their password.
+    let has_visitors = state.sign_in().is_some();
+    let has_lost = |old: &User, new: &User| {
+        new.role < old.role
+            || !old.groups().is_subset(new.groups())
+            || (has_visitors && old.password_hash != new.password_hash)
+    };
+    let logouts = state.logouts.changes_since(&before.logouts).filter(|_| has_visitors);
+    let logouts = logouts.filter_map(|it| Some((it.new?.user.as_str(), Some(it.key))));
     let users = state.users.changes_since(&before.users);
     let users =
         users.filter(|it| it.old.is_some_and(|old| it.new.is_none_or(|new| has_lost(old, new))));
@@ -26,7 +34,7 @@ pub fn note(before: &State, after: &mut State, now: Timestamp) {
     let ended = ended.filter_map(|it| {
         Some((it.old.filter(|old| old.is_current(now))?.user.as_str(), Some(it.key)))
     });
-    let void: Vec<_> = ended.chain(users.map(|it| (it.key, None))).collect();
+    let void: Vec<_> = ended.chain(logouts).chain(users.map(|it| (it.key, None))).collect();
     if !void.is_empty() {
         after.withdrawals.retain(|_, it| now.duration_since(it.at) < MAX_LIFETIME + MARGIN);
     }

@@ -19,13 +19,16 @@ use selvedge_model::kinds::{Arch, Kind};
 use selvedge_model::node_plan::{Credentials, NodePlan, PlanVersion};
 use selvedge_model::policy::People;
 use selvedge_model::table::{ONLY, RowChange, Term};
+use selvedge_model::tenancy::SignInPlan;
 use selvedge_plan::{Facts, Part, Planner};
 use selvedge_store::{Changes, Position, Record, Write};
 
 use super::StartError;
+use super::accounts::visits::SignIns;
 use super::audit::Entry;
 use super::cluster::{Delivery, Provision, Registration};
 use super::controller_urls::ControllerUrl;
+use super::pki::acme::{AcmeAccount, AcmeHost};
 use super::reconcile::certificates::PEOPLE_AUTHORITY;
 
 /// Of the records. A database or a backup in format 1 has no [`Release`].
@@ -39,6 +42,8 @@ selvedge_model::tables! {
         authorities: AuthorityRecord,
         leaves: Leaf,
         orders: Order,
+        acme_accounts: AcmeAccount,
+        acme_hosts: AcmeHost,
         enrolments: Enrolment,
         deletions: Deletion,
         stamps: Stamp,
@@ -46,6 +51,7 @@ selvedge_model::tables! {
         tokens: Token,
         logouts: Logout,
         withdrawals: Withdrawal,
+        sign_ins: SignIns,
         own_secrets: OwnSecret,
         /// Kept apart, so that no node or viewer can push an admin's entries out.
         admins_audit: Entry<true>,
@@ -195,6 +201,14 @@ impl Facts for State {
             withdrawn: self.withdrawals.iter().map(|(id, it)| (id.into(), it.version)).collect(),
             ..People::default()
         }
+    }
+
+    fn challenge(&self, host: &str) -> Option<Credentials> {
+        self.acme_hosts.get(host)?.challenge.clone()
+    }
+
+    fn sign_in(&self) -> Option<SignInPlan> {
+        self.sign_ins.get(ONLY)?.plan()
     }
 
     fn detected_arch(&self, node: &NodeId) -> Option<Arch> {

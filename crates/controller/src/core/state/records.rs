@@ -284,6 +284,9 @@ impl Row for Token {
 #[serde(rename_all = "camelCase")]
 pub struct Logout {
     pub keep_until: Timestamp,
+    /// Empty if an earlier release stored it.
+    #[serde(default)]
+    pub user: String,
 }
 
 impl Row for Logout {

@@ -1,5 +1,6 @@
 //! One look over the whole fleet, from which the problems, the map and the metrics are all read.
 
+mod acme;
 mod authorities;
 mod cluster;
 mod confined;
@@ -97,6 +98,7 @@ impl Survey {
         services::survey(&snapshot, &mut problems);
         cluster::survey(state, now, &mut problems);
         let unrenewed = authorities::survey(state, api_tls, now, &mut problems);
+        let ordered = acme::survey(state, now, &mut problems);
         problems.sort_by_key(|problem| (problem.severity, problem.kind));
 
         let mut map = Map { at: now.as_millisecond(), nodes: snapshot.map_nodes(), links };
@@ -110,7 +112,11 @@ impl Survey {
         add_unmanaged_hub(&mut map);
         let held = snapshot.nodes.iter().filter_map(Node::status).flat_map(|it| &it.certificates);
         Self {
-            first_expiry: held.map(|certificate| certificate.valid_to).chain(unrenewed).min(),
+            first_expiry: held
+                .map(|certificate| certificate.valid_to)
+                .chain(unrenewed)
+                .chain(ordered)
+                .min(),
             problems,
             map,
             map_json: OnceLock::new(),

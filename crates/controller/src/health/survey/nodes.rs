@@ -131,6 +131,10 @@ fn too_old(agent: &str, feature: Feature) -> Problem {
         Feature::People => {
             "it neither admits people as a hub, nor checks their Grants as a backend"
         }
+        Feature::Acme => "its gateway has none of the certificates from ACME",
+        Feature::GatewayGuards => {
+            "its gateway serves no Service that is behind login or allowedClients"
+        }
         Feature::Other => "it passes over a part of its plan",
     };
     let message = format!("{agent} runs an older release, so {loss}");

@@ -14,6 +14,7 @@ use url::{Url, form_urlencoded};
 
 use super::refused;
 use crate::api::{Answer, Refusal};
+use crate::core::causes;
 use crate::options::Oidc;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -186,10 +187,6 @@ fn secure_url(text: &str) -> Result<Url, String> {
         .ok()
         .filter(is_secure)
         .ok_or_else(|| format!("{text:?} is not an https:// URL"))
-}
-
-fn causes(error: &dyn std::error::Error) -> String {
-    error.source().map_or(error.to_string(), |cause| format!("{error}: {}", causes(cause)))
 }
 
 fn unusable(cause: String) -> Refusal {
