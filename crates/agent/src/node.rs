@@ -200,7 +200,7 @@ impl<'a> Node<'a> {
             router: if inside.is_some() { None } else { router.take() },
             gateway: gateway.as_ref().map(Gateway::status),
             engine: view.engine,
-            workloads: view.statuses,
+            workloads: self.workloads.statuses(),
             certificates: self.certificates.clone(),
             features: Feature::ALL.into(),
         };

@@ -45,6 +45,9 @@ pub struct NodeStatus {
 #[serde(rename_all = "camelCase")]
 pub enum Feature {
     ContainerRestrictions,
+    HealthChecks,
+    /// The agent takes orders for logs, commands and restarts.
+    Operations,
     BridgeSubnet,
     /// A hub's containers reach its bridge ports.
     HubWorkloads,
@@ -65,6 +68,8 @@ pub enum Feature {
 impl Feature {
     pub const ALL: &[Self] = &[
         Self::ContainerRestrictions,
+        Self::HealthChecks,
+        Self::Operations,
         Self::BridgeSubnet,
         Self::HubWorkloads,
         Self::PlainHttp,

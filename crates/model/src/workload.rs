@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use utoipa::ToSchema;
 
 use crate::ids::{Address, TenantName, namespace_of};
+use crate::kinds::HealthCheck;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -61,6 +62,8 @@ pub struct Workload {
     pub entrypoint: Vec<String>,
     pub commands: Vec<String>,
     pub user: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health_check: Option<HealthCheck>,
     pub ports: Vec<PublishedPort>,
     pub volumes: Vec<Volume>,
     pub host_network: bool,
@@ -194,6 +197,35 @@ pub struct WorkloadStatus {
     pub restarts: u32,
     /// Why it waits or has failed. After a crash it stays until the container has run steadily.
     pub error: Option<String>,
+    /// Of the running container, if it has a health check.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
+    /// Absent for one that is not meant to run, and from a node of an earlier release.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<ReleaseState>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    Healthy,
+    Unhealthy,
+    #[serde(other)]
+    Starting,
+}
+
+/// What has come of a microservice as it is now declared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum ReleaseState {
+    /// Its container has run for some seconds, and is healthy if it has a check.
+    Ready,
+    /// It is unhealthy, or has failed several times in a row. The node keeps trying.
+    Failing,
+    /// It failed, and the container before it was put back.
+    RolledBack,
+    #[serde(other)]
+    Pending,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

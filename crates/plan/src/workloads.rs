@@ -140,6 +140,7 @@ impl Planner<'_> {
             env: spec.env.iter().map(|one| (one.key.clone(), Masked(one.value.clone()))).collect(),
             entrypoint: spec.entrypoint.clone(),
             commands: spec.cmd.clone(),
+            health_check: spec.health_check.clone(),
             user: spec.run_as_user.as_ref().map(|user| format!("{user}{group}")),
             ports: spec.ports.iter().map(port).collect(),
             volumes: volumes.collect(),

@@ -89,6 +89,7 @@ pub fn describe(workload: &Workload, around: &Surroundings<'_>) -> Result<Contai
         entrypoint: some(&workload.entrypoint),
         cmd: some(&workload.commands),
         user: workload.user.clone(),
+        healthcheck: workload.health_check.as_ref().map(super::health::request),
         labels: Some(labels.map(|(key, value)| (key.to_owned(), value)).into()),
         exposed_ports: Some(ports.keys().cloned().collect()),
         networking_config: bridged.then(|| NetworkingConfig {
@@ -139,6 +140,9 @@ fn digest(workload: &Workload, binds: &[String], around: &Surroundings<'_>) -> S
         [w.privileged, w.cap_add, w.cap_drop, w.memory_limit_bytes],
         [(!w.host_network).then_some(around.network_id), ports, publish_on, hosts, w.dns_names],
     ]);
+    if let Some(check) = &w.health_check {
+        parts = json!([parts, {"healthCheck": check}]);
+    }
     let addresses: Vec<_> = w.ports.iter().filter_map(|port| port.address).collect();
     if !addresses.is_empty() {
         parts = json!([parts, addresses]);

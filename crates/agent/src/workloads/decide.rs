@@ -1,14 +1,25 @@
 //! The next step for one workload, from what is wanted, what the engine has and what went before.
+//!
+//! A new release is created while the old one runs, and started once that has stopped: two never run
+//! at once. The old container is kept until the new one is steady, and is started again if that fails.
+
+#[cfg(test)]
+mod tests;
 
 use std::net::Ipv4Addr;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use selvedge_model::workload::{WorkloadState, WorkloadStatus};
+use selvedge_model::workload::{ReleaseState, WorkloadState, WorkloadStatus};
 
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// A container that has run for this long is forgiven its earlier failures.
-const STEADY: Duration = Duration::from_secs(60);
+use super::health::Checked;
+use super::releases::{Rejection, Releases};
+use super::run::{Backoff, Run};
+
+/// How often a new release may exit, or fail to start, before the old one is put back.
+const TRIES: u32 = 3;
+/// With nothing to put back, the failures in a row after which nobody need wait for it. Until then,
+/// what it depends on may be starting too.
+const PATIENCE: u32 = 5;
 
 /// A container that carries this node's label.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,6 +29,7 @@ pub struct Found {
     pub digest: String,
     pub rebuild: u64,
     pub running: bool,
+    pub checked: Option<Checked>,
     /// The engine will never start it again.
     pub dead: bool,
     pub exit_code: i64,
@@ -53,73 +65,110 @@ pub enum Step {
     Remove(String),
 }
 
-/// What the agent remembers of its attempts at one goal. A restart of the agent may lose it.
+/// What the agent remembers of its attempts at one goal. Only `releases` outlives the agent.
 #[derive(Debug, Default)]
 pub struct Attempts {
+    /// Absent for a workload that is never rolled back.
+    pub releases: Option<Releases>,
+    /// A hash of the files that the workload mounts.
+    pub files: String,
     goal: Goal,
     has_image: bool,
-    running_since: Option<Instant>,
-    has_exited: bool,
-    restarts: u32,
-    failures: u32,
-    retry_at: Option<Instant>,
-    error: Option<String>,
+    /// For every step but a start.
+    backoff: Backoff,
+    run: Run,
+    is_restarting: bool,
+}
+
+/// The part that each of a workload's containers plays, while the goal is to run.
+#[derive(Default)]
+struct Parts<'a> {
+    /// That of the declared release.
+    current: Option<&'a Found>,
+    fallback: Option<&'a Found>,
+    /// Whichever of the two should be running.
+    serving: Option<&'a Found>,
+    /// Any other that runs.
+    rival: Option<&'a Found>,
+    /// Any that is neither current nor the fallback.
+    surplus: Option<&'a Found>,
 }
 
 impl Attempts {
+    pub fn new(releases: Option<Releases>) -> Self {
+        Self { releases, ..Self::default() }
+    }
+
     /// A new goal starts afresh, with no pause. Returns whether it is new.
     pub fn aim_at(&mut self, goal: Goal) -> bool {
         let is_new = self.goal != goal;
         if is_new {
-            *self = Self { goal, ..Self::default() };
+            *self = Self { goal, ..Self::new(self.releases.take()) };
         }
         is_new
     }
 
-    /// Call only while no step is under way. Returns the reason if the container has just exited.
+    /// Stops and starts the declared release. One that was rolled back gets another try.
+    #[cfg(test)]
+    pub fn restart(&mut self) {
+        self.releases.iter_mut().for_each(|it| it.rejected = None);
+        self.backoff.end_pause();
+        self.is_restarting = true;
+    }
+
+    /// Call only while no step is under way. Returns news for the log.
     pub fn observe(&mut self, found: &[Found], now: Instant) -> Option<String> {
-        if self.running_since.is_some_and(|since| now.duration_since(since) >= STEADY) {
-            (self.failures, self.error) = (0, None);
+        let Goal::Running { digest, .. } = self.goal.clone() else { return None };
+        self.releases.iter_mut().for_each(|it| it.update(&digest, &self.files, found));
+        let Parts { current, serving, rival, surplus, .. } = self.parts(found);
+        if current.is_some() && rival.or(surplus).is_none() && !self.is_restarting {
+            self.backoff = Backoff::default();
         }
-        let current = self.current(found);
-        if current.is_some_and(|container| container.running) {
-            self.running_since.get_or_insert(now);
-            self.retry_at = None;
-            return None;
+        if self.is_restarting || serving.is_none() {
+            self.run = Run::default();
+            self.is_restarting &= current.is_some_and(|it| it.running);
         }
-        let exited = self.running_since.take().and(current)?;
-        let reason = match exited.out_of_memory {
-            true => "the container was killed for using too much memory".to_owned(),
-            false => format!("the container exited with code {}", exited.exit_code),
+        let exit = self.run.observe(serving.filter(|_| !self.is_restarting)?, now);
+        let exit = exit.map(|reason| format!("{reason}; it will be started again"));
+        let fallback = self.parts(found).fallback;
+        let Some(releases) = self.releases.as_mut().filter(|_| serving == current) else {
+            return exit;
         };
-        self.has_exited = true;
-        self.fail(reason.clone(), now);
-        Some(reason)
+        if self.run.is_ready() {
+            releases.unproven.remove(&digest);
+        }
+        let crash = self.run.backoff.error.clone().filter(|_| self.run.setbacks >= TRIES);
+        let (Some(reason), Some(fallback)) = (self.run.fault.clone().or(crash), fallback) else {
+            return exit;
+        };
+        let news = format!("{reason}; putting the previous release back");
+        releases.reject(Rejection { digest, files: self.files.clone(), reason });
+        self.run.observe(fallback, now);
+        Some(news)
     }
 
     pub fn next_step(&self, found: &[Found], now: Instant) -> Option<Step> {
-        if self.retry_at(now).is_some() {
+        let Parts { current, serving, rival, surplus, .. } = self.parts(found);
+        let may_start = rival.is_none() && self.run.backoff.paused_until(now).is_none();
+        if let Some(idle) = serving.filter(|it| !it.running && may_start) {
+            return Some(Step::Start(idle.id.clone()));
+        } else if self.backoff.paused_until(now).is_some() {
             return None;
         }
+        let stop = |container: &Found| Step::Stop(container.id.clone());
         let remove = |container: &Found| Step::Remove(container.id.clone());
         match &self.goal {
             Goal::Impossible(_) => None,
             Goal::Absent => found.first().map(remove),
-            Goal::Stopped => found.iter().find(|c| c.running).map(|c| Step::Stop(c.id.clone())),
+            Goal::Stopped => found.iter().find(|it| it.running).map(stop),
             Goal::Running { rebuild, .. } => {
-                let current = self.current(found);
-                let stale = found.iter().find(|container| Some(*container) != current);
-                match (current, stale) {
-                    // The old container runs on until its successor's image is here.
-                    (None, _) if !self.has_image => {
-                        let again = *rebuild > 0 && found.iter().all(|c| c.rebuild != *rebuild);
-                        Some(Step::Fetch { again })
-                    }
-                    (_, Some(stale)) => Some(remove(stale)),
-                    (None, None) => Some(Step::Create),
-                    (Some(current), None) if current.running => None,
-                    (Some(current), None) => Some(Step::Start(current.id.clone())),
-                }
+                let is_missing = current.is_none() && self.rejection().is_none();
+                let again = *rebuild > 0 && found.iter().all(|it| it.rebuild != *rebuild);
+                (rival.or(current.filter(|_| self.is_restarting)).map(stop))
+                    // Whatever runs now runs on until its successor's image is here.
+                    .or((is_missing && !self.has_image).then_some(Step::Fetch { again }))
+                    .or(surplus.map(remove))
+                    .or(is_missing.then_some(Step::Create))
             }
         }
     }
@@ -131,42 +180,40 @@ impl Attempts {
         outcome: Result<(), String>,
         now: Instant,
     ) -> Option<String> {
-        if let Err(error) = outcome {
-            let news = Some(error.clone()).filter(|error| self.error.as_ref() != Some(error));
-            self.has_image = false;
-            self.fail(error, now);
-            return news;
-        }
-        match step {
-            Step::Fetch { .. } => self.has_image = true,
-            Step::Start(_) => {
-                self.running_since = Some(now);
-                match self.has_exited {
-                    true => self.restarts = self.restarts.saturating_add(1),
-                    false => (self.failures, self.error) = (0, None),
-                }
+        match (step, outcome) {
+            (Step::Start(_), Err(error)) => return self.run.fail(error, now),
+            (_, Err(error)) => {
+                self.has_image = false;
+                return self.backoff.fail(error, now);
             }
-            Step::Stop(_) => self.error = None,
-            Step::Create | Step::Remove(_) => {}
+            (Step::Fetch { .. }, Ok(())) => self.has_image = true,
+            (Step::Start(_), Ok(())) => self.run.started(now),
+            (Step::Stop(_), Ok(())) if self.goal != Goal::Stopped => {}
+            (Step::Create | Step::Stop(_), Ok(())) => self.backoff = Backoff::default(),
+            (Step::Remove(_), Ok(())) => {}
         }
         None
     }
 
-    /// The end of the pause, if one is still running.
-    pub fn retry_at(&self, now: Instant) -> Option<Instant> {
-        self.retry_at.filter(|at| *at > now)
+    /// When time alone may have changed something.
+    pub fn next_look(&self, now: Instant) -> Option<Instant> {
+        self.backoff.paused_until(now).into_iter().chain(self.run.next_look(now)).min()
     }
 
     /// For when the cause of the failures may have gone, as with a new password.
     pub fn end_pause(&mut self) {
-        self.retry_at = None;
+        self.backoff.end_pause();
     }
 
     pub fn status(&self, id: &str, found: &[Found], doing: Option<&Step>) -> WorkloadStatus {
-        let current = self.current(found);
-        let shown = current.or(found.first());
+        let Parts { current, serving, .. } = self.parts(found);
+        let latest = found.iter().max_by_key(|it| (it.running, it.start_time));
+        let shown = serving.or(latest);
         let running = shown.filter(|container| container.running);
-        let mut error = self.error.clone();
+        let (run, rejection) = (&self.run, self.rejection());
+        let trouble = run.fault.as_ref().or(run.backoff.error.as_ref());
+        let mut error = self.backoff.error.as_ref().or(trouble).cloned();
+        let is_in_place = serving.is_some() && (serving == current || rejection.is_some());
         let state = match (&self.goal, doing) {
             (Goal::Absent, _) => WorkloadState::Deleting,
             (Goal::Stopped, _) if running.is_some() => WorkloadState::Stopping,
@@ -175,15 +222,39 @@ impl Attempts {
                 error = Some(reason.clone());
                 WorkloadState::Failed
             }
-            _ if current.is_some() && running.is_some() => WorkloadState::Running,
+            _ if is_in_place && running.is_some() => WorkloadState::Running,
             (_, Some(Step::Fetch { .. })) => WorkloadState::Pulling,
             (_, Some(_)) => WorkloadState::Starting,
             (_, None) if error.is_some() => WorkloadState::Failed,
             (_, None) => WorkloadState::Queued,
         };
-        if state == WorkloadState::Failed && running.is_some() {
+        if let Some(Rejection { reason, .. }) = rejection {
+            let outcome = match (&error, running) {
+                (Some(error), _) => format!("fails too ({error})"),
+                (None, Some(_)) => "runs in its place".into(),
+                (None, None) => "is being put back".into(),
+            };
+            error = Some(format!("the new release failed ({reason}); the previous one {outcome}"));
+        } else if state == WorkloadState::Failed && running.is_some() {
             error = error.map(|error| format!("{error}; the previous container runs on"));
         }
+        let failures = self.backoff.failures.max(run.backoff.failures);
+        let release = match &self.goal {
+            Goal::Absent | Goal::Stopped => None,
+            Goal::Impossible(_) => Some(ReleaseState::Failing),
+            // Whoever hears of a rollback may count on it.
+            _ if rejection.is_some() && state == WorkloadState::Starting && run.setbacks == 0 => {
+                Some(ReleaseState::Pending)
+            }
+            _ if rejection.is_some() => Some(ReleaseState::RolledBack),
+            _ if self.is_restarting => Some(ReleaseState::Pending),
+            _ if state == WorkloadState::Running && run.is_ready() => Some(ReleaseState::Ready),
+            _ if is_in_place && run.fault.is_some() => Some(ReleaseState::Failing),
+            _ if failures >= PATIENCE && state != WorkloadState::Running => {
+                Some(ReleaseState::Failing)
+            }
+            _ => Some(ReleaseState::Pending),
+        };
         WorkloadStatus {
             id: id.to_owned(),
             state,
@@ -191,105 +262,30 @@ impl Attempts {
             ip_address: running.and_then(|container| container.address).map(|ip| ip.to_string()),
             start_time: running.and_then(|container| container.start_time),
             percentage: None,
-            restarts: self.restarts,
+            restarts: run.restarts,
             error,
+            health: running.and_then(|container| Some(container.checked.as_ref()?.health)),
+            release,
         }
     }
 
-    fn current<'a>(&self, found: &'a [Found]) -> Option<&'a Found> {
+    fn rejection(&self) -> Option<&Rejection> {
         let Goal::Running { digest, .. } = &self.goal else { return None };
-        found.iter().find(|container| container.digest == *digest && !container.dead)
+        self.releases.as_ref()?.rejected.as_ref().filter(|it| it.digest == *digest)
     }
 
-    fn fail(&mut self, error: String, now: Instant) {
-        let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(self.failures));
-        self.retry_at = Some(now + pause.min(LONGEST_PAUSE));
-        self.failures = self.failures.saturating_add(1);
-        self.error = Some(error);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn aiming_at(digest: &str, rebuild: u64) -> Attempts {
-        Attempts { goal: Goal::Running { digest: digest.into(), rebuild }, ..Attempts::default() }
-    }
-
-    fn container(digest: &str, running: bool) -> [Found; 1] {
-        let (id, digest) = (digest.to_owned(), digest.to_owned());
-        [Found { id, digest, running, exit_code: 3, ..Found::default() }]
-    }
-
-    #[test]
-    fn a_container_from_before_a_restart_is_adopted_or_started_at_once() {
-        let (mut attempts, now) = (aiming_at("a", 0), Instant::now());
-        assert_eq!(attempts.observe(&container("a", false), now), None);
-        assert_eq!(attempts.next_step(&container("a", false), now), Some(Step::Start("a".into())));
-        assert_eq!(attempts.next_step(&container("a", true), now), None);
-    }
-
-    #[test]
-    fn the_old_container_goes_only_once_the_new_image_is_here() {
-        let (mut attempts, now, old) =
-            (aiming_at("new", 0), Instant::now(), container("old", true));
-        let fetch = Step::Fetch { again: false };
-        attempts.finished(&fetch, Err("no registry".into()), now);
-        assert_eq!(attempts.next_step(&old, now), None);
-        let status = attempts.status("w", &old, None);
-        assert_eq!(status.state, WorkloadState::Failed);
-        assert_eq!(status.error.unwrap(), "no registry; the previous container runs on");
-
-        let now = now + FIRST_PAUSE;
-        assert_eq!(attempts.next_step(&old, now), Some(fetch.clone()));
-        attempts.finished(&fetch, Ok(()), now);
-        assert_eq!(attempts.next_step(&old, now), Some(Step::Remove("old".into())));
-        assert_eq!(attempts.next_step(&[], now), Some(Step::Create));
-        attempts.finished(&Step::Start("new".into()), Ok(()), now);
-        assert_eq!(attempts.status("w", &container("new", true), None).error, None);
-    }
-
-    #[test]
-    fn only_a_new_rebuild_pulls_an_image_that_the_node_has() {
-        let step = |rebuild| {
-            let old = [Found { rebuild: 1, ..Found::default() }];
-            aiming_at("new", rebuild).next_step(&old, Instant::now())
+    fn parts<'a>(&self, found: &'a [Found]) -> Parts<'a> {
+        let Goal::Running { digest, .. } = &self.goal else { return Parts::default() };
+        let current = found.iter().find(|it| it.digest == *digest && !it.dead);
+        let is_steady = self.run.is_steady && current.is_some_and(|it| it.id == self.run.container);
+        let releases = self.releases.as_ref().filter(|_| !is_steady);
+        let fallback = releases.and_then(|releases| releases.fallback(digest, found));
+        let serving = match self.rejection() {
+            Some(_) => fallback,
+            None => current.or(fallback.filter(|it| it.running || self.backoff.error.is_some())),
         };
-        assert_eq!(step(1), Some(Step::Fetch { again: false }));
-        assert_eq!(step(2), Some(Step::Fetch { again: true }));
-    }
-
-    #[test]
-    fn pauses_double_up_to_a_minute_and_a_steady_run_resets_them() {
-        let (mut attempts, mut now) = (aiming_at("a", 0), Instant::now());
-        let (exited, start) = (container("a", false), Step::Start("a".into()));
-        let mut pause_after = |run: Duration| {
-            assert_eq!(attempts.next_step(&exited, now), Some(start.clone()));
-            attempts.finished(&start, Ok(()), now);
-            now += run;
-            assert!(attempts.observe(&exited, now).unwrap().contains("code 3"));
-            assert_eq!(attempts.observe(&exited, now), None, "one exit counts once");
-            assert_eq!(attempts.next_step(&exited, now), None);
-            let pause = attempts.retry_at(now).unwrap() - now;
-            now += pause;
-            pause.as_secs()
-        };
-        let pauses: Vec<_> = (0..40).map(|_| pause_after(Duration::ZERO)).collect();
-        assert_eq!((&pauses[..8], pauses[39]), (&[1, 2, 4, 8, 16, 32, 60, 60][..], 60));
-        assert_eq!(pause_after(STEADY), 1);
-        assert_eq!(attempts.status("w", &exited, None).restarts, 40);
-    }
-
-    #[test]
-    fn stopping_keeps_the_container_and_a_bad_declaration_leaves_it_running() {
-        let step = |goal, running| {
-            let attempts = Attempts { goal, ..Attempts::default() };
-            attempts.next_step(&container("a", running), Instant::now())
-        };
-        assert_eq!(step(Goal::Stopped, true), Some(Step::Stop("a".into())));
-        assert_eq!(step(Goal::Stopped, false), None);
-        assert_eq!(step(Goal::Absent, false), Some(Step::Remove("a".into())));
-        assert_eq!(step(Goal::Impossible("why".into()), true), None);
+        let rival = serving.and_then(|one| found.iter().find(|it| it.running && it.id != one.id));
+        let surplus = found.iter().find(|it| ![current, fallback].contains(&Some(it)));
+        Parts { current, fallback, serving, rival, surplus }
     }
 }

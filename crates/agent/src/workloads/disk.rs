@@ -15,6 +15,7 @@ use selvedge_model::workload::{FileContent, VolumeSource, Workload};
 use serde::{Deserialize, Serialize};
 
 use super::names::hash;
+use super::releases::Releases;
 use super::volumes::Adopted;
 use crate::{envelope, files};
 
@@ -23,6 +24,7 @@ const VOLUMES: &str = "volumes";
 const SITE: &str = "site";
 const CONTAINERS: &str = "containers";
 const HOSTS: &str = "hosts";
+const RELEASES: &str = "releases";
 const CURRENT: &str = "..data";
 
 #[derive(Clone, Debug)]
@@ -82,6 +84,17 @@ impl Disk {
         }
     }
 
+    pub fn releases(&self, workload: &str) -> Releases {
+        let file = fs::read(self.of(workload).join(RELEASES)).unwrap_or_default();
+        serde_json::from_slice(envelope::open(&file).unwrap_or_default()).unwrap_or_default()
+    }
+
+    pub fn keep_releases(&self, workload: &str, releases: &Releases) -> io::Result<()> {
+        files::create_private_dir(&self.of(workload))?;
+        let sealed = envelope::seal(&serde_json::to_vec(releases)?);
+        files::write_private(&self.of(workload).join(RELEASES), &sealed)
+    }
+
     pub fn hosts_path(&self, workload: &str) -> PathBuf {
         self.of(workload).join(HOSTS)
     }
@@ -125,7 +138,7 @@ impl Disk {
     /// Removes the files that only an earlier container of this workload mounted.
     pub fn prune_volumes(&self, workload: &Workload) -> io::Result<()> {
         let used = workload.volumes.iter().map(|volume| short_hash(&volume.target));
-        keep_only(&self.of(&workload.id), &used.chain([HOSTS.into()]).collect())
+        keep_only(&self.of(&workload.id), &used.chain([HOSTS.into(), RELEASES.into()]).collect())
     }
 
     pub fn prune_workloads<'a>(&self, kept: impl Iterator<Item = &'a String>) -> io::Result<()> {

@@ -77,7 +77,8 @@ impl Engine {
         // The request is sent only when the stream is first polled.
         let since = Some(jiff::Timestamp::now().as_second().to_string());
         let options = EventsOptions { since, until: None, filters: Some(self.own()) };
-        let is_routine = |action: &str| action.starts_with("exec") || action.starts_with("health");
+        // Podman tells of each health check, and Docker of a change, as `health_status: healthy`.
+        let is_routine = |action: &str| action.starts_with("exec") || action == "health_status";
         let events = self.docker.events(Some(options));
         let events =
             events.try_filter(move |e| future::ready(!e.action.as_deref().is_some_and(is_routine)));
@@ -253,6 +254,7 @@ impl Engine {
     }
 
     fn read(&self, details: ContainerInspectResponse) -> Option<Found> {
+        let checked = super::health::read(&details);
         let mut labels = details.config?.labels.filter(|labels| self.is_own(labels))?;
         let state = details.state?;
         let networks = details.network_settings.and_then(|settings| settings.networks);
@@ -264,6 +266,7 @@ impl Engine {
             digest: labels.remove(DIGEST_LABEL)?,
             rebuild: labels.get(REBUILD_LABEL).and_then(|n| n.parse().ok()).unwrap_or_default(),
             running: state.running == Some(true) || state.paused == Some(true),
+            checked,
             dead: state.dead == Some(true),
             exit_code: state.exit_code.unwrap_or_default(),
             out_of_memory: state.oom_killed == Some(true),

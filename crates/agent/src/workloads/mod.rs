@@ -9,9 +9,12 @@ mod decide;
 mod disk;
 mod engine;
 mod firewall;
+mod health;
 mod names;
 mod reconciler;
+mod releases;
 mod router_container;
+mod run;
 mod storage;
 mod subnet;
 mod supervisor;
@@ -25,7 +28,9 @@ use std::sync::Arc;
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::NodePlan;
 use selvedge_model::status::RouterStatus;
-use selvedge_model::workload::{EngineStatus, WorkloadPlan, WorkloadState, WorkloadStatus};
+use selvedge_model::workload::{
+    EngineStatus, ReleaseState, WorkloadPlan, WorkloadState, WorkloadStatus,
+};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -44,6 +49,8 @@ pub struct Workloads {
     controllers: Vec<String>,
     disk: Disk,
     desired: watch::Sender<Arc<Desired>>,
+    /// The last that was sent, or is on its way.
+    latest: Arc<Desired>,
     view: watch::Sender<View>,
     changes: tokio::sync::Mutex<watch::Receiver<View>>,
     thread: Option<(Handle, DropGuard)>,
@@ -51,6 +58,8 @@ pub struct Workloads {
 
 #[derive(Debug, Default, PartialEq)]
 struct Desired {
+    /// Grows with each change to the rest.
+    serial: u64,
     node_name: String,
     has_router: bool,
     /// False once the node is dismissed, which says nothing of its microservices.
@@ -65,6 +74,9 @@ struct Desired {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct View {
+    /// That of what was desired then.
+    #[serde(skip)]
+    pub serial: u64,
     pub engine: Option<EngineStatus>,
     pub statuses: Vec<WorkloadStatus>,
     pub network: Network,
@@ -109,6 +121,7 @@ impl Workloads {
                 .collect(),
             disk: Disk::new(directory.path()),
             desired: watch::Sender::default(),
+            latest: Arc::default(),
             view,
             changes: changes.into(),
             thread: None,
@@ -132,6 +145,7 @@ impl Workloads {
             router_container::complete(workload, &placed.config, plan, &self.disk)
         });
         let writing = self.want(Desired {
+            serial: 0,
             node_name: plan.name.clone(),
             has_router: plan.router.is_some(),
             is_planned: true,
@@ -162,6 +176,16 @@ impl Workloads {
         self.view.borrow()
     }
 
+    /// What was seen under an earlier plan says nothing of the releases in this one.
+    pub fn statuses(&self) -> Vec<WorkloadStatus> {
+        let view = self.view();
+        let mut statuses = view.statuses.clone();
+        if view.serial != self.latest.serial {
+            statuses.iter_mut().for_each(|it| it.release = Some(ReleaseState::Pending));
+        }
+        statuses
+    }
+
     /// Resolves when the view has changed. For one waiter.
     pub async fn changed(&self) {
         // The sender is a field of this same value, so the channel cannot close.
@@ -181,7 +205,11 @@ impl Workloads {
 
     /// Writes the router's files and tells the supervisor, in one step on the supervisor's thread:
     /// in between, it would take the files for leftovers.
-    fn want(&mut self, desired: Desired) -> io::Result<Option<JoinHandle<io::Result<()>>>> {
+    fn want(&mut self, mut desired: Desired) -> io::Result<Option<JoinHandle<io::Result<()>>>> {
+        desired.serial = self.latest.serial;
+        desired.serial += u64::from(desired != *self.latest);
+        self.latest = desired.into();
+        let desired = self.latest.clone();
         let is_first = self.thread.is_none();
         let (thread, _) = match &self.thread {
             Some(thread) => thread,
@@ -195,8 +223,8 @@ impl Workloads {
                 disk.create_status_directory()?;
                 disk.write_volumes(router)
             });
-            if **wanted.borrow() != desired {
-                wanted.send_replace(desired.into());
+            if wanted.borrow().serial < desired.serial {
+                wanted.send_replace(desired);
             }
             if is_first {
                 tokio::spawn(supervisor::run(node, disk, wanted.subscribe(), view));

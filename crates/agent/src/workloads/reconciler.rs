@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::{Duration, Instant};
 
-use selvedge_model::workload::{Registry, Workload, WorkloadStatus};
+use selvedge_model::workload::{Registry, VolumeSource, Workload, WorkloadStatus};
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::{info, warn};
 
@@ -17,6 +17,7 @@ use super::container::{Container, Surroundings, describe};
 use super::decide::{Attempts, Found, Goal, Step};
 use super::disk::{Disk, Site};
 use super::engine::{Engine, EngineNetwork};
+use super::releases::Releases;
 use super::subnet::{self, Addresses, Peers};
 use super::{Bridge, Desired, Network, firewall, names, storage};
 
@@ -50,6 +51,8 @@ struct Slot {
     label: String,
     registry: Registry,
     attempts: Attempts,
+    /// What the disk has of them.
+    stored: Option<Releases>,
     job: Option<Job>,
 }
 
@@ -123,6 +126,11 @@ impl Reconciler {
             };
             let workload = wanted.get(id).map(|workload| (*workload, prepare(workload)));
             let found = found.get(id).map_or(&[][..], Vec::as_slice);
+            self.slots.entry(id.clone()).or_insert_with(|| {
+                // The agent stands in for a router that fails, and an old one may not fit the plan.
+                let stored = (!is_router).then(|| disk.releases(id));
+                Slot { attempts: Attempts::new(stored.clone()), stored, ..Slot::default() }
+            });
             statuses.extend(self.tend(id, workload, found, now));
         }
         if let Err(error) = disk.prune_workloads(self.slots.keys()) {
@@ -235,11 +243,13 @@ impl Reconciler {
             if wanted.is_none() && found.is_empty() {
                 return None;
             }
-            if let Some(reason) = slot.attempts.observe(found, now) {
-                warn!(workload = %slot.label, "{reason}; it will be started again");
+            if let Some(news) = slot.attempts.observe(found, now) {
+                warn!(workload = %slot.label, "{news}");
             }
+            slot.store_releases(id, &self.disk);
             let wanted = wanted.and_then(|(workload, made)| Some((workload.clone(), made.ok()?)));
-            slot.job = slot.attempts.next_step(found, now).map(|step| self.begin(step, wanted));
+            slot.job =
+                slot.attempts.next_step(found, now).map(|step| self.begin(step, wanted, found));
         }
         let mut status = slot.attempts.status(id, found, slot.job.as_ref().map(|job| &job.step));
         status.percentage = slot.pull().map(|job| job.percentage.load(Ordering::Relaxed));
@@ -247,22 +257,35 @@ impl Reconciler {
         Some(status)
     }
 
-    fn begin(&mut self, step: Step, wanted: Option<(Workload, Container)>) -> Job {
+    fn begin(&mut self, step: Step, wanted: Option<(Workload, Container)>, found: &[Found]) -> Job {
+        // An earlier container's files stay for as long as it might be put back.
+        let mut others = found.iter().filter(|it| step != Step::Remove(it.id.clone()));
+        let is_alone =
+            wanted.as_ref().is_some_and(|(_, new)| others.all(|it| it.digest == new.digest));
         let percentage = Arc::<AtomicU8>::default();
         let (engine, disk) = (self.engine.clone(), self.disk.clone());
         let (work, progress) = (step.clone(), percentage.clone());
         let task = self.steps.spawn(async move {
-            match (work, wanted) {
+            let prune = |workload| match is_alone {
+                true => disk
+                    .prune_volumes(workload)
+                    .map_err(|it| format!("cannot remove its old files: {it}")),
+                false => Ok(()),
+            };
+            match (work, &wanted) {
                 (Step::Start(id), _) => engine.start(&id).await,
                 (Step::Stop(id), _) => engine.stop(&id).await,
-                (Step::Remove(id), _) => engine.remove(&id).await,
+                (Step::Remove(id), _) => {
+                    engine.remove(&id).await?;
+                    wanted.iter().try_for_each(|(workload, _)| prune(workload))
+                }
                 (Step::Fetch { again }, Some((workload, _))) => {
                     engine.fetch(&workload.image, &workload.registry, again, &progress).await
                 }
-                (Step::Create, Some((workload, mut container))) => {
-                    let failed = |error| format!("cannot remove its old files: {error}");
-                    disk.prune_volumes(&workload).map_err(failed)?;
-                    storage::attach(&engine, &disk, &workload, &mut container).await?;
+                (Step::Create, Some((workload, container))) => {
+                    prune(workload)?;
+                    let mut container = container.clone();
+                    storage::attach(&engine, &disk, workload, &mut container).await?;
                     engine.create(container).await
                 }
                 (Step::Fetch { .. } | Step::Create, None) => Err("it is not in the plan".into()),
@@ -313,6 +336,22 @@ impl Slot {
                 warn!(workload = %self.label, "{reason}");
             }
         }
+        let volumes = wanted.iter().flat_map(|(workload, _)| &workload.volumes);
+        let files = volumes.filter(|it| matches!(it.source, VolumeSource::Files(_)));
+        self.attempts.files = names::hash(&serde_json::json!(Vec::from_iter(files)).to_string());
+    }
+
+    /// A full disk must not keep a good release from being put back, so a failure stops nothing.
+    fn store_releases(&mut self, id: &str, disk: &Disk) {
+        let Some(releases) = &self.attempts.releases else { return };
+        if self.stored.as_ref() != Some(releases) {
+            match disk.keep_releases(id, releases) {
+                Ok(()) => self.stored = Some(releases.clone()),
+                Err(error) => {
+                    warn!(workload = %self.label, "cannot note which release works: {error}")
+                }
+            }
+        }
     }
 
     /// Only a pull is cut short: the engine would carry on with the other steps unseen.
@@ -326,7 +365,7 @@ impl Slot {
     }
 
     fn next_look(&self, now: Instant) -> Option<Instant> {
-        self.pull().map(|_| now + PROGRESS).or(self.attempts.retry_at(now))
+        self.pull().map(|_| now + PROGRESS).or(self.attempts.next_look(now))
     }
 }
 

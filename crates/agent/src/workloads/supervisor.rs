@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
 use selvedge_model::ids::NodeId;
-use selvedge_model::workload::{EngineKind, EngineStatus, WorkloadState, WorkloadStatus};
+use selvedge_model::workload::{
+    EngineKind, EngineStatus, ReleaseState, WorkloadState, WorkloadStatus,
+};
 use tokio::sync::watch;
 use tokio::time::{sleep, sleep_until};
 
@@ -96,6 +98,7 @@ impl Supervisor {
         let engine = Some(EngineStatus { url: self.url.clone(), version, error: report.problem });
         self.publish(|view| {
             (view.engine, view.statuses, view.network) = (engine, report.statuses, report.network);
+            view.serial = desired.serial;
         });
         Ok(report.next_look)
     }
@@ -169,10 +172,11 @@ impl Supervisor {
                     _ => WorkloadState::Queued,
                 };
                 let (id, error) = (workload.id.clone(), engine.error.clone());
-                WorkloadStatus { id, state, error, percentage: None, ..last }
+                let release = (!workload.stopped).then_some(ReleaseState::Pending);
+                WorkloadStatus { id, state, error, release, percentage: None, health: None, ..last }
             });
             view.statuses = statuses.collect();
-            view.engine = Some(engine);
+            (view.engine, view.serial) = (Some(engine), desired.serial);
         });
     }
 

@@ -2,13 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use selvedge_model::api::{Concerned, EndState, ListenerLive, NodeState, Rollout, Waiting};
+use selvedge_model::api::{
+    Concerned, EndState, ListenerLive, NodeState, Rollout, Unready, Waiting,
+};
 use selvedge_model::ids::NodeId;
-use selvedge_model::kinds::DEFAULT_ROUTER;
+use selvedge_model::kind::Object;
+use selvedge_model::kinds::{DEFAULT_ROUTER, Microservice};
 use selvedge_model::status::LinkState;
+use selvedge_model::workload::ReleaseState;
 
 use super::live::{gateway_port, listener, router, standing};
 use super::presence::{Presence, Seen};
+use super::workloads::MicroserviceStatus;
 use crate::core::state::State;
 
 /// What the online nodes among those concerned still have to do. A fault in a Service that the
@@ -63,9 +68,29 @@ pub fn rollout(state: &State, presence: &Presence, concerned: &Concerned) -> Rol
         rollout.waiting.extend(reason.map(|reason| Waiting { agent: agent.name.clone(), reason }));
     }
     rollout.waiting.extend(state.unprovisioned(&concerned.services));
+    let microservices = concerned.microservices.iter().collect::<BTreeSet<_>>().into_iter();
+    let microservices = microservices.filter_map(|uuid| state.fleet.microservices.find(uuid));
+    rollout.microservices = microservices.filter_map(|it| unready(state, presence, it)).collect();
+    rollout.microservices.sort_by(|a, b| a.name.cmp(&b.name));
     rollout.offline.sort();
     rollout.waiting.sort_by(|a, b| a.agent.cmp(&b.agent));
     rollout
+}
+
+/// What a node says of a microservice counts only once it has the newest plan.
+fn unready(state: &State, presence: &Presence, one: &Microservice) -> Option<Unready> {
+    let seen = presence.seen(&one.node);
+    if !seen.online || !state.fleet.is_active(one) {
+        return None;
+    }
+    let (release, reason) = match seen.status.as_ref().and_then(|status| status.applied) {
+        applied if applied == state.plan_version(&one.node) => {
+            MicroserviceStatus::of(state, one, &seen, true).progress()
+        }
+        _ => (ReleaseState::Pending, "its node lacks the newest plan".into()),
+    };
+    let agent = state.fleet.name_of(&one.node).into();
+    (release != ReleaseState::Ready).then(|| Unready { name: one.name(), agent, release, reason })
 }
 
 fn behind(state: &State, id: &NodeId, seen: &Seen) -> Option<String> {

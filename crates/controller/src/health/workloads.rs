@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use selvedge_model::ids::NodeId;
 use selvedge_model::kinds::Microservice;
-use selvedge_model::workload::{WorkloadState, WorkloadStatus};
+use selvedge_model::workload::{Health, ReleaseState, WorkloadState, WorkloadStatus};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -29,6 +29,11 @@ pub struct MicroserviceStatus {
     error_message: Option<String>,
     percentage: f64,
     restarts: u32,
+    #[serde(skip_serializing_if = "Option::is_none", skip_deserializing)]
+    #[schema(read_only)]
+    health_status: Option<Health>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    release: Option<ReleaseState>,
 }
 
 impl MicroserviceStatus {
@@ -46,6 +51,21 @@ impl MicroserviceStatus {
 
     pub fn is_running(&self) -> bool {
         self.status == "RUNNING"
+    }
+
+    /// What has come of the declared release, and why that is not `Ready`. A node that cannot say
+    /// is taken at its word that the container runs.
+    pub fn progress(self) -> (ReleaseState, String) {
+        let assumed = if self.is_running() { ReleaseState::Ready } else { ReleaseState::Pending };
+        let state = match (self.is_running(), self.health_status) {
+            (true, Some(Health::Starting)) => "its health check has not passed yet".into(),
+            (true, _) => "it has only just started".into(),
+            (false, _) => format!("it is {}", self.status),
+        };
+        (
+            self.release.unwrap_or(assumed),
+            self.error_message.filter(|it| !it.is_empty()).unwrap_or(state),
+        )
     }
 
     pub fn plain(status: &str, error_message: Option<String>) -> Self {
@@ -87,6 +107,8 @@ impl From<&WorkloadStatus> for MicroserviceStatus {
             error_message: live.error.clone(),
             percentage: live.percentage.unwrap_or(0).into(),
             restarts: live.restarts,
+            health_status: live.health,
+            release: live.release,
         }
     }
 }

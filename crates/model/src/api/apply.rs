@@ -5,6 +5,7 @@ use utoipa::ToSchema;
 
 use crate::ids::{Address, NodeId};
 use crate::node_plan::PlanVersion;
+use crate::workload::ReleaseState;
 
 #[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -109,6 +110,9 @@ pub struct OpenedPort {
 pub struct Concerned {
     pub agents: Vec<NodeId>,
     pub services: Vec<Address>,
+    /// The uuids of those that must be running and healthy too.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub microservices: Vec<String>,
     /// Whether the gateway's ports must be bound too.
     pub gateway: bool,
     /// Whether access was withdrawn, so that a hub which is out of touch must be waited for too.
@@ -116,13 +120,26 @@ pub struct Concerned {
     pub withdrawal: bool,
 }
 
-/// How far a change has come. It is complete when `waiting` is empty.
+/// How far a change has come. It is complete when `waiting` and `microservices` are empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Rollout {
     pub waiting: Vec<Waiting>,
+    /// Those on online nodes that are not ready.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub microservices: Vec<Unready>,
     /// The names of the concerned agents that are offline, and so are not waited for.
     pub offline: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Unready {
+    /// `APPLICATION/NAME`, with `@TENANT` if it has one.
+    pub name: String,
+    /// The agent's name.
+    pub agent: String,
+    pub release: ReleaseState,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

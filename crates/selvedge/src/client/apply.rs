@@ -3,20 +3,17 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::bail;
 use selvedge_model::api::{
-    ApplyRequest, ApplyResponse, Concerned, NamedObject, OpenedPort, Rollout, Validation,
+    ApplyRequest, ApplyResponse, Concerned, NamedObject, OpenedPort, Validation,
 };
 use selvedge_model::kinds::Kind;
-use tokio::time::Instant;
 
 use super::api::Api;
 use super::kind::{self, Tenant};
+use super::rollout::roll_out;
 use super::sources;
 use crate::output::{endpoint, indented, note, say, table, word};
 use crate::progress::Progress;
-
-const ROLLOUT_POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Apply {
@@ -65,7 +62,8 @@ struct Change {
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Wait {
-    /// Return once every online node concerned has applied its plan and has the routes
+    /// Return once every online node concerned has its plan and routes, and the microservices are
+    /// running and healthy
     #[arg(long)]
     wait: bool,
     /// How long --wait waits before it fails
@@ -153,30 +151,5 @@ impl Wait {
             }
         }
         Ok(())
-    }
-}
-
-/// Waits until the online nodes have the change, and returns the names of the others.
-pub async fn roll_out(
-    api: &Api,
-    concerned: &Concerned,
-    limit: Duration,
-) -> anyhow::Result<Vec<String>> {
-    let start = Instant::now();
-    let progress = Progress::start("Waiting for the nodes");
-    loop {
-        let rollout: Rollout = api.post(&["rollout"], concerned).await?;
-        let Some(first) = rollout.waiting.first() else { return Ok(rollout.offline) };
-        let left = rollout.waiting.len();
-        progress.show(&format!("Nodes to go: {left}. {}: {}", first.agent, first.reason));
-        if start.elapsed() >= limit {
-            let reasons = rollout.waiting.iter().map(|w| format!("\n  {}: {}", w.agent, w.reason));
-            bail!(
-                "the change is stored, but after {} s it is not in force everywhere:{}",
-                limit.as_secs(),
-                reasons.collect::<String>()
-            );
-        }
-        tokio::time::sleep(ROLLOUT_POLL).await;
     }
 }

@@ -17,6 +17,7 @@ pub mod login;
 pub mod nodes;
 mod password;
 pub mod problems;
+pub mod rollout;
 pub mod secret;
 pub mod sources;
 mod sso;

@@ -13,7 +13,7 @@ use super::demo::Demos;
 use super::nodes::Nodes;
 use crate::client::api::Api;
 use crate::client::views::{Agent, Cluster, Service};
-use crate::client::{apply, config};
+use crate::client::{config, rollout};
 use crate::output::{endpoint, indented, note, say, table, word};
 
 /// After this long, the tour shows what is wrong instead of waiting on.
@@ -97,9 +97,9 @@ async fn settle(api: &Api, nodes: &Nodes) -> anyhow::Result<()> {
         agents: agents.into_iter().map(|agent| agent.uuid.into()).collect(),
         services: api.services().await?.into_iter().map(|s| s.address.into()).collect(),
         gateway: true,
-        withdrawal: false,
+        ..Concerned::default()
     };
-    apply::roll_out(api, &concerned, PATIENCE).await.map(drop)
+    rollout::roll_out(api, &concerned, PATIENCE).await.map(drop)
 }
 
 async fn fetch(http: &reqwest::Client, url: &str) -> anyhow::Result<String> {

@@ -133,16 +133,25 @@ async fn delete_by_files(
     respond(written.await?).await
 }
 
-/// Which of the online nodes that a change concerns still lack their plan, links or routes.
+/// Which of the online nodes that a change concerns still lack their plan, links or routes, and which
+/// of its microservices are not ready.
 #[utoipa::path(post, path = "/rollout", tag = "files", request_body = Concerned,
     responses((status = 200, body = Rollout)))]
 async fn get_rollout(
     app: Shared,
     caller: Extension<Caller>,
-    Body(concerned): Body<Concerned>,
+    Body(mut concerned): Body<Concerned>,
 ) -> Answer<Json<Rollout>> {
-    app.read_as(&caller, move |app, state| Ok(Json(rollout(state, &app.presence, &concerned))))
-        .await
+    let rights = caller.rights.clone();
+    app.read_as(&caller, move |app, state| {
+        // Why a container fails may quote its command or its output.
+        concerned.microservices.retain(|uuid| {
+            let found = state.fleet.microservices.find(uuid);
+            found.is_some_and(|it| rights.over(&state.fleet, it) == UserRole::Admin)
+        });
+        Ok(Json(rollout(state, &app.presence, &concerned)))
+    })
+    .await
 }
 
 /// Declared objects as documents that can be applied again.
@@ -253,15 +262,26 @@ fn concerned(written: &Written<Report>, mut services: BTreeSet<Address>) -> Conc
     let named = names(Kind::Agent).filter_map(|name| fleet.agents.find(name)).chain(gateways);
     let applications = names(Kind::Application).filter_map(|name| fleet.applications.get(name));
     let workloads = names(Kind::Microservice).filter_map(|name| fleet.microservices.get(name));
-    let workloads = workloads.chain(applications.flat_map(|it| fleet.microservices_of(it)));
+    let workloads: Vec<_> =
+        workloads.chain(applications.flat_map(|it| fleet.microservices_of(it))).collect();
+    let mut microservices: BTreeSet<_> = workloads.iter().map(|it| it.uuid.clone()).collect();
     let mut agents: BTreeSet<_> =
-        named.map(|it| &it.uuid).chain(workloads.map(|it| &it.node)).cloned().collect();
+        named.map(|it| &it.uuid).chain(workloads.iter().map(|it| &it.node)).cloned().collect();
     agents.extend(
         reconcile::replanned(&written.before, &written.after)
             .into_iter()
             .filter(|id| fleet.agent(id).is_some()),
     );
+    // A Secret or a catalog item changes microservices that were not named.
+    for node in &agents {
+        let [before, after] = [&written.before, &written.after].map(|state| {
+            let plan = |agent| state.planner().workloads(agent, &Default::default()).workloads;
+            state.fleet.agent(node).map(plan).unwrap_or_default()
+        });
+        microservices.extend(after.into_iter().filter(|it| !before.contains(it)).map(|it| it.id));
+    }
+    let microservices = microservices.into_iter().collect();
     services.extend(names(Kind::Service).map(Address::from));
     let (agents, services) = (agents.into_iter().collect(), services.into_iter().collect());
-    Concerned { agents, services, gateway, withdrawal: false }
+    Concerned { agents, services, microservices, gateway, withdrawal: false }
 }

@@ -6,6 +6,7 @@ use selvedge_model::api::{MapLink, MapLinkState, NodeState, Problem, ProblemKind
 use selvedge_model::kind::Object;
 use selvedge_model::kinds::Agent;
 use selvedge_model::status::{Feature, HeldCertificate, NodeStatus};
+use selvedge_model::workload::ReleaseState;
 use selvedge_plan::router_uuid;
 
 use super::{Snapshot, error, error_if};
@@ -122,6 +123,10 @@ fn expiry(agent: &str, held: &HeldCertificate, now: Timestamp) -> Option<Problem
 fn too_old(agent: &str, feature: Feature) -> Problem {
     let loss = match feature {
         Feature::ContainerRestrictions => "its containers run without their restrictions",
+        Feature::HealthChecks => {
+            "it neither checks its containers' health, nor rolls a release back"
+        }
+        Feature::Operations => "it serves no logs, exec or restart",
         Feature::BridgeSubnet => "it ignores its bridgeSubnet",
         Feature::HubWorkloads => {
             "its containers do not reach Services, nor serve them over its bridge"
@@ -160,9 +165,17 @@ fn failed_workloads(state: &State, node: &Agent, status: &NodeStatus, problems: 
             _ if workload.id == router_uuid(node) => format!("system-{agent}/router"),
             _ => continue,
         };
-        let message =
-            |cause: &str| format!("the microservice {name} on {agent} is failing: {cause}");
-        let hint = format!("`selvedge describe microservice {name}` shows its state");
+        let (what, hint) = match workload.release {
+            Some(ReleaseState::RolledBack) => (
+                "was rolled back",
+                format!(
+                    "`selvedge logs {name} --previous` shows the failed release's log; apply a \
+                     mended one, or try it again with `selvedge restart {name}`"
+                ),
+            ),
+            _ => ("is failing", format!("`selvedge logs {name}` shows its log")),
+        };
+        let message = |cause: &str| format!("the microservice {name} on {agent} {what}: {cause}");
         problems.push(Problem {
             for_viewers: Some((workload.id.clone(), message(FOR_ADMINS))),
             ..error(kind, agent, message(cause), hint)

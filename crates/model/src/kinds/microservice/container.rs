@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
+use super::HealthCheck;
 use crate::error::{Error, quoted};
 use crate::kind::only;
 use crate::values::{self, keywords, present};
@@ -26,6 +27,9 @@ pub struct ContainerSpec {
     #[serde(alias = "volumes")]
     pub volume_mappings: Vec<VolumeMapping>,
     pub extra_hosts: Vec<HostEntry>,
+    /// A release that fails it gives way to the one before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health_check: Option<HealthCheck>,
     pub host_network_mode: bool,
     pub is_privileged: bool,
     /// The older way to ask for both `hostNetworkMode` and `isPrivileged`.
@@ -238,6 +242,7 @@ impl ContainerSpec {
         self.host_network_mode |= root_host_access;
         self.is_privileged |= root_host_access;
         self.check_limits()?;
+        self.health_check = self.health_check.take().map_or(Ok(None), HealthCheck::checked)?;
         each("tmpfs", &mut self.tmpfs, Tmpfs::tidy)?;
 
         each("env", &mut self.env, EnvironmentVariable::tidy)?;
@@ -341,7 +346,7 @@ pub(super) fn each<T>(
     })
 }
 
-fn argument(field: &str, text: &str) -> Result<(), Error> {
+pub(super) fn argument(field: &str, text: &str) -> Result<(), Error> {
     if text.len() > MAX_ARGUMENT_BYTES || text.contains('\0') {
         let message = format!("may hold {} KiB at most, and no NUL", MAX_ARGUMENT_BYTES >> 10);
         return Err(Error::invalid(field, message));

@@ -1,6 +1,7 @@
 //! `Microservice`: a container, and the node that runs it.
 
 mod container;
+mod health_check;
 mod images;
 mod rules;
 pub(super) mod yaml;
@@ -8,6 +9,7 @@ pub(super) mod yaml;
 use std::net::IpAddr;
 
 pub use container::*;
+pub use health_check::HealthCheck;
 pub use images::{Image, NameOrId, image_for};
 pub(super) use images::{ImageKeys, checked_images, image_keys};
 use serde::{Deserialize, Serialize};
@@ -97,6 +99,7 @@ impl Object for Microservice {
             ("NAME", "/key"),
             ("NODE", "/agentName"),
             ("STATE", "/status/status"),
+            ("RELEASE", "/status/release"),
             ("RESTARTS", "/status/restarts"),
             ("PORTS", "/ports"),
             ("MESSAGE", "/status/errorMessage"),
@@ -123,7 +126,6 @@ impl Object for Microservice {
             (
                 &[
                     "cdiDevices",
-                    "healthCheck",
                     "ipcMode",
                     "memoryReservation",
                     "pidMode",

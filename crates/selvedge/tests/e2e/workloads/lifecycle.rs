@@ -72,7 +72,7 @@ fn two_agents_on_one_engine_each_adopt_replace_and_remove_their_own() -> Result<
 
     plant.deploy(&[plant.web_server("checkout", "north", "two"), client.clone()], &["checkout"])?;
     wait_for_page(&client_id, &front, "two")?;
-    let second = labelled(CONTAINERS, &north)?;
+    let second = labelled(&["ps", "--quiet", "--no-trunc"], &north)?;
     assert!(second.len() == 1 && second[0] != first, "{second:?}");
 
     docker(&["rm", "--force", &second[0]])?;

@@ -5,5 +5,6 @@ mod faults;
 mod lifecycle;
 mod pair;
 mod plant;
+mod rollouts;
 mod supplies;
 mod surroundings;

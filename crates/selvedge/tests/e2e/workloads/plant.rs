@@ -89,16 +89,17 @@ impl Plant {
         self.microservice(name, node, "echo $PAGE > /index.html; httpd -p 8080 -h /", env)
     }
 
-    /// Applies the application `orders`, and a Service on port 8080 for each of `published`.
+    /// Applies the application `orders`, and a Service on port 8080 for each of `published`. It waits
+    /// for plans and routes, and not for containers.
     pub fn deploy(&self, microservices: &[Value], published: &[&str]) -> Result<()> {
-        let mut yaml =
-            document("Application", "orders", &[], json!({"microservices": microservices}));
+        let mut yaml = String::new();
         for name in published {
             let resource = format!("orders/{name}");
             let spec = json!({"type": "microservice", "resource": resource, "targetPort": 8080});
             yaml += &document("Service", name, &[], spec);
         }
-        self.fleet.apply(&yaml).map(drop)
+        self.fleet.cli_with_input(&["apply", "-f", "-"], &(orders(microservices) + &yaml))?.ok()?;
+        if yaml.is_empty() { self.fleet.settle() } else { self.fleet.apply(&yaml).map(drop) }
     }
 
     /// Waits until a microservice of `orders` has `state`, and returns its status.
@@ -134,6 +135,10 @@ fn own_ports(hub: IpAddr) -> Result<String> {
     let [_, second, third, _] = hub.octets().map(u16::from);
     let first = 12_000 + 20 * (second + third);
     Ok(format!("{first}-{}", first + 19))
+}
+
+pub fn orders(microservices: &[Value]) -> String {
+    document("Application", "orders", &[], json!({"microservices": microservices}))
 }
 
 pub fn document(kind: &str, name: &str, tags: &[&str], spec: Value) -> String {
