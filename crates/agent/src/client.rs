@@ -1,6 +1,7 @@
 //! The requests that an agent makes of its controller.
 
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
@@ -11,20 +12,20 @@ use selvedge_model::api::{
 };
 use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::status::{NodeStatus, Probe};
-use tokio::time::{Instant, timeout};
+use selvedge_model::way::Entrances;
+use tokio::time::Instant;
 
 use crate::Error;
 use crate::controllers::Controllers;
-use crate::identity::{Identity, Signer};
+use crate::identity::{Clock, Identity, Signer};
+use crate::shared_port::Passage;
 use crate::traces::PollObserver;
-use crate::transport::{self, Pins, SetupError, Trust, Unreachable};
+use crate::transport::{self, Caller, Http, Pins, SetupError, Trust, Unreachable};
 
 /// How long an answer may take, beyond the time for which a poll is held.
 const ANSWER_SECONDS: u64 = 15;
 /// In a large fleet, where polls are most of what the controller does at rest.
 const LONGEST_WAIT_SECONDS: u64 = 100;
-/// A limit on silence, not on the whole request: a large plan may crawl over a slow line.
-const READ_TIMEOUT: Duration = Duration::from_secs(LONGEST_WAIT_SECONDS + ANSWER_SECONDS);
 /// A report with more listeners and backends than this is sent as its changes.
 const LONG_REPORT: usize = 64;
 pub(crate) const CLOCK_WARNING_SECONDS: i64 = 120;
@@ -62,16 +63,15 @@ impl Fault {
 
 /// A controller, before the node has an identity.
 pub struct Endpoint {
-    http: reqwest::Client,
+    pub(crate) http: Http,
     pub controllers: Controllers,
     pub(crate) pins: Pins,
-    /// Seconds from this machine's clock to the controller's, which judges the tokens.
-    clock_offset: AtomicI64,
+    clock: Arc<Clock>,
 }
 
 pub struct Client {
     endpoint: Endpoint,
-    signer: Signer,
+    signer: Arc<Signer>,
     pub(crate) observer: Option<PollObserver>,
     is_polling: AtomicBool,
     spread_seconds: AtomicU8,
@@ -88,12 +88,15 @@ pub enum Poll {
 }
 
 impl Endpoint {
-    pub fn new(url: &str, ca_fingerprint: Option<&str>) -> Result<Self, SetupError> {
+    pub fn new(
+        url: &str,
+        ca_fingerprint: Option<&str>,
+        entrances: &Entrances,
+    ) -> Result<Self, SetupError> {
         let pins = Pins::new(ca_fingerprint);
         let trust = if pins.is_empty() { Trust::SystemRoots } else { Trust::Pinned(&pins) };
-        let http = transport::builder(url, trust)?.read_timeout(READ_TIMEOUT);
-        let http = http.pool_max_idle_per_host(1).build()?;
-        Ok(Self { http, controllers: Controllers::new(url), pins, clock_offset: 0.into() })
+        let http = Http::new(url, trust, entrances.clone(), Caller::Node)?;
+        Ok(Self { http, controllers: Controllers::new(url), pins, clock: Arc::default() })
     }
 
     pub async fn provision(&self, key: &str) -> Result<Provisioned, Fault> {
@@ -116,7 +119,7 @@ impl Endpoint {
     }
 
     pub(crate) fn clock_offset(&self) -> i64 {
-        self.clock_offset.load(Ordering::Relaxed)
+        self.clock.offset.load(Ordering::Relaxed)
     }
 
     fn request(&self, method: Method, route: &str) -> RequestBuilder {
@@ -130,10 +133,7 @@ impl Endpoint {
     /// After a fault that another replica might not have, the next request goes to another.
     async fn send_held(&self, request: RequestBuilder, seconds: u64) -> Result<Response, Fault> {
         let (url, seconds) = (self.controllers.current(), seconds + ANSWER_SECONDS);
-        let response = match timeout(Duration::from_secs(seconds), request.send()).await {
-            Ok(response) => response.map_err(Unreachable::from),
-            Err(_) => Err(Unreachable::Network(format!("it did not answer within {seconds} s"))),
-        };
+        let response = self.http.send(request, Duration::from_secs(seconds)).await;
         let response = response.map_err(|cause| self.unreachable(&url, cause))?;
         self.compare_clocks(&response);
         let status = response.status();
@@ -161,7 +161,7 @@ impl Endpoint {
         let parser = jiff::fmt::rfc2822::DateTimeParser::new();
         let Some(theirs) = date.and_then(|date| parser.parse_timestamp(date).ok()) else { return };
         let offset = theirs.as_second() - jiff::Timestamp::now().as_second();
-        let before = self.clock_offset.swap(offset, Ordering::Relaxed);
+        let before = self.clock.offset.swap(offset, Ordering::Relaxed);
         if offset.abs() > CLOCK_WARNING_SECONDS && before.abs() <= CLOCK_WARNING_SECONDS {
             let side = if offset > 0 { "behind" } else { "ahead of" };
             tracing::warn!("this machine's clock is {} s {side} the controller's", offset.abs());
@@ -181,12 +181,16 @@ impl Endpoint {
 
 impl Client {
     pub fn new(identity: &Identity) -> Result<Self, Error> {
-        let endpoint = Endpoint::new(&identity.controller, identity.ca_fingerprint.as_deref())?;
+        let endpoint = Endpoint::new(
+            &identity.controller,
+            identity.ca_fingerprint.as_deref(),
+            &identity.entrances,
+        )?;
         Self::over(endpoint, identity)
     }
 
     pub(crate) fn over(endpoint: Endpoint, identity: &Identity) -> Result<Self, Error> {
-        let signer = identity.signer().ok_or(Error::BadKey)?;
+        let signer = Arc::new(identity.signer(endpoint.clock.clone()).ok_or(Error::BadKey)?);
         Ok(Self {
             endpoint,
             signer,
@@ -301,14 +305,20 @@ impl Client {
         &mut self.endpoint.controllers
     }
 
+    pub(crate) fn http(&self) -> &Http {
+        &self.endpoint.http
+    }
+
+    pub(crate) fn passage(&self) -> Passage {
+        Passage { way: self.http().connector.direct(), signer: self.signer.clone() }
+    }
+
     pub fn pins(&self) -> &Pins {
         &self.endpoint.pins
     }
 
     fn signed(&self, method: Method, route: &str) -> Result<RequestBuilder, Fault> {
-        let offset = self.endpoint.clock_offset();
-        let token = self.signer.token(jiff::Timestamp::now().as_second() + offset)?;
-        let request = self.endpoint.request(method, route).bearer_auth(token);
+        let request = self.endpoint.request(method, route).bearer_auth(self.signer.token()?);
         // The poll has the one connection that is worth keeping.
         Ok(match self.is_polling.load(Ordering::Relaxed) {
             true => request.header(reqwest::header::CONNECTION, "close"),

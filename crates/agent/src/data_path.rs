@@ -1,4 +1,5 @@
-//! The router and the gateway inside the agent: started, changed, handed over and stopped together.
+//! The router, the gateway and the shared port inside the agent: started, changed, handed over and
+//! stopped together.
 
 use std::convert::Infallible;
 use std::future::pending;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use selvedge_gateway::{Gateway, Visitors};
 use selvedge_handover::{Failure, Predecessor, Successor};
 use selvedge_model::node_plan::{NodePlan, PlanVersion};
-use selvedge_model::router_config::RouterConfig;
+use selvedge_model::router_config::{PortRole, RouterConfig};
 use selvedge_router::{Access, Record, Router, Setup, Standby};
 use serde::de::IgnoredAny;
 use tokio::time::{Instant, timeout};
@@ -17,6 +18,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::Options;
 use crate::directory::Directory;
+use crate::shared_port::{Passage, SharedPort, Sharers};
 
 /// The least time that requests have, when a plan takes the gateway away. Nobody waits to start.
 const GATEWAY_REMOVAL: Duration = Duration::from_secs(10);
@@ -25,10 +27,11 @@ const LAST_BYTES: Duration = Duration::from_secs(5);
 /// After a handover, how often the successor's plan is looked at.
 const PLAN_CHECK: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
 pub struct DataPath {
     pub router: Option<Router>,
     pub gateway: Option<Gateway>,
+    shared_port: Option<SharedPort>,
+    passage: Passage,
     pub record: Record,
     /// The gateway's, with the version of the plan that it runs on.
     visitors: Option<(Visitors, PlanVersion)>,
@@ -37,6 +40,11 @@ pub struct DataPath {
 }
 
 impl DataPath {
+    pub fn new(passage: Passage) -> Self {
+        let (router, gateway, shared_port, record, visitors, leaving) = Default::default();
+        Self { router, gateway, shared_port, passage, record, visitors, leaving }
+    }
+
     /// Without a `config`, neither runs inside the agent.
     pub async fn apply(
         &mut self,
@@ -44,6 +52,11 @@ impl DataPath {
         plan: &NodePlan,
         config: Option<RouterConfig>,
     ) -> Result<(), String> {
+        // Before the gateway or a Service wants it.
+        if let Some(old) = self.shared_port.take_if(|it| Some(it.port) != plan.shared_port) {
+            old.close(Duration::ZERO).await;
+            self.router.iter().for_each(|router| router.show_shared_port(None));
+        }
         let Some(config) = config else {
             self.leaving.spawn(drain(self.gateway.take(), self.router.take(), Duration::ZERO));
             return Ok(());
@@ -54,7 +67,8 @@ impl DataPath {
             None => Router::start(router_options(options, &self.record), setup).await,
         };
         let router = self.router.insert(router.map_err(cannot_run)?).clone();
-        self.apply_gateway(options, plan, &router)
+        let gateway = self.apply_gateway(options, plan, &router);
+        gateway.and(self.apply_shared_port(options, plan, &router))
     }
 
     /// All that can fail comes before the commit.
@@ -75,6 +89,7 @@ impl DataPath {
             Standby::new(router_options(options, &self.record), setup(plan, config)).await;
         let standby = standby.map_err(cannot_run)?;
         self.apply_gateway(options, plan, standby.router())?;
+        self.apply_shared_port(options, plan, standby.router())?;
         self.router = Some(standby.run(Some(predecessor)).await.map_err(|it| it.to_string())?);
         Ok(())
     }
@@ -90,7 +105,11 @@ impl DataPath {
     }
 
     /// Serves the gateway's requests and WebSockets to their ends, or until `stop`.
-    pub async fn finish(self, stop: &CancellationToken, drain: Duration, data_dir: &Path) {
+    pub async fn finish(mut self, stop: &CancellationToken, drain: Duration, data_dir: &Path) {
+        if let Some(mut port) = self.shared_port.take() {
+            port.stop_accepting().await;
+            self.leaving.spawn(port.close(LAST_BYTES));
+        }
         self.leaving.close();
         let last_connections = async {
             if let Some(gateway) = &self.gateway {
@@ -105,11 +124,13 @@ impl DataPath {
         self.stop(if has_ended { LAST_BYTES } else { drain }).await;
     }
 
-    pub async fn stop(self, limit: Duration) {
+    pub async fn stop(&mut self, limit: Duration) {
+        // Polls would hold it up, and the WebSockets around them the gateway.
+        self.shared_port = None;
         self.leaving.close();
         // Past the limit, what is left ends with the process.
         let leaving = timeout(limit, self.leaving.wait());
-        let _ = tokio::join!(drain(self.gateway, self.router, limit), leaving);
+        let _ = tokio::join!(drain(self.gateway.take(), self.router.take(), limit), leaving);
     }
 
     pub async fn changed(&self) {
@@ -143,6 +164,34 @@ impl DataPath {
                 _ => visitors.follow(Default::default()),
             }
         }
+    }
+
+    fn apply_shared_port(
+        &mut self,
+        options: &Options,
+        plan: &NodePlan,
+        router: &Router,
+    ) -> Result<(), String> {
+        let mut listeners = plan.router.iter().flat_map(|config| config.listeners.values());
+        let links = listeners.find(|listener| listener.role == PortRole::Edge);
+        let sharers = || Sharers {
+            router: router.clone(),
+            profile: links.and_then(|it| it.ssl_profile.clone()).unwrap_or_default(),
+            gateway: self.gateway.as_ref().map(Gateway::door),
+            controller: self.passage.clone(),
+        };
+        match (&self.shared_port, plan.shared_port) {
+            (Some(port), _) => port.set_sharers(sharers()),
+            (None, Some(wanted)) => {
+                let opened = SharedPort::open(options.bind, wanted, sharers());
+                self.shared_port =
+                    Some(opened.map_err(|e| format!("cannot open the shared port: {e}"))?);
+            }
+            (None, None) => {}
+        }
+        let carried = self.shared_port.as_ref().map(SharedPort::carried);
+        self.gateway.iter().for_each(|gateway| gateway.carry_to(carried.clone()));
+        Ok(())
     }
 
     fn apply_gateway(

@@ -35,7 +35,8 @@ async fn join(
 ) -> Result<Identity, Error> {
     // The invite works once, so find out first whether its result can be kept.
     directory.check_writable()?;
-    let mut endpoint = Endpoint::new(&invite.url, invite.ca_fingerprint.as_deref())?;
+    let mut endpoint =
+        Endpoint::new(&invite.url, invite.ca_fingerprint.as_deref(), &invite.entrances)?;
     endpoint.controllers.prefer(&options.controllers).map_err(Error::ControllerUrl)?;
     endpoint.controllers.learn(invite.others.iter().map(String::as_str));
     let mut backoff = Backoff::default();
@@ -50,6 +51,7 @@ async fn join(
     let identity = Identity {
         node: provisioned.uuid,
         controller: invite.url.clone(),
+        entrances: invite.entrances.clone(),
         ca_fingerprint: invite.ca_fingerprint.clone(),
         private_key: provisioned.private_key,
         invite: sha256(invite.key.as_bytes()),

@@ -20,10 +20,9 @@ mod node;
 mod pins;
 mod placement;
 mod plan_store;
-mod tls;
+mod shared_port;
 mod traces;
 pub mod transport;
-mod unreachable;
 mod vitals;
 mod workloads;
 
@@ -179,7 +178,7 @@ async fn run_node(
     let listed = client.controllers().listed();
     let (observer, traces) = PollObserver::new(vitals.clone());
     client.observer = Some(observer);
-    let mut node = Node::new(options, directory, vitals, identity.node.clone());
+    let mut node = Node::new(options, directory, vitals, identity.node.clone(), &client);
     match inherited {
         Some((offer, predecessor)) => {
             node.take_over(offer, predecessor).await.map_err(Error::TakeOver)?

@@ -13,11 +13,13 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use crate::Options;
+use crate::client::Client;
 use crate::data_path::DataPath;
 use crate::directory::Directory;
 use crate::follow::Received;
 use crate::placement::{Placement, place};
 use crate::plan_store::PlanStore;
+use crate::transport::Http;
 use crate::vitals::{self, Running, Vitals};
 use crate::workloads::{Influence, View, Workloads, attach};
 
@@ -33,6 +35,7 @@ pub struct Node<'a> {
     directory: &'a Directory,
     vitals: &'a Vitals,
     id: NodeId,
+    http: Http,
     data_path: DataPath,
     workloads: Workloads,
     /// On a node with containers, the plan is applied again whenever their influence changes.
@@ -67,6 +70,7 @@ impl<'a> Node<'a> {
         directory: &'a Directory,
         vitals: &'a Vitals,
         id: NodeId,
+        client: &Client,
     ) -> Self {
         Self {
             options,
@@ -75,7 +79,8 @@ impl<'a> Node<'a> {
             workloads: Workloads::new(id.clone(), directory, options),
             with_containers: None,
             id,
-            data_path: DataPath::default(),
+            http: client.http().clone(),
+            data_path: DataPath::new(client.passage()),
             store: PlanStore::new(directory.clone()),
             newest: None,
             is_pending: false,
@@ -197,6 +202,7 @@ impl<'a> Node<'a> {
             error: self.refusal.clone().or_else(|| failures.reduce(|a, b| format!("{a}; {b}"))),
             unsaved: self.store.is_unsaved(),
             handover_error: self.handover_error.clone(),
+            way: self.http.way().map(|found| found.way.to_string()),
             router: if inside.is_some() { None } else { router.take() },
             gateway: gateway.as_ref().map(Gateway::status),
             engine: view.engine,
@@ -227,7 +233,7 @@ impl<'a> Node<'a> {
 
     /// Stops at once, and takes the node's containers with it. No plan is written afterwards.
     pub async fn leave(mut self) {
-        std::mem::take(&mut self.data_path).stop(Duration::ZERO).await;
+        self.data_path.stop(Duration::ZERO).await;
         if timeout(REMOVAL_LIMIT, self.workloads.remove_all()).await.is_err() {
             tracing::warn!("containers labelled dev.selvedge.node={} may be left", self.id);
         }
@@ -236,7 +242,7 @@ impl<'a> Node<'a> {
 
     /// Containers run on. The node serves until its plan is on disk, so that a slow disk does not
     /// lengthen the gap of a restart.
-    pub async fn stop(self, limit: Duration) {
+    pub async fn stop(mut self, limit: Duration) {
         self.store.write();
         if timeout(WRITE_LIMIT, self.writes_ended()).await.is_err() {
             tracing::warn!("the disk does not answer, so the newest plan may not be stored");
@@ -277,6 +283,7 @@ impl<'a> Node<'a> {
             ));
         }
         self.refusal = None;
+        self.http.connector.follow(&plan);
         // Each start fetches the plan whole. At the same version it differs only if the one on
         // disk was stored by a release that passed over some of it.
         if self.newest.as_ref() != Some(&plan) {

@@ -34,8 +34,9 @@ pub fn place(plan: &NodePlan, view: &View, bind: Option<IpAddr>, is_inside: bool
     }
     attach::dial_workloads(&mut on_node, &plan.workloads, &view.network);
 
-    // The gateway opens its streams in this process.
-    let Some(container) = plan.workloads.router.as_ref().filter(|_| plan.gateway.is_none()) else {
+    // The gateway's streams and the shared port's links begin in this process.
+    let may_leave = plan.gateway.is_none() && plan.shared_port.is_none();
+    let Some(container) = plan.workloads.router.as_ref().filter(|_| may_leave) else {
         return Placement { inside: Some(on_node), container: None };
     };
     let mut for_container = if container.host_network { on_node.clone() } else { planned.clone() };

@@ -6,7 +6,6 @@ mod amqp;
 mod crowd;
 mod fabric;
 mod gateway;
-mod nginx;
 mod scale;
 mod table;
 mod tools;
@@ -84,6 +83,8 @@ enum Scenario {
     Restart,
     /// `selvedge connect` beside a node's listener
     Connect,
+    /// A hub's shared port beside its edge port, and a WebSocket through nginx
+    Ways,
     /// wrk through the gateway, nginx and HAProxy, routing by cookie
     Gateway,
     /// The gateway with 10,000 tenants and with 2
@@ -129,6 +130,7 @@ impl Scenario {
             Self::Handover => fabric::handover::run(settings),
             Self::Restart => fabric::restart::run(settings),
             Self::Connect => fabric::connect::run(settings),
+            Self::Ways => fabric::ways::run(settings),
             Self::Gateway => gateway::beside_peers(settings),
             Self::Tenants => gateway::many_tenants(settings),
             Self::Websockets => gateway::websockets(settings),

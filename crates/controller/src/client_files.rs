@@ -85,5 +85,13 @@ fn config(app: &App, url: String) -> ClientConfig {
     let admin = bootstrap::admin_credentials(&app.state());
     let (username, password) = admin.login.unzip();
     let ca = app.api_tls.root().map(|root| root.pem);
-    ClientConfig { version: CLIENT_CONFIG_VERSION, url, ca, token: admin.token, username, password }
+    ClientConfig {
+        version: CLIENT_CONFIG_VERSION,
+        url,
+        ca,
+        shared_ports: Vec::new(),
+        token: admin.token,
+        username,
+        password,
+    }
 }

@@ -94,7 +94,7 @@ impl Controller {
             peers,
             sessions: Sessions::new(&session_key, &options)?,
             passwords: Default::default(),
-            urls: OwnUrls { public: urls.public, is_known: urls.is_known },
+            urls: OwnUrls { public: urls.public, is_known: urls.is_known, listener: urls.listener },
             api_tls,
             renewal_wanted: Default::default(),
             started: Instant::now(),
@@ -145,8 +145,7 @@ impl Controller {
         let app = self.app;
         let routes = replica::guard(self.routes, &app);
         let routes = metrics::count_requests(routes, &app);
-        let serving =
-            server::serve(self.listener, Some(&app.api_tls), routes, app.stopping.clone(), drain);
+        let serving = server::serve(self.listener, Some(&app), routes, app.stopping.clone(), drain);
         let background = async {
             let upkeep = async {
                 tokio::join!(

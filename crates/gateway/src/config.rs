@@ -21,6 +21,8 @@ pub struct Config {
     pub targets: Targets,
     pub access_log: bool,
     pub certificates: Arc<Certificates>,
+    /// Its HTTPS port is the node's shared port.
+    pub shares_port: bool,
     pub tls: Option<Arc<ServerConfig>>,
 }
 
@@ -44,6 +46,11 @@ impl Config {
             access_log: plan.ingress.access_log,
             tls: certificates.server_config(),
             certificates,
+            shares_port: plan
+                .ingress
+                .tls
+                .as_ref()
+                .is_some_and(|it| Some(it.port) == plan.shared_port),
         }
     }
 }

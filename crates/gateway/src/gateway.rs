@@ -7,15 +7,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use selvedge_model::tenancy::{GatewayPlan, GatewayStatus};
-use tokio::sync::Notify;
+use selvedge_router::LogLimit;
+use tokio::sync::{Notify, mpsc};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use crate::access::Visitors;
 use crate::config::Config;
 use crate::dial::Dial;
+use crate::door::{Carried, Door};
 use crate::limits;
 use crate::meters::Meters;
 use crate::proxy::Capacity;
@@ -75,6 +77,8 @@ pub(crate) struct Shared {
     /// Holds one token for each client connection.
     pub connections: TaskTracker,
     pub listeners_changed: Notify,
+    pub refusals: LogLimit,
+    pub carried: ArcSwapOption<mpsc::Sender<Carried>>,
     /// Another process has the ports now.
     pub is_retired: AtomicBool,
     pub draining: CancellationToken,
@@ -92,6 +96,8 @@ impl Gateway {
             capacity,
             connections: TaskTracker::new(),
             listeners_changed: Notify::new(),
+            refusals: LogLimit::default(),
+            carried: ArcSwapOption::empty(),
             is_retired: AtomicBool::new(false),
             draining: CancellationToken::new(),
             stopped: CancellationToken::new(),
@@ -115,12 +121,15 @@ impl Gateway {
         self.configure(plan);
 
         let scheme = |name| if name == "HTTP" { Scheme::Http } else { Scheme::Https };
-        let wanted: Vec<_> =
-            plan.ingress.listeners().map(|(name, port)| (scheme(name), port)).collect();
+        let key = |(name, port)| (scheme(name), port, Some(port) == plan.shared_port);
+        let wanted: Vec<_> = plan.ingress.listeners().map(key).collect();
         listeners.retain(|listener| wanted.contains(&listener.key()));
-        for (scheme, port) in wanted {
-            if !listeners.iter().any(|listener| listener.key() == (scheme, port)) {
-                listeners.push(Listener::open(scheme, port, &self.shared, &self.workers));
+        for key @ (scheme, port, is_shared) in wanted {
+            if !listeners.iter().any(|listener| listener.key() == key) {
+                listeners.push(match is_shared {
+                    true => Listener::shared(port, &self.shared, &self.workers),
+                    false => Listener::open(scheme, port, &self.shared, &self.workers),
+                });
             }
         }
         listeners.sort_by_key(Listener::key);
@@ -137,6 +146,15 @@ impl Gateway {
             tracing::warn!("gateway: {error}");
         }
         self.shared.config.store(Arc::new(config));
+    }
+
+    pub fn door(&self) -> Door {
+        Door { shared: self.shared.clone(), workers: self.workers.clone() }
+    }
+
+    /// Has it take WebSockets for the node's shared port, on any of its own ports.
+    pub fn carry_to(&self, port: Option<mpsc::Sender<Carried>>) {
+        self.shared.carried.store(port.map(Arc::new));
     }
 
     pub fn status(&self) -> GatewayStatus {

@@ -11,6 +11,7 @@ mod access;
 mod certificates;
 mod config;
 mod dial;
+mod door;
 mod gateway;
 mod limits;
 mod meters;
@@ -21,7 +22,9 @@ mod worker;
 
 pub use access::Visitors;
 pub use dial::{Dial, Stream};
+pub use door::{Carried, Door};
 pub use gateway::{Gateway, Options};
 pub use limits::PATH_DECODINGS;
 pub use meters::Meters;
 pub use proxy::CONNECTION_SCHEMES;
+pub use server::inherit_or_bind as listen;

@@ -59,6 +59,11 @@ impl Access {
         Ok(self.ask(|policy| policy.may_link(peer, &certified.key, role))?)
     }
 
+    pub fn role_of(&self, node: &NodeId) -> Option<Role> {
+        let Self::Policy(policy) = self else { return None };
+        policy.nodes.get(node).map(|entry| entry.role)
+    }
+
     pub fn may_serve(&self, node: &NodeId, address: &Address) -> Result<(), Denial> {
         self.ask(|policy| policy.may_serve(node, address))
     }

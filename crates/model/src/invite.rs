@@ -7,6 +7,8 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
+use crate::way::Entrances;
+
 /// The digit is the token's format version.
 const PREFIX: &str = "selvedge1.";
 
@@ -17,6 +19,8 @@ pub struct Invite {
     /// Further URLs of the controller or its replicas.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub others: Vec<String>,
+    #[serde(flatten)]
+    pub entrances: Entrances,
     /// The SHA-256, in lower-case hex, of the root certificate that ends the controller's chain.
     /// Absent for plain HTTP, and for a chain that rests on the system's roots.
     #[serde(rename = "ca", default, skip_serializing_if = "Option::is_none")]
@@ -74,6 +78,10 @@ mod tests {
         let invite = Invite {
             url: "https://[::1]:51121".into(),
             others: vec!["https://[::1]:51122".into()],
+            entrances: Entrances {
+                shared_ports: vec![crate::way::HostPort::new("[::1]", 443)],
+                local: None,
+            },
             ca_fingerprint: Some("ab".repeat(32)),
             key: "key".into(),
         };

@@ -20,4 +20,5 @@ pub mod status;
 pub mod table;
 pub mod tenancy;
 pub mod values;
+pub mod way;
 pub mod workload;

@@ -11,6 +11,7 @@ use crate::ids::NodeId;
 use crate::policy::Policy;
 use crate::router_config::RouterConfig;
 use crate::tenancy::GatewayPlan;
+use crate::way::HostPort;
 use crate::workload::WorkloadPlan;
 
 /// Ordered by epoch, then revision. A node refuses a plan older than the one it has.
@@ -43,6 +44,11 @@ pub struct NodePlan {
     pub name: String,
     /// Absent for `routerMode: none`.
     pub router: Option<RouterConfig>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_port: Option<u16>,
+    /// The hubs' shared ports by which the node may reach the controller.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub entrances: Vec<HostPort>,
     /// Present on the nodes that a `TFRCluster` names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gateway: Option<GatewayPlan>,

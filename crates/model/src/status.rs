@@ -29,6 +29,9 @@ pub struct NodeStatus {
     pub unsaved: bool,
     /// Why the last handover left the earlier program running.
     pub handover_error: Option<String>,
+    /// How the node last reached the controller.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub way: Option<String>,
     pub router: Option<RouterStatus>,
     pub gateway: Option<GatewayStatus>,
     /// Absent on a node that has no use for a container engine.
@@ -60,6 +63,8 @@ pub enum Feature {
     Acme,
     /// The gateway enforces `login` and `allowedClients`.
     GatewayGuards,
+    /// A hub serves its `sharedPort`.
+    SharedPort,
     /// One of a later release.
     #[serde(other)]
     Other,
@@ -77,6 +82,7 @@ impl Feature {
         Self::People,
         Self::Acme,
         Self::GatewayGuards,
+        Self::SharedPort,
     ];
 }
 
@@ -145,6 +151,9 @@ pub struct LinkStatus {
     pub peer: Option<NodeId>,
     pub peer_role: Role,
     pub state: LinkState,
+    /// How a link that this node dials has reached its peer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub way: Option<String>,
     pub round_trip_micros: Option<u64>,
     pub streams: u64,
     /// Bytes a second, TLS included, over the time since the report before.
@@ -164,6 +173,7 @@ impl Default for LinkStatus {
             peer: None,
             peer_role: Role::Interior,
             state: LinkState::Down,
+            way: None,
             round_trip_micros: None,
             streams: 0,
             sent: 0,

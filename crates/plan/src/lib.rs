@@ -30,7 +30,7 @@ use selvedge_model::kinds::{Agent, Arch};
 use selvedge_model::node_plan::{Credentials, NodePlan, PlanVersion};
 use selvedge_model::policy::{People, Role};
 use selvedge_model::status::Feature;
-use selvedge_model::tenancy::{PlainHttp, SignInPlan};
+use selvedge_model::tenancy::{GatewayPlan, PlainHttp, SignInPlan};
 
 /// Raise it when the same fleet gives other plans than before, so that every node fetches its own.
 pub const PLAN_REVISION: u32 = 2;
@@ -67,7 +67,11 @@ impl Planner<'_> {
             name: agent.name.clone(),
             credentials: credentials.map(|(files, name)| (name, files)).collect(),
             policy: self.policy(agent, &bridges, part).into(),
-            gateway: self.gateway(agent, part),
+            shared_port: agent.shared_port(),
+            entrances: self.fleet.entrances(Some(agent)),
+            gateway: self
+                .gateway(agent, part)
+                .map(|gateway| GatewayPlan { shared_port: agent.shared_port(), ..gateway }),
             workloads: self.workloads(agent, &bridges),
             router: self.router_config(agent, bridges),
             delta: None,
@@ -94,6 +98,7 @@ impl Planner<'_> {
             (Feature::People, self.is_visited(agent)),
             (Feature::Acme, ingress.is_some_and(|it| it.acme().is_some())),
             (Feature::GatewayGuards, self.has_guards(agent)),
+            (Feature::SharedPort, agent.shared_port().is_some()),
         ];
         uses.into_iter().filter_map(|(feature, is_used)| is_used.then_some(feature)).collect()
     }

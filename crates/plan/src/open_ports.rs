@@ -65,8 +65,15 @@ impl Planner<'_> {
                 more: 0,
             });
         };
-        let purposes = ["AMQP with a certificate", "edge links", "inter-router links"];
-        agent.router_ports().zip(purposes).for_each(|((_, port), it)| open(None, port, it.into()));
+        for (field, port) in agent.router_ports() {
+            let purpose = match field {
+                "messagingPort" => "AMQP with a certificate",
+                "edgeRouterPort" => "edge links",
+                "interRouterPort" => "inter-router links",
+                _ => "links and the controller",
+            };
+            open(None, port, purpose.into());
+        }
         if let Some(cluster) = self.fleet.cluster_of(agent) {
             let ingress = &cluster.spec.ingress;
             ingress

@@ -20,8 +20,9 @@ impl Planner<'_> {
                 fleet.router_agent(&router).map_or(DEFAULT_ROUTER.into(), |it| it.uuid.clone());
             let (agent, endpoint) = (fleet.node(&id)?, fleet.endpoint(&router)?);
             let keys = [self.facts.key(&Profile::SiteServer.name_for(&agent))?].into();
-            let (host, port) = (endpoint.host, endpoint.ports.edge);
-            Some(Hub { node: id, name: agent.name.clone(), host, port, keys })
+            let (host, port, shared_port) =
+                (endpoint.host, endpoint.ports.edge, endpoint.ports.shared);
+            Some(Hub { node: id, name: agent.name.clone(), host, port, shared_port, keys })
         };
         [RouterRef::Default].into_iter().chain(others).filter_map(hub).collect()
     }

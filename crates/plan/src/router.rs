@@ -64,6 +64,7 @@ impl Planner<'_> {
                 port,
                 ssl_profile: Some(Profile::SiteServer.name_for(agent)),
                 cost: None,
+                shared_port: endpoint.ports.shared,
             })
         })
     }

@@ -5,7 +5,7 @@ mod choice;
 mod refusal;
 
 pub use choice::{Proxy, Unusable};
-pub use refusal::{Refusal, is_from_proxy};
+pub use refusal::Refusal;
 
 /// Has an HTTP client whose first request goes to `url` use the proxy.
 pub fn obeyed_by(

@@ -3,7 +3,7 @@
 
 use std::error::Error;
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error(
         "the proxy answered 407 Proxy Authentication Required; check the user name and password \
@@ -31,10 +31,4 @@ impl Refusal {
             _ => None,
         }
     }
-}
-
-/// Whether it arose on the way to the proxy or in asking it for a tunnel.
-pub fn is_from_proxy(error: &(dyn Error + 'static)) -> bool {
-    let text = error.to_string();
-    text.starts_with("tunnel error") || text.starts_with("SOCKS error")
 }

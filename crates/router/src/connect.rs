@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::resolver::{Asker, resolve};
@@ -33,10 +33,20 @@ pub(crate) async fn connect(
     host: &str,
     port: u16,
 ) -> Result<TcpStream, ConnectError> {
+    connect_in_segments(asker, host, port, None).await
+}
+
+/// `segment` is the most that either end may send in one packet.
+pub(crate) async fn connect_in_segments(
+    asker: &Asker,
+    host: &str,
+    port: u16,
+    segment: Option<u16>,
+) -> Result<TcpStream, ConnectError> {
     let deadline = Instant::now() + CONNECT_TIMEOUT;
     let addresses = timeout_at(deadline, resolve(asker, host, port)).await;
     let addresses = addresses.unwrap_or_else(|_| Err(io::Error::other("no DNS server answered")));
-    let attempt = first_to_answer(addresses.map_err(ConnectError::Name)?);
+    let attempt = first_to_answer(addresses.map_err(ConnectError::Name)?, segment);
     let socket = timeout_at(deadline, attempt).await.map_err(|_| ConnectError::TimedOut)??;
     socket.set_nodelay(true).map_err(ConnectError::Socket)?;
     Ok(socket)
@@ -62,12 +72,20 @@ pub(crate) fn prepare_bridged(socket: SockRef<'_>) -> io::Result<()> {
     socket.set_linger(Some(Duration::ZERO))
 }
 
-async fn first_to_answer(addresses: Vec<SocketAddr>) -> Result<TcpStream, ConnectError> {
+async fn first_to_answer(
+    addresses: Vec<SocketAddr>,
+    segment: Option<u16>,
+) -> Result<TcpStream, ConnectError> {
+    let dial = async |address: SocketAddr| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        segment.map(|size| SockRef::from(&socket).set_tcp_mss(size.into())).transpose()?;
+        socket.connect(address).await
+    };
     let mut untried = addresses.into_iter();
     let mut attempts = FuturesUnordered::new();
     let mut last_error = ConnectError::Name(io::Error::other("it has no address"));
     loop {
-        attempts.extend(untried.next().map(TcpStream::connect));
+        attempts.extend(untried.next().map(&dial));
         tokio::select! {
             outcome = attempts.next() => match outcome {
                 Some(Ok(socket)) => return Ok(socket),

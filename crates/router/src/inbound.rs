@@ -13,14 +13,15 @@ use crate::plane::{Command, NewLink};
 use crate::shared::Shared;
 use crate::tls;
 
+/// Without a `role`, as on a shared port, the peer has the one that the policy gives it.
 pub(crate) async fn shake_hands(
     shared: Arc<Shared>,
     socket: std::net::TcpStream,
     from: SocketAddr,
-    role: Role,
+    role: Option<Role>,
     profile: String,
 ) {
-    match timeout(tls::HANDSHAKE_TIMEOUT, accept(&shared, socket, role, &profile)).await {
+    match timeout(tls::HANDSHAKE_TIMEOUT, accept(&shared, socket, from, role, &profile)).await {
         Ok(Ok(link)) => shared.mailbox.send(Command::Link(link)),
         Ok(Err(Some(problem))) if shared.refusals.allows() => {
             warn!(%from, "link refused: {problem}")
@@ -33,10 +34,13 @@ pub(crate) async fn shake_hands(
 async fn accept(
     shared: &Shared,
     socket: std::net::TcpStream,
-    role: Role,
+    from: SocketAddr,
+    role: Option<Role>,
     profile: &str,
 ) -> Result<Box<NewLink>, Option<String>> {
     let socket = tokio::net::TcpStream::from_std(socket).map_err(|error| error.to_string())?;
+    // It fails only inside a WebSocket.
+    let _ = NewLink::prepare(&socket);
     let stream = TlsAcceptor::from(shared.profile(profile)?.server.clone())
         .accept(socket)
         .await
@@ -46,5 +50,7 @@ async fn accept(
             spoke_tls.then(|| tls::explain(&error))
         })?;
     let (socket, connection) = stream.into_inner();
-    Ok(NewLink::new(socket, connection.into(), LinkSetup::Accepted(role), None)?)
+    let declared = || shared.current.load().access.role_of(&tls::identify(&connection).ok()?.node?);
+    let setup = LinkSetup::Accepted(role.or_else(declared).unwrap_or(Role::Edge));
+    Ok(NewLink::new(socket, from, connection.into(), setup, None)?)
 }

@@ -8,7 +8,7 @@ const PERIOD: Duration = Duration::from_secs(10);
 const LINES_PER_PERIOD: u32 = 20;
 
 #[derive(Debug, Default)]
-pub(crate) struct LogLimit(Mutex<Option<(Instant, u32)>>);
+pub struct LogLimit(Mutex<Option<(Instant, u32)>>);
 
 impl LogLimit {
     pub fn allows(&self) -> bool {

@@ -14,7 +14,7 @@ pub(crate) fn tenant_share() -> usize {
 
 /// The last eighth is kept for links, the disk, health checks and handovers. The kernel gives out
 /// the lowest free number, so a high one means that all below it are in use.
-pub(crate) fn is_from_reserve(socket: &impl AsRawFd) -> bool {
+pub fn is_from_reserve(socket: &impl AsRawFd) -> bool {
     let number = u64::try_from(socket.as_raw_fd()).unwrap_or_default();
     getrlimit(Resource::Nofile).current.is_some_and(|limit| number >= limit - limit / 8)
 }

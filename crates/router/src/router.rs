@@ -1,13 +1,14 @@
 //! The handle by which a router is configured, watched and stopped.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use selvedge_handover::{Failure, Successor};
 use selvedge_link::Reason;
 use selvedge_model::ids::Address;
-use selvedge_model::status::{LinkStatus, Probe, RouterStatus};
+use selvedge_model::status::{LinkStatus, ListenerStatus, Probe, RouterStatus};
 use tokio::sync::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -16,7 +17,7 @@ use crate::plane::{Command, Configuration, Handover};
 use crate::setup::{self, Error, Options, Setup};
 use crate::shared::Shared;
 use crate::upstream::{Target, Upstream};
-use crate::{Standby, listening};
+use crate::{Standby, inbound, listening};
 
 /// Each with the name of its connector.
 type Upstreams = BTreeMap<Target, (String, Upstream)>;
@@ -30,6 +31,7 @@ struct Owner {
     shared: Arc<Shared>,
     options: Options,
     upstreams: Mutex<Upstreams>,
+    shared_port: parking_lot::Mutex<Option<ListenerStatus>>,
     handed_over: CancellationToken,
     _runtime: DropGuard,
 }
@@ -40,8 +42,15 @@ impl Router {
     }
 
     pub(crate) fn new(shared: Arc<Shared>, options: Options, runtime: DropGuard) -> Self {
-        let (upstreams, handed_over) = Default::default();
-        Self(Arc::new(Owner { shared, options, upstreams, handed_over, _runtime: runtime }))
+        let (upstreams, shared_port, handed_over) = Default::default();
+        Self(Arc::new(Owner {
+            shared,
+            options,
+            upstreams,
+            shared_port,
+            handed_over,
+            _runtime: runtime,
+        }))
     }
 
     /// Call it once, when the plane has been told to run.
@@ -105,13 +114,13 @@ impl Router {
         let mut status = shared.mailbox.ask(Command::Status).await.unwrap_or_default();
         let dialled = upstreams.values().map(|(name, upstream)| {
             let down = || LinkStatus { error: upstream.last_error(), ..LinkStatus::default() };
-            LinkStatus {
-                connector: Some(name.clone()),
-                ..status.dialled.remove(&upstream.id).unwrap_or_else(down)
-            }
+            let up = status.dialled.remove(&upstream.id);
+            let way = up.as_ref().and(upstream.way());
+            LinkStatus { connector: Some(name.clone()), way, ..up.unwrap_or_else(down) }
         });
         let mut links: Vec<LinkStatus> = dialled.collect();
         links.append(&mut status.accepted);
+        status.listeners.extend(self.0.shared_port.lock().clone());
         let backends = shared
             .current
             .load()
@@ -156,6 +165,22 @@ impl Router {
     /// Resolves when the status may have changed in more than its counters. For one waiter.
     pub async fn changed(&self) {
         self.0.shared.changed.notified().await;
+    }
+
+    /// Takes a link whose TLS hello is still unread. The handshake runs on the caller's thread.
+    pub async fn accept_link(
+        &self,
+        socket: std::net::TcpStream,
+        from: SocketAddr,
+        profile: String,
+    ) {
+        inbound::shake_hands(self.0.shared.clone(), socket, from, None, profile).await;
+    }
+
+    /// Lists the port that calls [`Router::accept_link`] among its own.
+    pub fn show_shared_port(&self, status: Option<ListenerStatus>) {
+        *self.0.shared_port.lock() = status;
+        self.0.shared.changed.notify_one();
     }
 
     pub fn dialer(&self) -> Dialer {

@@ -1,5 +1,6 @@
 //! Keeps one connector's link up: dial, shake hands, hand over to the plane, and again.
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
@@ -9,25 +10,25 @@ use rustls::pki_types::ServerName;
 use selvedge_link::LinkSetup;
 use selvedge_model::node_plan::Credentials;
 use selvedge_model::router_config::Connector;
+use selvedge_model::way::{HostPort, Way, WayKind};
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsConnector;
+use tokio::time::sleep;
 use tokio_rustls::client::TlsStream;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
-use crate::connect::{host_and_port, unbracketed};
 use crate::plane::{Command, Dialled, Ending, NewLink};
 use crate::redial::Pauses;
 use crate::shared::Shared;
-use crate::{proxy, tls};
+use crate::tls;
+use crate::way::{Finder, Goal};
 
 /// What makes a connector the same one. Its name does not, as promoting a hub swaps names.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Target {
-    host: String,
-    port: u16,
+    to: HostPort,
+    shared_port: Option<u16>,
     cost: u16,
     profile: String,
 }
@@ -35,8 +36,8 @@ pub(crate) struct Target {
 impl From<&Connector> for Target {
     fn from(connector: &Connector) -> Self {
         Self {
-            host: unbracketed(&connector.host).to_owned(),
-            port: connector.port,
+            to: HostPort::new(&connector.host, connector.port),
+            shared_port: connector.shared_port,
             cost: connector.cost.unwrap_or(1),
             profile: connector.ssl_profile.clone().unwrap_or_default(),
         }
@@ -45,7 +46,20 @@ impl From<&Connector> for Target {
 
 impl Target {
     pub fn address(&self) -> String {
-        host_and_port(&self.host, self.port)
+        self.to.to_string()
+    }
+
+    async fn shake_hands(
+        &self,
+        finder: &Finder,
+        profile: &tls::Profile,
+    ) -> Result<(Way, TlsStream<TcpStream>), String> {
+        let name = ServerName::try_from(self.to.host.clone())
+            .map_err(|_| "its host is neither a DNS name nor an IP address")?;
+        let goal = Goal { name, tls: profile.client.clone(), prepare: NewLink::prepare };
+        let shared = self.shared_port.map(|port| HostPort { port, ..self.to.clone() });
+        let ways = Way::all(self.to.way(WayKind::Own), shared.as_slice());
+        finder.find(ways, &goal).await.map_err(|faults| faults.to_string())
     }
 }
 
@@ -55,6 +69,7 @@ pub(crate) struct Upstream {
     pub id: u64,
     pub lane: u16,
     last_error: Arc<Mutex<Option<String>>>,
+    finder: Arc<Finder>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -63,11 +78,21 @@ impl Upstream {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (id, last_error) =
             (NEXT_ID.fetch_add(1, Ordering::Relaxed), Arc::<Mutex<_>>::default());
-        let task = shared
-            .runtime
-            .clone()
-            .spawn(Redialler { shared, target, id, lane, last_error: last_error.clone() }.run());
-        Self { id, lane, last_error, _task: AbortOnDropHandle::new(task) }
+        let (runtime, finder) = (shared.runtime.clone(), Arc::<Finder>::default());
+        let redialler = Redialler {
+            shared,
+            target,
+            id,
+            lane,
+            last_error: last_error.clone(),
+            finder: finder.clone(),
+        };
+        let task = AbortOnDropHandle::new(runtime.spawn(redialler.run()));
+        Self { id, lane, last_error, finder, _task: task }
+    }
+
+    pub fn way(&self) -> Option<String> {
+        self.finder.found().map(|found| found.way.to_string())
     }
 
     pub fn last_error(&self) -> Option<String> {
@@ -81,6 +106,7 @@ struct Redialler {
     id: u64,
     lane: u16,
     last_error: Arc<Mutex<Option<String>>>,
+    finder: Arc<Finder>,
 }
 
 impl Redialler {
@@ -113,13 +139,16 @@ impl Redialler {
 
     /// Returns once the link has ended.
     async fn link_once(&self) -> Result<Ending, String> {
-        let Target { host, port, cost, profile } = &self.target;
-        let stream = shake_hands(host, *port, &*self.shared.profile(profile)?).await?;
+        let Target { cost, profile, .. } = &self.target;
+        let profile = self.shared.profile(profile)?;
+        let (way, stream) = self.target.shake_hands(&self.finder, &profile).await?;
         let (socket, connection) = stream.into_inner();
+        let remote = socket.peer_addr().unwrap_or((Ipv4Addr::UNSPECIFIED, way.to.port).into());
         let (ended, end) = oneshot::channel();
         let setup = LinkSetup::Dialled { lane: self.lane, cost: *cost };
         let link = NewLink::new(
             socket,
+            remote,
             connection.into(),
             setup,
             Some(Dialled { upstream: self.id, ended }),
@@ -130,23 +159,10 @@ impl Redialler {
 }
 
 /// Goes as far as a link's TLS handshake, and hangs up.
-pub async fn try_upstream(connector: &Connector, credentials: &Credentials) -> Result<(), String> {
+pub async fn try_upstream(connector: &Connector, credentials: &Credentials) -> Result<Way, String> {
     let profile = tls::Profile::new(credentials)?;
-    let stream = shake_hands(unbracketed(&connector.host), connector.port, &profile).await?;
-    tls::certified(stream.get_ref().1).map(drop)
-}
-
-async fn shake_hands(
-    host: &str,
-    port: u16,
-    profile: &tls::Profile,
-) -> Result<TlsStream<TcpStream>, String> {
-    let name = ServerName::try_from(host.to_owned())
-        .map_err(|_| "its host is neither a DNS name nor an IP address")?;
-    let socket = proxy::connect_upstream(host, port).await?;
-    let handshake = TlsConnector::from(profile.client.clone()).connect(name, socket);
-    let stream = timeout(tls::HANDSHAKE_TIMEOUT, handshake).await;
-    stream.map_err(|_| "the TLS handshake timed out")?.map_err(|error| tls::explain(&error))
+    let (way, stream) = Target::from(connector).shake_hands(&Finder::default(), &profile).await?;
+    tls::certified(stream.get_ref().1).map(|_| way)
 }
 
 impl Drop for Redialler {

@@ -33,6 +33,10 @@ pub fn login_file() -> Option<PathBuf> {
     base("XDG_CONFIG_HOME", ".config").map(|base| base.join("login.yaml"))
 }
 
+pub fn way_file() -> Option<PathBuf> {
+    base("XDG_CACHE_HOME", ".cache").map(|base| base.join("way.json"))
+}
+
 pub fn from_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }

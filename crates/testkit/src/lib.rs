@@ -4,12 +4,14 @@
 //!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
+pub mod authority;
 pub mod backend;
 pub mod fleet;
 pub mod mesh;
 pub mod namespace;
 pub mod net;
 pub mod network;
+pub mod nginx;
 pub mod postgres;
 pub mod process;
 pub mod relay;

@@ -9,6 +9,7 @@ use reqwest::Url;
 use selvedge_model::node_plan::NodePlan;
 use selvedge_model::router_config::Connector;
 use selvedge_model::status::{LinkState, NodeStatus};
+use selvedge_model::way::{Entrances, Way, WayKind};
 use selvedge_proxy::Proxy;
 use selvedge_router::try_upstream;
 use tokio::time::timeout;
@@ -19,12 +20,13 @@ use crate::client::{CLOCK_WARNING_SECONDS, Client, Endpoint, Fault};
 use crate::directory::Directory;
 use crate::identity::Identity;
 
-/// A little more than a router waits for a connection, so that its own error is the one shown.
-const STEP_LIMIT: Duration = Duration::from_secs(12);
+/// A little more than the ways take to give up on connecting, so that their own errors are shown.
+const STEP_LIMIT: Duration = Duration::from_secs(13);
 
 pub struct Controller {
     urls: Vec<String>,
     fingerprint: Option<String>,
+    entrances: Entrances,
     /// The roots that the controller has named since the invite.
     authorities: Vec<String>,
     /// Absent while the node is still joining.
@@ -37,17 +39,19 @@ impl Controller {
         identity: Option<Identity>,
         options: Option<&Options>,
     ) -> Option<Self> {
-        let (url, fingerprint) = match (&identity, options.and_then(|it| it.join.as_ref())) {
-            (Some(identity), _) => (&identity.controller, &identity.ca_fingerprint),
-            (None, Some(invite)) => (&invite.url, &invite.ca_fingerprint),
-            (None, None) => return None,
-        };
+        let (url, fingerprint, entrances) =
+            match (&identity, options.and_then(|it| it.join.as_ref())) {
+                (Some(it), _) => (&it.controller, &it.ca_fingerprint, &it.entrances),
+                (None, Some(it)) => (&it.url, &it.ca_fingerprint, &it.entrances),
+                (None, None) => return None,
+            };
         let given = options.into_iter().flat_map(|options| options.controllers.clone());
         let urls = given.chain([url.clone()]).chain(directory.controllers());
         let urls: BTreeSet<_> = urls.map(|url| url.trim_end_matches('/').to_owned()).collect();
         Some(Self {
             urls: urls.into_iter().collect(),
             fingerprint: fingerprint.clone(),
+            entrances: entrances.clone(),
             authorities: directory.authorities(),
             identity,
         })
@@ -68,13 +72,13 @@ pub async fn check(
     let links = connectors.filter_map(|connector| Some(upstream(plan?, connector, status)));
     let controller = async {
         match &controller {
-            Some(controller) => replicas(controller).await,
+            Some(controller) => replicas(controller, plan).await,
             None => Vec::new(),
         }
     };
     let (names, controller, links) =
         tokio::join!(join_all(names.iter().map(|name| resolve(name))), controller, join_all(links));
-    findings.extend(names.into_iter().chain(controller).chain(links));
+    findings.extend(names.into_iter().chain(controller).chain(links.into_iter().flatten()));
     findings
 }
 
@@ -114,18 +118,26 @@ async fn resolve(name: &str) -> Finding {
 }
 
 /// One replica that answers is enough.
-async fn replicas(controller: &Controller) -> Vec<Finding> {
-    let greetings = controller.urls.iter().map(|url| greet(url, controller));
+async fn replicas(controller: &Controller, plan: Option<&NodePlan>) -> Vec<Finding> {
+    let greetings = controller.urls.iter().map(|url| greet(url, controller, plan));
     let greetings = join_all(greetings).await;
     let answered = greetings.iter().flatten().next();
     let grade = if answered.is_some() { Grade::Warning } else { Grade::Failed };
     let describe = |(url, greeting): (&String, &Result<Endpoint, String>)| match greeting {
-        Ok(_) if url.starts_with("http:") => Finding::ok("controller", format!("{url} answers")),
-        Ok(_) => Finding::ok("controller", format!("{url} answers, with a trusted certificate")),
+        Ok(endpoint) => Finding::ok(
+            "controller",
+            match endpoint.http.way() {
+                Some(found) => {
+                    format!("{url} answers{}, with a trusted certificate", by(&found.way))
+                }
+                None => format!("{url} answers"),
+            },
+        ),
         Err(cause) => Finding::new(grade, "controller", cause),
     };
     let mut findings: Vec<_> = controller.urls.iter().zip(&greetings).map(describe).collect();
     if let Some(endpoint) = greetings.into_iter().flatten().next() {
+        findings.extend(endpoint.http.way().and_then(|found| mtu(&found.way)));
         findings.push(clock(endpoint.clock_offset()));
         findings.push(match &controller.identity {
             Some(identity) => key(endpoint, identity).await,
@@ -135,9 +147,27 @@ async fn replicas(controller: &Controller) -> Vec<Finding> {
     findings
 }
 
-async fn greet(url: &str, controller: &Controller) -> Result<Endpoint, String> {
-    let endpoint = Endpoint::new(url, controller.fingerprint.as_deref());
+fn by(way: &Way) -> String {
+    if way.kind == WayKind::Own { String::new() } else { format!(" by {way}") }
+}
+
+fn mtu(way: &Way) -> Option<Finding> {
+    let message = format!(
+        "the path to {} drops large packets, so this node sends segments of {} bytes; lower the \
+         MTU of its interface, or have the network pass ICMP or clamp the MSS",
+        way.to, way.segment?
+    );
+    Some(Finding::warning("mtu", message))
+}
+
+async fn greet(
+    url: &str,
+    controller: &Controller,
+    plan: Option<&NodePlan>,
+) -> Result<Endpoint, String> {
+    let endpoint = Endpoint::new(url, controller.fingerprint.as_deref(), &controller.entrances);
     let endpoint = endpoint.map_err(|error| error.to_string())?;
+    plan.into_iter().for_each(|plan| endpoint.http.connector.follow(plan));
     endpoint.pins.learn(controller.authorities.iter().map(String::as_str));
     let cause = match timeout(STEP_LIMIT, endpoint.greet()).await {
         Ok(Ok(())) => return Ok(endpoint),
@@ -172,27 +202,38 @@ async fn key(endpoint: Endpoint, identity: &Identity) -> Finding {
 }
 
 /// A new connection is tried even beside a link that is up, which a firewall may have spared.
-async fn upstream(plan: &NodePlan, connector: &Connector, status: Option<&NodeStatus>) -> Finding {
+async fn upstream(
+    plan: &NodePlan,
+    connector: &Connector,
+    status: Option<&NodeStatus>,
+) -> Vec<Finding> {
     let address = address(connector);
     let credentials = connector.ssl_profile.as_ref().and_then(|name| plan.credentials.get(name));
     let Some(credentials) = credentials else {
-        return Finding::failed("link", format!("{address}: the plan has no certificate for it"));
+        return vec![Finding::failed(
+            "link",
+            format!("{address}: the plan has no certificate for it"),
+        )];
     };
     let tried = timeout(STEP_LIMIT, try_upstream(connector, credentials)).await;
-    if let Err(cause) = tried.unwrap_or_else(|_| Err(too_late())) {
-        return Finding::failed("link", format!("cannot connect to {address}: {cause}"));
-    }
+    let way = match tried.unwrap_or_else(|_| Err(too_late())) {
+        Ok(way) => way,
+        Err(cause) => {
+            return vec![Finding::failed("link", format!("cannot connect to {address}: {cause}"))];
+        }
+    };
     let mut links = status.iter().flat_map(|it| &it.router).flat_map(|router| &router.links);
-    match links.find(|link| link.connector.as_ref() == Some(&connector.name)) {
-        None => Finding::ok("link", format!("{address} answers, with a trusted certificate")),
+    let link = match links.find(|link| link.connector.as_ref() == Some(&connector.name)) {
+        None => Finding::ok("link", format!("{way} answers, with a trusted certificate")),
         Some(link) if link.state == LinkState::Up => {
-            Finding::ok("link", format!("{address} is up"))
+            Finding::ok("link", format!("{} is up", link.way.as_ref().unwrap_or(&address)))
         }
         Some(link) => {
             let cause = link.error.as_deref().unwrap_or("nothing has arrived on it for seconds");
-            Finding::failed("link", format!("{address} answers, but the link is not up: {cause}"))
+            Finding::failed("link", format!("{way} answers, but the link is not up: {cause}"))
         }
-    }
+    };
+    [link].into_iter().chain(mtu(&way)).collect()
 }
 
 fn address(Connector { host, port, .. }: &Connector) -> String {

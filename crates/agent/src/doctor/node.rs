@@ -69,7 +69,9 @@ fn try_ports(plan: &NodePlan, bind: Option<IpAddr>) -> Vec<Option<String>> {
     let attempt = |(host, port): (&str, u16)| {
         TcpListener::bind((host, port)).err().map(|cause| cannot_listen(host, port, cause))
     };
-    own.chain(bridges).map(attempt).collect()
+    let host = bind.map_or("0.0.0.0".into(), |ip| ip.to_string());
+    let shared = plan.shared_port.map(|port| (host.as_str(), port));
+    own.chain(shared).chain(bridges).map(attempt).collect()
 }
 
 fn cannot_listen(host: &str, port: u16, cause: impl std::fmt::Display) -> String {

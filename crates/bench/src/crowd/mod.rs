@@ -17,7 +17,7 @@ use anyhow::{Context, Result, bail, ensure};
 use selvedge_agent::client::{Client, Endpoint};
 use selvedge_agent::follow::follow;
 use selvedge_agent::identity::Identity;
-use selvedge_agent::transport::{self, Trust};
+use selvedge_agent::transport::{Caller, Http, Trust};
 use selvedge_model::api::{ClientConfig, PREFIX, ProvisioningKey};
 use selvedge_model::invite::Invite;
 use serde::{Deserialize, Serialize};
@@ -27,6 +27,7 @@ use tokio::task::{JoinSet, LocalSet};
 use self::member::Member;
 
 const JOINS_AT_ONCE: usize = 32;
+const INVITE_LIMIT: Duration = Duration::from_secs(120);
 const TALLY_PERIOD: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
@@ -64,7 +65,7 @@ impl SharedTally {
 }
 
 struct Admin {
-    http: reqwest::Client,
+    http: Http,
     config: ClientConfig,
     joins: Semaphore,
 }
@@ -87,7 +88,7 @@ impl Arguments {
     async fn run_nodes(self, config: ClientConfig) -> Result<()> {
         require_loopback(reqwest::Url::parse(&config.url)?.host_str().unwrap_or_default())?;
         let trust = config.ca.as_deref().map_or(Trust::SystemRoots, Trust::Authority);
-        let http = transport::builder(&config.url, trust)?.build()?;
+        let http = Http::new(&config.url, trust, Default::default(), Caller::Command)?;
         let admin = Rc::new(Admin { http, config, joins: Semaphore::new(JOINS_AT_ONCE) });
         let (tally, mut nodes) = (SharedTally::default(), JoinSet::<Result<()>>::new());
         for name in (self.first..).take(self.count).map(node_name) {
@@ -116,14 +117,18 @@ impl Admin {
     async fn join(&self, name: &str) -> Result<Client> {
         let _turn = self.joins.acquire().await?;
         let ClientConfig { url, token, .. } = &self.config;
-        let request = self.http.get(format!("{url}{PREFIX}/iofog/{name}/provisioning-key"));
-        let response = request.bearer_auth(token).send().await?.error_for_status()?;
+        let request = self
+            .http
+            .request(reqwest::Method::GET, format!("{url}{PREFIX}/iofog/{name}/provisioning-key"));
+        let response =
+            self.http.send(request.bearer_auth(token), INVITE_LIMIT).await?.error_for_status()?;
         let invite: Invite = response.json::<ProvisioningKey>().await?.invite.parse()?;
-        let endpoint = Endpoint::new(url, invite.ca_fingerprint.as_deref())?;
+        let endpoint = Endpoint::new(url, invite.ca_fingerprint.as_deref(), &invite.entrances)?;
         let provisioned = endpoint.provision(&invite.key).await?;
         Ok(Client::new(&Identity {
             node: provisioned.uuid,
             controller: url.clone(),
+            entrances: invite.entrances,
             ca_fingerprint: invite.ca_fingerprint,
             private_key: provisioned.private_key,
             invite: String::new(),

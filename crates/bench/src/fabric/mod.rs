@@ -9,4 +9,5 @@ mod haproxy;
 pub mod memory;
 pub mod restart;
 pub mod speed;
+pub mod ways;
 pub mod wide_area;

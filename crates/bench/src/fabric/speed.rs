@@ -7,11 +7,11 @@ use selvedge_testkit::{Loopback, PATIENCE, Process, free_address};
 
 use super::chain::Chain;
 use crate::Settings;
-use crate::nginx::Nginx;
 use crate::table::Table;
 use crate::tools::{
     iperf, iperf_client, iperf_gigabits_so_far, iperf_server, sockperf, sockperf_server, wrk,
 };
+use selvedge_testkit::nginx::Nginx;
 
 const CONNECTIONS: u32 = 32;
 

@@ -15,8 +15,8 @@ use selvedge_testkit::{Loopback, connect};
 use self::load::Load;
 use self::site::{Place, Site};
 use crate::Settings;
-use crate::nginx::Nginx;
 use crate::table::{MIB, Table};
+use selvedge_testkit::nginx::Nginx;
 
 const MANY_TENANTS: usize = 10_000;
 const WEBSOCKETS: usize = 5_000;

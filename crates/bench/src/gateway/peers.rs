@@ -7,7 +7,7 @@ use anyhow::Result;
 use selvedge_testkit::{Process, connect, free_address, retry};
 use tempfile::NamedTempFile;
 
-use crate::nginx::Nginx;
+use selvedge_testkit::nginx::Nginx;
 
 pub fn nginx(ip: IpAddr, workers: usize, backend: SocketAddr) -> Result<Nginx> {
     let address = free_address(ip)?;

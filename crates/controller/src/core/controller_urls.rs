@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use selvedge_model::api::MAX_CONTROLLER_URLS;
 use selvedge_model::table::Row;
+use selvedge_model::way::HostPort;
 use serde::{Deserialize, Serialize};
 
 use crate::core::Error;
@@ -36,6 +37,8 @@ pub struct OwnUrls {
     pub public: Vec<String>,
     /// False if they are only a guess that holds on this machine.
     pub is_known: bool,
+    /// Where it is reached from its own machine.
+    pub listener: HostPort,
 }
 
 impl OwnUrls {

@@ -84,6 +84,7 @@ pub fn agent(state: &State, id: &NodeId, seen: &Seen) -> AgentLive {
         applied_revision: status.applied.map(|version| version.revision),
         unsaved: status.unsaved,
         error: status.error,
+        way: status.way,
         links: router.links,
         unlisted_links: router.unlisted_links,
         certificates: status.certificates,

@@ -20,6 +20,8 @@ pub struct Client {
     pub(super) scheme: Scheme,
     pub(super) login: RefCell<Option<Box<Login>>>,
     upgrade: Cell<Option<Upgrade>>,
+    /// Where the contents of its WebSocket go, if that is for the shared port.
+    pub carried: Cell<Option<tokio::net::UnixStream>>,
 }
 
 /// A request in progress, until the last byte of its answer.
@@ -38,6 +40,7 @@ impl Client {
             scheme,
             login: RefCell::default(),
             upgrade: Cell::new(None),
+            carried: Cell::new(None),
         }
     }
 

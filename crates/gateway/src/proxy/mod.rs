@@ -3,6 +3,7 @@
 mod access_log;
 mod answers;
 mod body;
+mod carrier;
 mod client;
 mod grpc;
 mod headers;
@@ -63,6 +64,9 @@ struct Admitted {
 }
 
 pub async fn handle(exchange: Exchange, mut request: Request<Incoming>) -> Response {
+    if let Some(answer) = carrier::accept(&exchange.client, &request) {
+        return answer;
+    }
     let (client, began) = (exchange.client.clone(), Instant::now());
     let shared = &client.worker.shared;
     let (reader, version) = (Reader::of(&request), request.version());

@@ -158,6 +158,12 @@ impl Routes {
         }
     }
 
+    /// Whether `host` is one that it answers. `{tenant}` stands for declared tenants only.
+    pub fn serves(&self, host: &str) -> bool {
+        let named = self.hosts.tenant_of(host);
+        named.is_ok_and(|named| named.is_none_or(|it| self.tenants.contains_key(it.as_str())))
+    }
+
     pub fn answers_for(&self, host: &str) -> Result<(), Refusal> {
         self.hosts.tenant_of(host).map(drop)
     }

@@ -12,6 +12,7 @@ use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use selvedge_router::way::websocket;
 use tokio::net::TcpStream;
 
 use super::download::{Streams, Watched};
@@ -43,6 +44,11 @@ async fn run(client: &Rc<Client>, stream: std::net::TcpStream, scheme: Scheme) {
         return Box::pin(serve_http2(client, socket)).await;
     }
     let Some((socket, early)) = Box::pin(serve_http1(client, socket)).await else { return };
+    if let Some(inner) = client.carried.take() {
+        let (_never_idle, mut socket) = (client.begin(), socket);
+        Box::pin(websocket::serve(&mut socket, early, inner)).await;
+        return Box::pin(socket.close()).await;
+    }
     match client.take_upgrade() {
         Some(upgrade) => {
             let _never_idle = client.begin();

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use selvedge_handover as handover;
 use selvedge_model::status::ListenerStatus;
@@ -22,7 +22,6 @@ use crate::worker::Workers;
 
 const BIND_RETRY: Duration = Duration::from_secs(1);
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
-const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(limits::KEEPALIVE_IDLE)
     .with_interval(limits::KEEPALIVE_INTERVAL)
@@ -46,6 +45,7 @@ pub struct Accepted {
 pub struct Listener {
     scheme: Scheme,
     address: SocketAddr,
+    is_shared: bool,
     /// The port that is bound, or why none is.
     state: watch::Receiver<Result<u16, String>>,
     /// The task is not aborted, since it may hold a client that no worker has taken yet.
@@ -99,7 +99,20 @@ impl Listener {
                 bound = try_bind().inspect(|_| shared.listeners_changed.notify_one());
             }
         });
-        Self { scheme, address, state, open, task }
+        Self { scheme, address, is_shared: false, state, open, task }
+    }
+
+    /// One that the node's shared port accepts for.
+    pub fn shared(port: u16, shared: &Shared, workers: &Workers) -> Self {
+        let host = shared.options.bind.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+        Self {
+            scheme: Scheme::Https,
+            address: SocketAddr::new(host, port),
+            is_shared: true,
+            state: watch::channel(Ok(port)).1,
+            open: CancellationToken::new().drop_guard(),
+            task: workers.runtime().spawn(async {}),
+        }
     }
 
     /// Once this returns, every client that it accepted is counted.
@@ -108,8 +121,8 @@ impl Listener {
         let _ = self.task.await;
     }
 
-    pub fn key(&self) -> (Scheme, u16) {
-        (self.scheme, self.address.port())
+    pub fn key(&self) -> (Scheme, u16, bool) {
+        (self.scheme, self.address.port(), self.is_shared)
     }
 
     pub fn status(&self, config: &Config) -> ListenerStatus {
@@ -131,7 +144,8 @@ fn name(scheme: Scheme) -> String {
     format!("gateway-{}", scheme.as_str())
 }
 
-fn inherit_or_bind(
+/// A listener that outlives a handover, and whose sockets have the options that clients need.
+pub fn inherit_or_bind(
     name: &str,
     host: Option<IpAddr>,
     port: u16,
@@ -187,32 +201,37 @@ async fn accept(
     workers: &Workers,
     closed: &CancellationToken,
 ) {
-    let mut warned: Option<Instant> = None;
-    let mut warn = |cause: &dyn std::fmt::Display| {
-        if warned.is_none_or(|when| when.elapsed() > WARNING_INTERVAL) {
-            warned = Some(Instant::now());
-            tracing::warn!("gateway: turning clients away: {cause}");
-        }
-    };
-    let limit = shared.options.max_connections;
     while let Some(accepted) = closed.run_until_cancelled(listener.accept()).await {
         match accepted.and_then(|(stream, peer)| Ok((stream.into_std()?, peer))) {
-            Ok((stream, peer)) => {
-                if shared.connections.len() >= limit && !workers.evict().await {
-                    warn(&format_args!(
-                        "all {limit} connections are busy; raise the limit on open files, or add a gateway node"
-                    ));
-                    continue;
-                }
-                let (peer, counted) = (peer.ip().to_canonical(), shared.connections.token());
-                workers.assign(Accepted { stream, peer, scheme, counted }).await;
-            }
+            Ok((stream, peer)) => take_in(stream, peer.ip(), scheme, shared, workers).await,
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
-                warn(&format_args!("{error}; check the limit on open files"));
+                turn_away(shared, format_args!("{error}; check the limit on open files"));
                 workers.evict().await;
                 sleep(ACCEPT_RETRY).await;
             }
         }
+    }
+}
+
+pub async fn take_in(
+    stream: std::net::TcpStream,
+    peer: IpAddr,
+    scheme: Scheme,
+    shared: &Shared,
+    workers: &Workers,
+) {
+    let limit = shared.options.max_connections;
+    if shared.connections.len() >= limit && !workers.evict().await {
+        let advice = "raise the limit on open files, or add a gateway node";
+        return turn_away(shared, format_args!("all {limit} connections are busy; {advice}"));
+    }
+    let (peer, counted) = (peer.to_canonical(), shared.connections.token());
+    workers.assign(Accepted { stream, peer, scheme, counted }).await;
+}
+
+fn turn_away(shared: &Shared, cause: std::fmt::Arguments<'_>) {
+    if shared.refusals.allows() {
+        tracing::warn!("gateway: turning clients away: {cause}");
     }
 }

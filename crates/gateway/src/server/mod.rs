@@ -11,4 +11,4 @@ mod tunnel;
 pub use activity::Activity;
 pub use connection::serve;
 pub use idle::Idle;
-pub use listener::{Accepted, Listener, Scheme};
+pub use listener::{Accepted, Listener, Scheme, inherit_or_bind, take_in};

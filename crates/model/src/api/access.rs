@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use crate::ids::Address;
 use crate::kinds::GrantSpec;
+use crate::way::HostPort;
 
 /// The format of [`ClientConfig`] that this release writes, and the newest that it reads.
 pub const CLIENT_CONFIG_VERSION: u32 = 1;
@@ -22,6 +23,9 @@ pub struct ClientConfig {
     /// The only root to trust, as PEM. Absent for plain HTTP and for the system's roots.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca: Option<String>,
+    /// Where else the controller may be reached.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shared_ports: Vec<HostPort>,
     /// Sent as `Authorization: Bearer`.
     pub token: String,
     /// The first admin's login. Only `admin.yaml` has it, if the password was generated.
@@ -125,6 +129,9 @@ pub struct SignIn {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Whoami {
+    /// The hubs' shared ports, which lead to the controller.
+    #[serde(rename = "sharedPorts", default, skip_serializing_if = "Vec::is_empty")]
+    pub shared_ports: Vec<HostPort>,
     pub user: String,
     /// In the whole fleet.
     pub role: UserRole,

@@ -35,6 +35,8 @@ pub struct Hub {
     pub name: String,
     pub host: String,
     pub port: u16,
+    #[serde(rename = "sharedPort", default, skip_serializing_if = "Option::is_none")]
+    pub shared_port: Option<u16>,
     pub keys: BTreeSet<KeyId>,
 }
 

@@ -17,6 +17,8 @@ pub struct AgentLive {
     /// The plan in force is not on the node's disk yet.
     pub unsaved: bool,
     pub error: Option<String>,
+    /// How the node reaches the controller.
+    pub way: Option<String>,
     pub links: Vec<LinkStatus>,
     /// Edges' links to this hub beyond those in `links`. Each edge lists its own.
     pub unlisted_links: u64,

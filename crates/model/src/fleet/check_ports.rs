@@ -106,7 +106,9 @@ impl Draft<'_> {
             } else {
                 "tls.port"
             };
-            claims.push(self.claim(cluster, EVERY_ADDRESS, format!("spec.ingress.{field}")));
+            if field == "port" || agent.shared_port() != Some(port) {
+                claims.push(self.claim(cluster, EVERY_ADDRESS, format!("spec.ingress.{field}")));
+            }
         }
         let nodes =
             [agent.uuid.as_str()].into_iter().chain(fleet.is_hub(agent).then_some(DEFAULT_ROUTER));

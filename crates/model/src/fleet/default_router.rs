@@ -52,6 +52,10 @@ impl Draft<'_> {
                     input.inter_router_port,
                     defaults.inter_router,
                 )?,
+                shared: self
+                    .fleet
+                    .default_router_agent()
+                    .and_then(|it| it.interior_ports()?.shared),
             },
         };
         if let Some(mut agent) = self.fleet.default_router_agent().cloned() {
@@ -63,7 +67,7 @@ impl Draft<'_> {
             self.store(agent);
             return Ok(());
         }
-        let InteriorPorts { edge, inter_router } = endpoint.ports;
+        let InteriorPorts { edge, inter_router, .. } = endpoint.ports;
         if edge == inter_router || [edge, inter_router].contains(&endpoint.messaging_port) {
             return Err(Error::invalid("edgeRouterPort", "the router's three ports must differ"));
         }

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::Fleet;
 use crate::ids::NodeId;
 use crate::kinds::{Agent, DEFAULT_ROUTER, DefaultRouter, INTERIORS, RouterEndpoint, RouterRef};
+use crate::way::{HostPort, MAX_SHARED_PORTS};
 
 impl Fleet {
     pub fn interiors(&self) -> impl Iterator<Item = &Agent> {
@@ -125,6 +126,16 @@ impl Fleet {
             }
         }
         upstreams
+    }
+
+    /// The shared ports by which `agent`, or else a person, may reach the controller.
+    pub fn entrances(&self, agent: Option<&Agent>) -> Vec<HostPort> {
+        let hubs = match agent.filter(|agent| agent.role().is_some()) {
+            Some(agent) => self.upstream_agents(&agent.uuid),
+            None => self.system_agents(),
+        };
+        let entrance = |hub: &Agent| Some(HostPort::new(hub.dialled_host(), hub.shared_port()?));
+        hubs.into_iter().filter_map(entrance).take(MAX_SHARED_PORTS).collect()
     }
 
     /// The agents that the node dials.

@@ -129,6 +129,13 @@ pub struct Connector {
         deserialize_with = "quoted::optional"
     )]
     pub cost: Option<u16>,
+    /// The upstream's shared port, which is tried if `port` cannot be reached.
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "quoted::optional"
+    )]
+    pub shared_port: Option<u16>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

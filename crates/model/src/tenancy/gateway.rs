@@ -15,6 +15,9 @@ use crate::status::ListenerStatus;
 pub struct GatewayPlan {
     pub ingress: Ingress,
     pub routing: Routing,
+    /// The node's shared port, which the gateway does not bind.
+    #[serde(rename = "sharedPort", skip_serializing_if = "Option::is_none")]
+    pub shared_port: Option<u16>,
     pub tenants: BTreeMap<TenantName, GatewayTenant>,
     /// The secret that `ingress.tls` names.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -50,19 +50,21 @@ pub(crate) struct Ending {
 }
 
 impl NewLink {
+    /// For the socket that faces the network.
+    pub fn prepare(socket: &tokio::net::TcpStream) -> io::Result<()> {
+        socket2::SockRef::from(socket).set_tcp_notsent_lowat(KERNEL_UNSENT)
+    }
+
+    /// `socket` may be the inner end of a carrier, which has no address of its own.
     pub fn new(
         socket: tokio::net::TcpStream,
+        remote: SocketAddr,
         mut tls: rustls::Connection,
         setup: LinkSetup,
         dialled: Option<Dialled>,
     ) -> Result<Box<Self>, String> {
         tls.set_buffer_limit(None);
-        let prepare = || {
-            #[cfg(target_os = "linux")]
-            socket2::SockRef::from(&socket).set_tcp_notsent_lowat(KERNEL_UNSENT)?;
-            io::Result::Ok((socket.peer_addr()?, TcpStream::from_std(socket.into_std()?)))
-        };
-        let (remote, socket) = prepare().map_err(|error| error.to_string())?;
+        let socket = TcpStream::from_std(socket.into_std().map_err(|error| error.to_string())?);
         let certified = tls::certified_at(&tls, remote.ip())?;
         Ok(Box::new(Self { socket, remote, tls, setup, certified, dialled }))
     }

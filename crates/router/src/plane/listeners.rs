@@ -202,7 +202,7 @@ impl Listeners {
                     let shared = core.shared.clone();
                     self.begin_handshake(
                         core,
-                        inbound::shake_hands(shared, socket.into(), from, role, profile),
+                        inbound::shake_hands(shared, socket.into(), from, Some(role), profile),
                     )
                 }
                 (Ok((socket, from)), Purpose::Clients { profile: Some(profile), mutual }) => {

@@ -43,6 +43,7 @@ pub(crate) use handover::{Handover, State};
 pub(crate) use links::{Dialled, Ending, NewLink};
 pub(crate) use mailbox::{Command, Configuration, Mailbox};
 pub(crate) use meters::{OUTCOMES, Reading};
+pub use port::explain_bind;
 pub(crate) use probes::PROBE_LIMIT;
 
 use self::amqp::Amqp;

@@ -153,18 +153,19 @@ impl Port {
             socket.bind(&address.into())?;
             socket.listen(BACKLOG)
         };
-        listen().map_err(|error| match error.kind() {
-            ErrorKind::AddrInUse => {
-                format!("{error}; stop whatever holds the port, and it is bound by itself")
-            }
-            ErrorKind::AddrNotAvailable => format!("{error}; use an address that this machine has"),
-            ErrorKind::PermissionDenied => {
-                format!("{error}; grant CAP_NET_BIND_SERVICE, or choose a port above 1023")
-            }
-            _ => error.to_string(),
-        })?;
+        listen().map_err(|error| explain_bind(&error))?;
         Ok(TcpListener::from_std(socket.into()))
     }
+}
+
+pub fn explain_bind(error: &io::Error) -> String {
+    let advice = match error.kind() {
+        ErrorKind::AddrInUse => "stop whatever holds the port, and it is bound by itself",
+        ErrorKind::AddrNotAvailable => "use an address that this machine has",
+        ErrorKind::PermissionDenied => "grant CAP_NET_BIND_SERVICE, or choose a port above 1023",
+        _ => return error.to_string(),
+    };
+    format!("{error}; {advice}")
 }
 
 /// An unspecified address means every address of both families, where the machine has IPv6.

@@ -64,6 +64,7 @@ impl Status {
             let rate = link.wire.traffic.rate(core.now);
             let status = LinkStatus {
                 connector: None,
+                way: None,
                 peer: report.peer,
                 peer_role: report.peer_role,
                 state: if report.suspect { LinkState::Suspect } else { LinkState::Up },

@@ -4,19 +4,19 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use reqwest::{Method, RequestBuilder, StatusCode, Url};
-use selvedge_agent::transport::{self, Trust, Unreachable};
+use selvedge_agent::transport::{self, Caller, Http, Trust};
 use selvedge_model::api::{ClientConfig, PREFIX};
-use selvedge_model::ids::loopback_address;
+use selvedge_model::way::Entrances;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::config;
+use super::{config, last_way};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
 pub struct Api {
-    http: reqwest::Client,
+    http: Http,
     url: String,
     base: Url,
     token: String,
@@ -49,12 +49,9 @@ impl Api {
             .filter(|base| matches!(base.scheme(), "https" | "http"))
             .with_context(|| format!("{url} is not a URL like https://controller.example:51121"))?;
         let trust = config.ca.as_deref().map_or(Trust::SystemRoots, Trust::Authority);
-        let mut http = transport::builder(url, trust)?.read_timeout(READ_TIMEOUT);
-        // A proxy's loopback is not this machine's.
-        if base.host_str().and_then(loopback_address).is_some() {
-            http = http.no_proxy();
-        }
-        let http = http.build().map_err(transport::SetupError::from)?;
+        let entrances = Entrances { shared_ports: config.shared_ports.clone(), local: None };
+        let http = Http::new(url, trust, entrances, Caller::Command)?;
+        last_way::read().into_iter().for_each(|found| http.remember(found));
         Ok(Self { http, url: url.to_owned(), base, token: config.token.clone() })
     }
 
@@ -96,7 +93,9 @@ impl Api {
         limit: usize,
     ) -> anyhow::Result<Vec<u8>> {
         let unreachable = || format!("cannot reach the controller at {}", self.url);
-        let response = request.send().await.map_err(Unreachable::from).with_context(unreachable)?;
+        let known = self.http.way();
+        let response = self.http.send(request, READ_TIMEOUT).await.with_context(unreachable)?;
+        last_way::keep(known, self.http.way());
         let status = response.status();
         if status.is_success() {
             return transport::body_within(response, limit).await.with_context(unreachable);

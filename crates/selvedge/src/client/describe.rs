@@ -104,6 +104,7 @@ fn agent(agent: &Value, fleet: &[super::views::Agent]) -> anyhow::Result<()> {
         ("Tags", text("/tags").replace(',', ", ")),
         ("Upstreams", upstreams.join(", ")),
         ("State", text("/state")),
+        ("Controller", live.way.clone().unwrap_or_default()),
         ("Revision", format!("{} desired, {applied} applied", live.desired_revision)),
         ("Error", text("/live/error")),
         ("Engine", engine.version.map(|it| format!("{it} at {}", engine.url)).unwrap_or_default()),
@@ -121,10 +122,12 @@ fn agent(agent: &Value, fleet: &[super::views::Agent]) -> anyhow::Result<()> {
             link.streams.to_string(),
             format!("{}/s", HumanBytes(link.sent)),
             format!("{}/s", HumanBytes(link.received)),
+            link.way.clone().unwrap_or_default(),
             link.error.clone().unwrap_or_default(),
         ]
     });
-    let header = ["PEER", "DIALLED", "STATE", "ROUND-TRIP", "STREAMS", "SENT", "RECEIVED", "ERROR"];
+    let header =
+        ["PEER", "DIALLED", "STATE", "ROUND-TRIP", "STREAMS", "SENT", "RECEIVED", "WAY", "ERROR"];
     section(&title("Links".into()), table(header, links))?;
     if live.unlisted_links > 0 {
         say(format!("  and {} more from edges, each shown on its own node", live.unlisted_links))?;

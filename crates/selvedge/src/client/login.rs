@@ -7,7 +7,7 @@ use reqwest::{Method, StatusCode};
 use selvedge_agent::files;
 use selvedge_agent::transport::Unreachable;
 use selvedge_model::api::{
-    CLIENT_CONFIG_VERSION, ClientConfig, EarlierLogin, IssuedToken, LoginRequest,
+    CLIENT_CONFIG_VERSION, ClientConfig, EarlierLogin, IssuedToken, LoginRequest, Whoami,
 };
 
 use super::api::{Api, Refusal};
@@ -55,6 +55,7 @@ impl Arguments {
             version: CLIENT_CONFIG_VERSION,
             url: if url.contains("://") { url.to_owned() } else { format!("https://{url}") },
             ca: self.ca.as_deref().map(authority).transpose()?,
+            shared_ports: Vec::new(),
             token: String::new(),
             username: None,
             password: None,
@@ -62,7 +63,7 @@ impl Arguments {
         let api = Api::new(&config)?;
         // Find a wrong URL or authority before anyone types a password.
         if let Err(error) = api.get::<serde_json::Value>(&["status"]).await {
-            let is_untrusted = matches!(error.downcast_ref(), Some(Unreachable::Untrusted));
+            let is_untrusted = error.downcast_ref().is_some_and(Unreachable::is_untrusted);
             ensure!(
                 !is_untrusted || self.ca.is_some(),
                 "the system's roots do not vouch for {}; copy ca.crt from the controller's data \
@@ -81,6 +82,9 @@ impl Arguments {
             }
         };
         config.token = issued.token;
+        // The login is worth keeping even if this fails.
+        let rights = Api::new(&config)?.get::<Whoami>(&["user", "rights"]).await;
+        config.shared_ports = rights.map(|it| it.shared_ports).unwrap_or_default();
 
         let earlier = config::read(&path).ok();
         let yaml = serde_saphyr::to_string(&config)?;

@@ -12,6 +12,7 @@ pub mod describe;
 pub mod export;
 pub mod get;
 pub mod kind;
+mod last_way;
 mod listing;
 pub mod login;
 pub mod nodes;

@@ -24,7 +24,7 @@ impl Arguments {
 }
 
 fn text(
-    Whoami { user, role, tenants, groups, grants, services, until }: Whoami,
+    Whoami { user, role, tenants, groups, grants, services, until, .. }: Whoami,
     url: &str,
 ) -> String {
     let of_fleet = (role > UserRole::Member).then(|| format!("{} of the fleet", word(role)));

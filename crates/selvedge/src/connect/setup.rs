@@ -23,6 +23,7 @@ pub fn setup(admission: &Admission, serial: u64, listen: Option<SocketAddr>) -> 
         port: hub.port,
         ssl_profile: Some(profile.clone()),
         cost: None,
+        shared_port: hub.shared_port,
     });
     let files = SslProfile {
         name: profile.clone(),

@@ -22,6 +22,7 @@ mod people;
 mod restart;
 mod router;
 mod safety;
+mod shared_port;
 mod sites;
 mod standby;
 mod up;

@@ -80,6 +80,7 @@ impl Node {
     /// Adds or replaces the connector to the node `upstream`.
     pub fn dial(&mut self, upstream: &str, address: SocketAddr) -> &mut Connector {
         let connector = Connector {
+            shared_port: None,
             name: upstream.into(),
             role: match self.config.metadata.mode {
                 Role::Edge => PortRole::Edge,

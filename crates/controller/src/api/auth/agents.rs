@@ -1,5 +1,6 @@
 //! Each request of an agent carries a fresh JWT, signed with the key that it got when it joined.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
@@ -12,8 +13,10 @@ use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use selvedge_model::api::{AGENT_TOKEN_SECONDS, AgentClaims, AgentKey, code};
 use selvedge_model::ids::NodeId;
+use selvedge_model::way::ClientClaims;
 use selvedge_store::Spending;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::bearer;
 use crate::api::app::App;
@@ -68,7 +71,7 @@ impl FromRequestParts<Arc<App>> for Node {
         })?;
         let id = subject(token)?;
         let public_key = public_key(&app.state(), &id)?.to_owned();
-        let claims = verify(token, &public_key)?;
+        let claims: AgentClaims = verify(token, &public_key)?;
         let now = Timestamp::now();
         check_times(&claims, now)?;
         let contact = app.presence.contact(&id);
@@ -83,6 +86,15 @@ impl FromRequestParts<Arc<App>> for Node {
         let author = author_of(parts).agent(app.state().fleet.name_of(&id));
         Ok(Self { id, contact, public_key, author })
     }
+}
+
+/// The address that a hub says it has passed a connection on from. Only a node with a shared port
+/// is believed, or anyone could escape the throttle on sign-ins and falsify the records.
+pub fn vouched_address(state: &State, token: &str) -> Option<IpAddr> {
+    let id = subject(token).ok()?;
+    state.fleet.agent(&id)?.shared_port()?;
+    let claims: ClientClaims = verify(token, public_key(state, &id).ok()?).ok()?;
+    (claims.exp >= Timestamp::now().as_second() - LEEWAY_SECONDS).then_some(claims.from)
 }
 
 pub fn generate_key() -> Result<AgentKey, Refusal> {
@@ -135,7 +147,7 @@ fn public_key<'a>(state: &'a State, id: &NodeId) -> Result<&'a str, Refusal> {
     }
 }
 
-fn verify(token: &str, public_key: &str) -> Result<AgentClaims, Refusal> {
+fn verify<Claims: DeserializeOwned>(token: &str, public_key: &str) -> Result<Claims, Refusal> {
     let key = DecodingKey::from_ed_components(public_key).map_err(Refusal::internal)?;
     let mut validation = Validation::new(Algorithm::EdDSA);
     // Times are judged by `check_times`, which can name the clock.

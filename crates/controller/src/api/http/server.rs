@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -9,19 +10,21 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::{Request, Uri};
 use hyper_util::rt::TokioTimer;
+use selvedge_model::way::CLIENT_MARK;
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use super::extract::Source;
 use super::parking;
-use crate::core::pki::api_tls::ApiTls;
+use crate::api::app::App;
+use crate::api::auth::agents::vouched_address;
+use crate::core::pki::api_tls::Served;
 
 const MAX_CONNECTIONS: usize = 65_536;
 const BACKLOG: i32 = 4096;
@@ -31,6 +34,7 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a peer may leave a response unread.
 const SEND_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_HEAD_BYTES: usize = 64 * 1024;
+const MAX_TOKEN_BYTES: u16 = 1024;
 /// The pause after `accept` fails, which it does at once while there are no descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
@@ -57,10 +61,11 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     TcpListener::from_std(socket.into())
 }
 
-/// Serves until `stop`, then gives requests in progress `drain` to finish.
+/// Serves until `stop`, then gives requests in progress `drain` to finish. Without an `app`, or a
+/// certificate in it, it speaks plain HTTP.
 pub async fn serve(
     listener: TcpListener,
-    tls: Option<&ApiTls>,
+    app: Option<&Arc<App>>,
     routes: Router,
     stop: CancellationToken,
     drain: Duration,
@@ -74,7 +79,7 @@ pub async fn serve(
         };
         match accepted {
             Ok((stream, peer)) if connections.len() < MAX_CONNECTIONS => {
-                let tls = tls.and_then(ApiTls::served).map(|served| served.acceptor.clone());
+                let tls = app.and_then(|app| Some((app.api_tls.served()?, app.clone())));
                 let served = connection(stream, tls, routes.clone(), stop.child_token());
                 connections.spawn(async move {
                     if let Err(error) = served.await {
@@ -100,7 +105,7 @@ pub async fn serve(
 
 async fn connection(
     stream: TcpStream,
-    tls: Option<TlsAcceptor>,
+    tls: Option<(Arc<Served>, Arc<App>)>,
     routes: Router,
     stop: CancellationToken,
 ) -> io::Result<()> {
@@ -111,7 +116,10 @@ async fn connection(
     let Some(tls) = tls else { return Box::pin(requests(stream, source, routes, stop)).await };
     let handshake = Box::pin(timeout(HANDSHAKE_TIMEOUT, handshake(stream, tls)));
     match stop.run_until_cancelled(handshake).await {
-        Some(stream) => Box::pin(requests(stream??, source, routes, stop)).await,
+        Some(outcome) => {
+            let (stream, vouched) = outcome??;
+            Box::pin(requests(stream, vouched.unwrap_or(source), routes, stop)).await
+        }
         None => Ok(()),
     }
 }
@@ -119,17 +127,29 @@ async fn connection(
 /// Boxed, since each future that passes the stream on would otherwise keep room for a copy.
 async fn handshake(
     mut stream: TcpStream,
-    tls: TlsAcceptor,
-) -> io::Result<Box<TlsStream<TcpStream>>> {
-    let mut first = [0];
-    if stream.peek(&mut first).await? == 1 && first[0] != TLS_HANDSHAKE_RECORD {
+    (tls, app): (Arc<Served>, Arc<App>),
+) -> io::Result<(Box<TlsStream<TcpStream>>, Option<Source>)> {
+    let (mut first, mut vouched) = ([TLS_HANDSHAKE_RECORD], None);
+    stream.peek(&mut first).await?;
+    if first[0] == CLIENT_MARK {
+        let token = hubs_word(&mut stream).await?;
+        vouched = vouched_address(&app.state(), &token).map(Source);
+    } else if first[0] != TLS_HANDSHAKE_RECORD {
         stream.write_all(USE_HTTPS.as_bytes()).await?;
         stream.shutdown().await?;
         // Closing with the request unread would reset the answer away.
         tokio::io::copy(&mut stream.take(MAX_HEAD_BYTES as u64), &mut tokio::io::sink()).await?;
         return Err(io::Error::other("the client does not speak TLS"));
     }
-    tls.accept(stream).await.map(Box::new)
+    let tls = if first[0] == CLIENT_MARK { &tls.behind_hub } else { &tls.acceptor };
+    Ok((Box::new(tls.accept(stream).await?), vouched))
+}
+
+async fn hubs_word(stream: &mut TcpStream) -> io::Result<String> {
+    stream.read_u8().await?;
+    let (length, mut token) = (stream.read_u16().await?, String::new());
+    stream.take(MAX_TOKEN_BYTES.min(length).into()).read_to_string(&mut token).await?;
+    Ok(token)
 }
 
 async fn requests(

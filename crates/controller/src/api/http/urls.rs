@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use selvedge_model::api::{MAX_CONTROLLER_URLS, PREFIX};
+use selvedge_model::way::HostPort;
 use url::{Host, Url};
 
 use crate::core::StartError as Error;
@@ -15,6 +16,7 @@ pub struct Urls {
     pub is_known: bool,
     /// For the command line on this machine. It goes into `admin.yaml`.
     pub local: String,
+    pub listener: HostPort,
     /// The names for a generated certificate.
     pub hosts: Vec<String>,
 }
@@ -48,7 +50,8 @@ impl Urls {
         }
         // The public name may not lead here from this machine, but a given certificate has no other.
         let local = if matches!(options.tls, Tls::Files { .. }) { public[0].clone() } else { own };
-        Ok(Self { public, is_known, local, hosts })
+        let listener = HostPort::new(&own_ip.to_string(), bound.port());
+        Ok(Self { public, is_known, local, listener, hosts })
     }
 }
 

@@ -42,6 +42,7 @@ async fn get_rights(app: Shared, Extension(caller): Extension<Caller>) -> Answer
         let without_others =
             |it: &&Grant| GrantSpec { users: Vec::new(), groups: Vec::new(), ..it.spec(fleet) };
         Ok(Json(Whoami {
+            shared_ports: fleet.entrances(None),
             role: rights.fleet,
             tenants: rights.tenants.iter().map(|(name, role)| (name.to_string(), *role)).collect(),
             groups: user.map(|it| it.groups().clone()).unwrap_or_default(),

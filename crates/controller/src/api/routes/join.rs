@@ -11,6 +11,7 @@ use selvedge_model::api::{ProvisionRequest, Provisioned, ProvisioningKey};
 use selvedge_model::ids::{NodeId, loopback_address};
 use selvedge_model::invite::Invite;
 use selvedge_model::kinds::{Agent, Arch, ROUTER_CATALOG_ID};
+use selvedge_model::way::Entrances;
 use utoipa_axum::routes;
 
 use super::{Answer, Refusal, Routes, find_agent};
@@ -46,8 +47,14 @@ async fn invite_agent(
     caller: axum::Extension<Caller>,
     Name(agent): Name,
 ) -> Answer<(StatusCode, Json<ProvisioningKey>)> {
+    let listener = app.urls.listener.clone();
     let written = app.write(move |state| {
-        let Agent { uuid: id, host, .. } = caller.node(state, &agent)?.clone();
+        let agent = caller.node(state, &agent)?.clone();
+        let entrances = Entrances {
+            shared_ports: state.fleet.entrances(Some(&agent)),
+            local: agent.shared_port().and(Some(listener)),
+        };
+        let Agent { uuid: id, host, .. } = agent;
         let key = format!("{id}.{}", hex::encode(random::<16>()?));
         let mut enrolment = state.enrolment(&id);
         let expires_at =
@@ -55,15 +62,16 @@ async fn invite_agent(
         let (user, token) = (Some(caller.user.clone()), caller.token().map(String::from));
         enrolment.invitation = Some(Invitation { key_hash: hash(&key), expires_at, user, token });
         state.enrolments.put(id.as_str(), enrolment);
-        Ok((key, host, expires_at))
+        Ok((key, host, entrances, expires_at))
     });
-    let (key, host, expires_at) = written.await?.value;
+    let (key, host, entrances, expires_at) = written.await?.value;
     let (url, others) = app.urls.for_invite(&app.state());
     let warning = host.and_then(|host| out_of_reach(&url, &host));
     let root = app.api_tls.root();
     let invite = Invite {
         url,
         others,
+        entrances,
         ca_fingerprint: root.as_ref().map(|root| root.fingerprint.clone()),
         key,
     };

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use selvedge_model::way::{API_PROTOCOL, DIRECT_API_PROTOCOL};
 use selvedge_pki::{Authority, Request, Validity};
 use tokio_rustls::TlsAcceptor;
 
@@ -30,6 +31,8 @@ pub struct ApiTls {
 /// What a new connection is shown.
 pub struct Served {
     pub acceptor: TlsAcceptor,
+    /// For connections that a hub has passed on, so that no hub takes another for the controller.
+    pub behind_hub: TlsAcceptor,
     /// In PEM, the listener's own certificate first.
     pub chain: String,
     pub expires_at: Timestamp,
@@ -159,7 +162,8 @@ impl Served {
         let roots = roots.map(Root::new).collect::<Result<Vec<_>, _>>()?;
         let pins: Vec<_> = roots.iter().map(|root| &*root.fingerprint).collect();
         Ok(Self {
-            acceptor: acceptor(&chain, key)?,
+            acceptor: acceptor(&chain, key, DIRECT_API_PROTOCOL)?,
+            behind_hub: acceptor(&chain, key, API_PROTOCOL)?,
             expires_at: end_of(&chain),
             pins: Some(pins.join(" ")).filter(|pins| !pins.is_empty()),
             root: roots.into_iter().next(),
@@ -177,7 +181,7 @@ impl Root {
     }
 }
 
-fn acceptor(chain: &str, key: &str) -> Result<TlsAcceptor, Error> {
+fn acceptor(chain: &str, key: &str, protocol: &[u8]) -> Result<TlsAcceptor, Error> {
     let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<_, _>>()?;
     let key = PrivateKeyDer::from_pem_slice(key.as_bytes())?;
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
@@ -185,6 +189,6 @@ fn acceptor(chain: &str, key: &str) -> Result<TlsAcceptor, Error> {
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key)?;
-    config.alpn_protocols = vec![b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+    config.alpn_protocols = vec![protocol.into(), b"http/1.1".into(), b"http/1.0".into()];
     Ok(Arc::new(config).into())
 }

@@ -140,6 +140,7 @@ fn too_old(agent: &str, feature: Feature) -> Problem {
         Feature::GatewayGuards => {
             "its gateway serves no Service that is behind login or allowedClients"
         }
+        Feature::SharedPort => "its sharedPort leads to neither its links nor the controller",
         Feature::Other => "it passes over a part of its plan",
     };
     let message = format!("{agent} runs an older release, so {loss}");

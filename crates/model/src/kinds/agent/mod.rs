@@ -75,11 +75,13 @@ pub enum Routing {
 pub struct InteriorPorts {
     pub edge: u16,
     pub inter_router: u16,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared: Option<u16>,
 }
 
 impl Default for InteriorPorts {
     fn default() -> Self {
-        Self { edge: 45671, inter_router: 55671 }
+        Self { edge: 45671, inter_router: 55671, shared: None }
     }
 }
 
@@ -272,6 +274,7 @@ impl Object for Agent {
             messaging_port: Some(self.messaging_port.into()),
             edge_router_port: ports.map(|ports| ports.edge.into()),
             inter_router_port: ports.map(|ports| ports.inter_router.into()),
+            shared_port: self.shared_port().map(i64::from),
             upstream_routers: Some(self.upstreams.iter().map(name).collect()),
             network_router: self.network_router().map(name),
             container_engine: Some(self.container_engine.as_str().into()),
@@ -308,7 +311,7 @@ impl Object for Agent {
         let settings = AgentSpec::from(view.settings());
         settings.or(
             only!(AgentSpec from view: name, arch_id, host, is_system, tags, tenant, standby,
-            router_mode, messaging_port, edge_router_port, inter_router_port, upstream_routers,
+            router_mode, messaging_port, edge_router_port, inter_router_port, shared_port, upstream_routers,
             network_router, container_engine, deployment_type, nats_mode, bridge_subnet),
         )
     }
@@ -355,7 +358,10 @@ impl Agent {
             fields.retain(|key, value| !(value.is_null() || (is_word(key) && *value == "")));
         }
         let mut current = self.spec(fleet);
-        match RouterMode::parse("routerMode", &given["routerMode"].as_str().map(String::from))? {
+        let mode =
+            RouterMode::parse("routerMode", &given["routerMode"].as_str().map(String::from))?;
+        current.shared_port.take_if(|_| mode.is_some_and(|mode| mode != RouterMode::Interior));
+        match mode {
             Some(RouterMode::None) => current.upstream_routers = None,
             Some(_) => current.network_router = None,
             None => {}
@@ -425,6 +431,10 @@ impl Agent {
         }
     }
 
+    pub fn shared_port(&self) -> Option<u16> {
+        self.interior_ports()?.shared
+    }
+
     /// The name that others dial, and that the site certificate holds.
     pub fn dialled_host(&self) -> &str {
         self.host.as_deref().unwrap_or("localhost")
@@ -445,7 +455,8 @@ impl Agent {
         let links = self
             .interior_ports()
             .map(|ports| [("edgeRouterPort", ports.edge), ("interRouterPort", ports.inter_router)]);
-        messaging.into_iter().chain(links.into_iter().flatten())
+        let shared = self.shared_port().map(|port| ("sharedPort", port));
+        messaging.into_iter().chain(links.into_iter().flatten()).chain(shared)
     }
 }
 

@@ -192,6 +192,10 @@ fn set_routing(
         asked => asked.unwrap_or(RouterMode::Edge),
     };
     let ports = interior_ports(spec, asked == Some(RouterMode::Interior))?;
+    if ports.shared.is_some() && mode != RouterMode::Interior {
+        let message = "only an interior has one; nodes use their hubs' by themselves";
+        return Err(Error::invalid("sharedPort", message));
+    }
     let other = |field: &str, reference: &str| match draft.router_ref(field, reference.trim()) {
         Ok(RouterRef::Agent(id)) if id == agent.uuid => {
             Err(Error::invalid(field, "an agent cannot name itself"))
@@ -238,6 +242,7 @@ fn interior_ports(spec: &AgentSpec, are_required: bool) -> Result<InteriorPorts,
     Ok(InteriorPorts {
         edge: port("edgeRouterPort", spec.edge_router_port, usual.edge)?,
         inter_router: port("interRouterPort", spec.inter_router_port, usual.inter_router)?,
+        shared: values::optional_port("sharedPort", spec.shared_port.filter(|port| *port != 0))?,
     })
 }
 

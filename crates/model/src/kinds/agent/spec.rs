@@ -80,6 +80,8 @@ agent_fields! {
         messaging_port: i64,
         edge_router_port: i64,
         inter_router_port: i64,
+        /// On an interior: one more port, usually 443, for links, the controller and the gateway. 0 is none.
+        shared_port: i64,
         /// Uuids, names or `default-router`. Empty means the default router and every system agent.
         upstream_routers: Vec<String>,
         /// The router that an agent of mode `none` uses.

@@ -9,7 +9,8 @@ use crate::fleet::Fleet;
 use crate::kind::Object;
 use crate::schema::{Definitions, object};
 
-const ROUTER_KEYS: [&str; 4] = ["routerMode", "messagingPort", "edgeRouterPort", "interRouterPort"];
+const ROUTER_KEYS: [&str; 5] =
+    ["routerMode", "messagingPort", "edgeRouterPort", "interRouterPort", "sharedPort"];
 
 pub fn read(document: &Document<'_>) -> Result<AgentSpec, Remark> {
     let mut spec = AgentSpec::default();

@@ -5,5 +5,6 @@ mod crowd;
 mod factories;
 mod links;
 mod managed;
+mod one_port;
 mod people;
 mod proxy;

@@ -2,12 +2,15 @@
 
 use std::error::Error;
 use std::io;
+use std::time::Duration;
 
 use rustls::CertificateError;
 use rustls::pki_types::UnixTime;
-use selvedge_proxy::{Proxy, Refusal};
+use selvedge_model::way::Way;
+use selvedge_proxy::Refusal;
+use selvedge_router::way::{Fault, Faults};
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Unreachable {
     #[error(
         "this machine's clock says {now}, but the controller's certificate is valid only {bound}; \
@@ -25,22 +28,38 @@ pub enum Unreachable {
     Proxy(Refusal),
     #[error("{0}")]
     Network(String),
+    #[error("{}", Faults::sum_up(.0))]
+    Ways(Vec<(Way, Unreachable)>),
 }
 
 impl Unreachable {
     /// Whether waiting can help, with nothing changed in how the program was started.
     pub fn may_pass(&self) -> bool {
-        matches!(self, Self::Clock { .. } | Self::Network(_) | Self::Proxy(Refusal::Tunnel))
+        self.any(|it| {
+            matches!(it, Self::Clock { .. } | Self::Network(_) | Self::Proxy(Refusal::Tunnel))
+        })
     }
 
-    pub(crate) fn root_cause(error: &reqwest::Error) -> String {
-        causes(error).last().map(ToString::to_string).unwrap_or_default()
+    pub fn is_untrusted(&self) -> bool {
+        self.any(|it| matches!(it, Self::Untrusted))
     }
-}
 
-impl From<reqwest::Error> for Unreachable {
-    fn from(error: reqwest::Error) -> Self {
-        let tls = causes(&error).find_map(|cause| cause.downcast_ref::<rustls::Error>());
+    pub(super) fn silent(limit: Duration) -> Self {
+        Self::Network(format!("it did not answer within {} s", limit.as_secs()))
+    }
+
+    fn any(&self, test: fn(&Self) -> bool) -> bool {
+        match self {
+            Self::Ways(ways) => ways.iter().any(|(_, cause)| test(cause)),
+            lone => test(lone),
+        }
+    }
+
+    pub(super) fn of(error: &(dyn Error + 'static)) -> Self {
+        if let Some(known) = causes(error).find_map(|cause| cause.downcast_ref::<Self>()) {
+            return known.clone();
+        }
+        let tls = causes(error).find_map(|cause| cause.downcast_ref::<rustls::Error>());
         if let Some(rustls::Error::InvalidCertificate(fault)) = tls {
             let clock = |now, word, bound| Self::Clock {
                 now: hour(now),
@@ -63,23 +82,39 @@ impl From<reqwest::Error> for Unreachable {
             }
         }
         let ended = |cause: &io::Error| cause.kind() == io::ErrorKind::UnexpectedEof;
-        if causes(&error).filter_map(|cause| cause.downcast_ref()).any(ended) {
+        if causes(error).filter_map(|cause| cause.downcast_ref()).any(ended) {
             return Self::Network("the connection was closed".into());
         }
-        if let Some(refusal) = causes(&error).find_map(Refusal::of) {
+        if let Some(refusal) = causes(error).find_map(Refusal::of) {
             return Self::Proxy(refusal);
         }
-        let root = Self::root_cause(&error);
-        let is_the_proxys = causes(&error).any(selvedge_proxy::is_from_proxy);
-        match error.url().and_then(|url| Proxy::to(url.as_str()).ok()?).filter(|_| is_the_proxys) {
-            Some(proxy) => Self::Network(format!("through the proxy {proxy}: {root}")),
-            None => Self::Network(root),
-        }
+        Self::Network(root_cause(error))
     }
 }
 
-fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
-    std::iter::successors(Some(error as &(dyn Error + 'static)), |&error| {
+impl From<reqwest::Error> for Unreachable {
+    fn from(error: reqwest::Error) -> Self {
+        Self::of(&error)
+    }
+}
+
+impl From<Faults> for Unreachable {
+    fn from(Faults(faults): Faults) -> Self {
+        let cause = |fault| match fault {
+            Fault::Network(text) => Self::Network(text),
+            Fault::Refused { refusal, .. } => Self::Proxy(refusal),
+            Fault::Tls(error) => Self::of(&error),
+        };
+        Self::Ways(faults.into_iter().map(|(way, fault)| (way, cause(fault))).collect())
+    }
+}
+
+pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
+    causes(error).last().map(ToString::to_string).unwrap_or_default()
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| {
         // `io::Error::source` skips the error that it wraps, which is where TLS errors are.
         match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
             Some(inner) => Some(inner),
@@ -95,6 +130,6 @@ fn date(time: &UnixTime) -> String {
 
 /// To the hour, so that the same fault reads the same at each attempt and is logged once.
 fn hour(time: &UnixTime) -> String {
-    let start = std::time::Duration::from_secs(time.as_secs() / 3600 * 3600);
+    let start = Duration::from_secs(time.as_secs() / 3600 * 3600);
     format!("about {}", date(&UnixTime::since_unix_epoch(start)))
 }

@@ -1,11 +1,13 @@
-//! nginx, as a backend and as a peer.
+//! nginx, as a backend, a balancer and a peer.
 
 use std::net::{IpAddr, SocketAddr};
 use std::process::Command;
 
 use anyhow::Result;
-use selvedge_testkit::{Process, Signal, connect, free_address, retry};
+
 use tempfile::TempDir;
+
+use crate::{Process, Signal, connect, free_address, retry};
 
 pub struct Nginx {
     pub address: SocketAddr,
@@ -39,4 +41,16 @@ impl Nginx {
         retry("nginx to listen", || connect(address).map_err(|e| e.context(process.log())))?;
         Ok(Self { address, _process: process, _dir: dir })
     }
+}
+
+/// A `server` block that ends TLS with the files `{files}.crt` and `.key`, and passes requests and
+/// WebSockets on to `upstream`.
+pub fn balancer(listen: SocketAddr, files: &std::path::Path, upstream: SocketAddr) -> String {
+    let files = files.display();
+    format!(
+        "server {{ listen {listen} ssl; ssl_certificate {files}.crt; ssl_certificate_key {files}.key;
+           location / {{ proxy_pass http://{upstream}; proxy_http_version 1.1; proxy_buffer_size 64k;
+             proxy_buffers 4 64k; proxy_set_header Host $host; proxy_set_header Upgrade $http_upgrade;
+             proxy_set_header Connection upgrade; proxy_set_header X-Forwarded-For $remote_addr; }} }}"
+    )
 }

@@ -1,4 +1,4 @@
-//! Trust in a controller by the fingerprint of its certificate authority.
+//! Trust in a controller: by a root, or by no more than the fingerprint of one.
 
 use std::sync::Arc;
 
@@ -11,20 +11,40 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
 
+use rustls::pki_types::pem::PemObject;
+use rustls_platform_verifier::BuilderVerifierExt;
+use selvedge_model::way::{API_PROTOCOL, DIRECT_API_PROTOCOL};
+
+use super::Trust;
 use crate::envelope::sha256;
 use crate::pins::Pins;
 
-/// Accepts a server whose chain holds a pinned certificate, and leads up to it.
-pub fn pinned(pins: Pins) -> Result<ClientConfig, Error> {
+pub fn config(trust: Trust<'_>) -> Result<ClientConfig, Error> {
     let provider = aws_lc_rs::default_provider();
-    let verifier = Pinned { pins, algorithms: provider.signature_verification_algorithms };
-    Ok(ClientConfig::builder_with_provider(Arc::new(provider))
-        .with_safe_default_protocol_versions()?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(verifier))
-        .with_no_client_auth())
+    let algorithms = provider.signature_verification_algorithms;
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider))
+        .with_safe_default_protocol_versions()?;
+    let builder = match trust {
+        Trust::Pinned(pins) => {
+            let verifier = Pinned { pins: pins.clone(), algorithms };
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
+        }
+        Trust::Authority(pem) => {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(
+                CertificateDer::pem_slice_iter(pem.as_bytes()).flatten(),
+            );
+            builder.with_root_certificates(roots)
+        }
+        Trust::SystemRoots => builder.with_platform_verifier()?,
+    };
+    let mut config = builder.with_no_client_auth();
+    config.alpn_protocols =
+        vec![API_PROTOCOL.into(), DIRECT_API_PROTOCOL.into(), b"http/1.1".into()];
+    Ok(config)
 }
 
+/// Accepts a server whose chain holds a pinned certificate, and leads up to it.
 #[derive(Debug)]
 struct Pinned {
     pins: Pins,
@@ -88,7 +108,6 @@ impl ServerCertVerifier for Pinned {
 mod tests {
     use std::time::{Duration, SystemTime};
 
-    use rustls::pki_types::pem::PemObject;
     use selvedge_pki::{Authority, Request, Validity};
 
     use super::*;

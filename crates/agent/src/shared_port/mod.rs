@@ -1,0 +1,145 @@
+//! A hub's one port for links, the controller and the gateway. It reads each client's TLS hello,
+//! and decrypts nothing. It has a thread of its own, on which its links shake hands too.
+
+mod hello;
+mod lobby;
+mod passage;
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use lobby::Lobby;
+pub use lobby::Sharers;
+pub use passage::Passage;
+use selvedge_gateway::{Carried, listen};
+use selvedge_handover::Listener;
+use selvedge_model::status::ListenerStatus;
+use selvedge_router::Router;
+use tokio::net::TcpStream;
+use tokio::sync::mpsc;
+use tokio::task::{JoinHandle, yield_now};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::DropGuard;
+use tokio_util::task::TaskTracker;
+
+const NAME: &str = "shared-port";
+const BIND_RETRY: Duration = Duration::from_millis(250);
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+/// WebSockets that the gateway has opened, and this thread has yet to take.
+const CARRIED_BACKLOG: usize = 1024;
+
+/// Dropping it closes the port, and the connections that it has passed to the controller.
+pub struct SharedPort {
+    pub port: u16,
+    sharers: Arc<ArcSwap<Sharers>>,
+    carried: mpsc::Sender<Carried>,
+    passed: TaskTracker,
+    accepting: JoinHandle<()>,
+    _runtime: DropGuard,
+}
+
+impl SharedPort {
+    /// A port that cannot be bound is no error: it shows in the router's status, and is tried again.
+    pub fn open(host: Option<IpAddr>, port: u16, sharers: Sharers) -> io::Result<Self> {
+        let (runtime, running) = selvedge_router::runtime::start(NAME)?;
+        let mut binder = Binder { host, port, router: sharers.router.clone(), error: None };
+        let _entered = runtime.enter();
+        // A predecessor's listener can be had only now.
+        let mut bound = binder.bind();
+        let (sharers, passed) = (Arc::new(ArcSwap::from_pointee(sharers)), TaskTracker::new());
+        let lobby = Lobby::new(sharers.clone(), passed.clone());
+        let (carried, arrivals) = mpsc::channel(CARRIED_BACKLOG);
+        let accepting = runtime.spawn(async move {
+            loop {
+                match bound {
+                    Some(listener) => return accept(listener, arrivals, lobby).await,
+                    None => sleep(BIND_RETRY).await,
+                }
+                bound = binder.bind();
+            }
+        });
+        Ok(Self { port, sharers, carried, passed, accepting, _runtime: running })
+    }
+
+    pub fn set_sharers(&self, sharers: Sharers) {
+        self.sharers.store(Arc::new(sharers));
+    }
+
+    /// Where the gateway sends what comes in a WebSocket.
+    pub fn carried(&self) -> mpsc::Sender<Carried> {
+        self.carried.clone()
+    }
+
+    /// Once this returns, the port is free.
+    pub async fn stop_accepting(&mut self) {
+        self.accepting.abort();
+        if !self.passed.is_closed() {
+            self.passed.close();
+            let _ = (&mut self.accepting).await;
+        }
+    }
+
+    /// Gives requests to the controller `limit` to end.
+    pub async fn close(mut self, limit: Duration) {
+        self.stop_accepting().await;
+        let _ = timeout(limit, self.passed.wait()).await;
+    }
+}
+
+struct Binder {
+    host: Option<IpAddr>,
+    port: u16,
+    router: Router,
+    error: Option<String>,
+}
+
+impl Binder {
+    fn bind(&mut self) -> Option<Listener> {
+        let address = SocketAddr::new(self.host.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), self.port);
+        let bound = listen(&format!("{NAME} {address}"), self.host, self.port);
+        let error = bound.as_ref().err().map(selvedge_router::explain_bind);
+        match &error {
+            None => tracing::info!(name = %NAME, %address, "listening"),
+            Some(_) if error == self.error => return None,
+            Some(error) => tracing::warn!(name = %NAME, %address, "cannot bind: {error}"),
+        }
+        self.error = error.clone();
+        self.router.show_shared_port(Some(ListenerStatus {
+            name: NAME.into(),
+            host: address.ip().to_string(),
+            port: self.port,
+            bound: error.is_none(),
+            address: None,
+            routed: false,
+            error,
+        }));
+        bound.ok().map(|(listener, _)| listener)
+    }
+}
+
+async fn accept(listener: Listener, mut arrivals: mpsc::Receiver<Carried>, mut lobby: Lobby) {
+    loop {
+        let arrived = tokio::select! {
+            accepted = listener.accept() => accepted.map(|(socket, from)| (socket, from, false)),
+            Some(Carried { socket, from }) = arrivals.recv() => {
+                TcpStream::from_std(socket).map(|socket| (socket, (from, 0).into(), true))
+            }
+        };
+        match arrived {
+            Ok((socket, from, is_carried)) => {
+                lobby.admit(socket, (from.ip().to_canonical(), from.port()).into(), is_carried);
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(_) => {
+                lobby.drop_oldest();
+                sleep(ACCEPT_RETRY).await;
+            }
+        }
+        // A fleet that returns all at once must wait in the kernel's backlog. If it were accepted,
+        // each new handshake would push out a half-done one.
+        yield_now().await;
+    }
+}
