@@ -14,9 +14,11 @@ use libfuzzer_sys::fuzz_target;
 use selvedge_link::limits::LINK_BUDGET;
 use selvedge_link::wire::{Decoder, Frame, Hello, Instance, Intent, Open, Page, Target, VERSION};
 use selvedge_link::{
-    Access, Certified, Event, LinkKey, LinkSetup, Node, Reason, Settings, StreamKey,
+    Access, Caller, Certified, ClientAddresses, Event, LinkKey, LinkSetup, Node, Reason, Settings,
+    StreamKey,
 };
 use selvedge_model::ids::Address;
+use selvedge_model::kinds::Protocol;
 use selvedge_model::policy::{Denial, Role, Stamp};
 
 /// The router itself, then its peers.
@@ -140,7 +142,7 @@ impl Rig {
             5 => self.read(peer, 1 << input.int_in_range(0..=20)?),
             6 => self.link(peer, input.int_in_range(0..=1)?),
             7 => self.wait(Duration::from_millis(1 << input.int_in_range(0..=16)?)),
-            8 => self.streams.extend(self.node.open(&address(input)?, self.now)),
+            8 => self.streams.extend(self.node.open(&address(input)?, caller(input)?, self.now)),
             9 => match (self.dialling.pop(), input.arbitrary()?) {
                 (Some(key), true) => self.node.refuse(key, Reason::BackendRefused, self.now),
                 (Some(key), false) => {
@@ -164,6 +166,7 @@ impl Rig {
         let index = input.choose_index(self.streams.len())?;
         let (key, most) = (self.streams[index], usize::from(input.arbitrary::<u16>()?));
         match input.int_in_range(0..=3u8)? {
+            0 if input.arbitrary()? => _ = self.node.write_datagram(key, &ZEROS[..most]),
             0 => self.node.write(key, &ZEROS[..most.min(self.node.capacity(key))]),
             1 => {
                 let readable: usize = self.node.readable(key).map(<[u8]>::len).sum();
@@ -221,6 +224,7 @@ fn frame(input: &mut Unstructured) -> Result<Frame> {
 
 fn open(input: &mut Unstructured) -> Result<Open> {
     Ok(Open {
+        caller: caller(input)?,
         tail: Vec::new(),
         intent: match input.int_in_range(0..=2u8)? {
             0 => Intent::Dial,
@@ -234,6 +238,13 @@ fn open(input: &mut Unstructured) -> Result<Open> {
         stamp: Stamp::default(),
         path: list(input, |input| Ok(instance(input)?.node))?,
     })
+}
+
+fn caller(input: &mut Unstructured) -> Result<Caller> {
+    let protocol = *input.choose(&[Protocol::Tcp, Protocol::Udp])?;
+    let addresses: Option<_> = input.arbitrary()?;
+    let addresses = addresses.map(|(source, destination)| ClientAddresses { source, destination });
+    Ok(Caller { protocol, addresses })
 }
 
 fn number(input: &mut Unstructured) -> Result<u64> {

@@ -231,7 +231,7 @@ fn setup(plan: &NodePlan, config: RouterConfig) -> Setup {
 }
 
 fn router_options(options: &Options, record: &Record) -> selvedge_router::Options {
-    selvedge_router::Options { grace: options.grace, always_spread: false, record: record.clone() }
+    selvedge_router::Options { grace: options.grace, record: record.clone(), ..Default::default() }
 }
 
 fn cannot_run(error: selvedge_router::Error) -> String {

@@ -22,7 +22,7 @@ pub fn localise(config: &mut RouterConfig, bind: Option<IpAddr>) {
     }
 
     let default = bind.or((config.metadata.mode == Role::Edge).then_some(LOOPBACK));
-    for listener in config.bridges.tcp_listeners.values_mut() {
+    for listener in config.bridges.listeners.values_mut() {
         let is_bridge_port = !listener.is_exposed();
         let host = match listener.host.as_deref() {
             None => default,
@@ -35,9 +35,9 @@ pub fn localise(config: &mut RouterConfig, bind: Option<IpAddr>) {
         }
     }
 
-    for connector in config.bridges.tcp_connectors.values_mut() {
+    for connector in config.bridges.connectors.values_mut() {
         if connector.host == THIS_NODE {
-            connector.host = LOOPBACK.to_string();
+            (connector.host, connector.either_loopback) = (LOOPBACK.to_string(), true);
         }
     }
 }
@@ -72,8 +72,8 @@ mod tests {
         }))
         .unwrap();
         localise(&mut config, bind.map(|ip| ip.parse().unwrap()));
-        assert_eq!(config.bridges.tcp_connectors["a"].host, "127.0.0.1");
-        let bridges = config.bridges.tcp_listeners.into_values();
+        assert_eq!(config.bridges.connectors["a"].host, "127.0.0.1");
+        let bridges = config.bridges.listeners.into_values();
         let bridges = bridges.map(|listener| listener.host.unwrap_or("*".into()));
         config.listeners.into_values().map(|listener| listener.host).chain(bridges).collect()
     }

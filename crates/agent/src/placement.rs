@@ -60,18 +60,19 @@ pub fn place(plan: &NodePlan, view: &View, bind: Option<IpAddr>, is_inside: bool
 /// one whose port is taken gets another.
 fn publish_exposed(inside: &mut RouterConfig, on_node: &mut RouterConfig) -> Vec<PublishedPort> {
     let (exposed, others): (Vec<_>, Vec<_>) =
-        inside.bridges.tcp_listeners.iter_mut().partition(|(_, listener)| listener.is_exposed());
+        inside.bridges.listeners.iter_mut().partition(|(_, listener)| listener.is_exposed());
     let mut taken: BTreeSet<_> = others.iter().map(|(_, listener)| listener.port).collect();
     taken.extend(inside.listeners.values().map(|listener| listener.port));
     let publish = exposed.into_iter().filter_map(|(name, listener)| {
-        let host = on_node.bridges.tcp_listeners.remove(name)?.host;
+        let host = on_node.bridges.listeners.remove(name)?.host;
         let external = listener.port;
         let internal = [external]
             .into_iter()
             .chain((1024..=u16::MAX).rev())
             .find(|port| taken.insert(*port))?;
         (listener.host, listener.port) = (None, internal);
-        Some(PublishedPort { internal, external, udp: false, address: host?.parse().ok() })
+        let udp = !listener.protocol.is_tcp();
+        Some(PublishedPort { internal, external, udp, address: host?.parse().ok() })
     });
     publish.collect()
 }
@@ -106,9 +107,9 @@ mod tests {
             published.collect::<Vec<_>>(),
             ["127.0.0.9:10024 65535", "127.0.0.7:10024 65534"]
         );
-        let inside = config.bridges.tcp_listeners.values().map(|one| (one.host.clone(), one.port));
+        let inside = config.bridges.listeners.values().map(|one| (one.host.clone(), one.port));
         assert_eq!(inside.collect::<Vec<_>>(), [(None, 65535), (None, 65534), (None, 10024)]);
-        assert_eq!(placed.inside.unwrap().bridges.tcp_listeners.len(), 1);
+        assert_eq!(placed.inside.unwrap().bridges.listeners.len(), 1);
     }
 
     #[test]

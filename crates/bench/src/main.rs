@@ -69,6 +69,8 @@ enum Scenario {
     Requests,
     /// sockperf, alone and beside a bulk stream
     Latency,
+    /// UDP echoes a second, a round trip, and new flows a second
+    Datagrams,
     /// A hub on all cores and on one
     Cores,
     /// Acknowledged AMQP messages a second
@@ -123,6 +125,7 @@ impl Scenario {
             Self::Bulk => fabric::speed::bulk(settings),
             Self::Requests => fabric::speed::requests(settings),
             Self::Latency => fabric::speed::latency(settings),
+            Self::Datagrams => fabric::datagrams::run(settings),
             Self::Cores => fabric::cores::run(settings),
             Self::Amqp => amqp::run(settings),
             Self::Memory => fabric::memory::run(settings),

@@ -81,6 +81,17 @@ impl Access {
         self.ask(|policy| policy.may_accept(node, address, stamp))
     }
 
+    /// Whether the backend of `address` may learn its clients' addresses.
+    pub fn shows_clients(&self, address: &Address) -> bool {
+        match self {
+            Self::Policy(policy) => {
+                policy.services.get(address).is_some_and(|it| it.proxy_protocol)
+            }
+            Self::Open => true,
+            Self::Missing => false,
+        }
+    }
+
     /// A router without a policy has no Grants, and so takes no person.
     pub(crate) fn for_people(&self) -> Result<&Policy, Denial> {
         match self {

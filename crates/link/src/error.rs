@@ -49,6 +49,10 @@ pub enum Reason {
     TenantLimit,
     #[error("a router at one end has no open files to spare; raise its limit on open files")]
     OutOfFiles,
+    #[error(
+        "the listener and the backend disagree on TCP or UDP; check that both have the newest plan, and that no hub runs an older release"
+    )]
+    OtherProtocol,
     #[error("denied by {0}")]
     Denied(Denial),
 }
@@ -63,6 +67,7 @@ impl Reason {
                 | Self::NameNotResolved
                 | Self::TimedOut
                 | Self::OutOfFiles
+                | Self::OtherProtocol
         )
     }
 

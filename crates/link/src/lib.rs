@@ -7,6 +7,8 @@
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
 mod access;
+mod caller;
+pub mod datagram;
 mod error;
 mod halves;
 pub mod limits;
@@ -18,6 +20,7 @@ mod window;
 pub mod wire;
 
 pub use access::{Access, Certified, Visitor};
+pub use caller::{Caller, ClientAddresses};
 pub use error::{LinkError, Reason};
 pub use node::{
     Census, DamagedSnapshot, Event, LinkKey, LinkReport, LinkSetup, Node, Settings, Snapshot,

@@ -69,6 +69,11 @@ pub const BASE_RETAINED: usize = 64 * KIB;
 pub const MAX_RETAINED: usize = 64 * MIB;
 /// Past this total, streams keep only [`BASE_RETAINED`] each.
 pub const ROUTER_RETAINED: usize = 256 * MIB;
+/// Datagrams that wait for credit or for a path, per flow. Later ones are dropped.
+pub const FLOW_BACKLOG: usize = 256 * KIB;
+/// Once a router's flows keep this much together, each keeps only [`BASE_FLOW_RETAINED`].
+pub const FLOWS_RETAINED: usize = 64 * MIB;
+pub const BASE_FLOW_RETAINED: usize = 4 * KIB;
 /// Received bytes that are acknowledged without waiting for the timer.
 pub const ACK_BYTES: u64 = 16 * KIB as u64;
 

@@ -43,8 +43,8 @@ impl NodePlan {
             ..Delta::default()
         };
         if let Some((new, old)) = self.router.as_mut().zip(old.router.as_ref()) {
-            delta.listeners = reduce(&mut new.bridges.tcp_listeners, &old.bridges.tcp_listeners);
-            delta.connectors = reduce(&mut new.bridges.tcp_connectors, &old.bridges.tcp_connectors);
+            delta.listeners = reduce(&mut new.bridges.listeners, &old.bridges.listeners);
+            delta.connectors = reduce(&mut new.bridges.connectors, &old.bridges.connectors);
         }
         if let Some((new, old)) = self.gateway.as_mut().zip(old.gateway.as_ref()) {
             delta.gateway_tenants = reduce(&mut new.tenants, &old.tenants);
@@ -67,12 +67,8 @@ impl NodePlan {
         restore(&mut policy.people.grants, &was.people.grants, &delta.grants);
         restore(&mut policy.people.withdrawn, &was.people.withdrawn, &delta.withdrawn);
         if let Some((new, old)) = self.router.as_mut().zip(old.router.as_ref()) {
-            restore(&mut new.bridges.tcp_listeners, &old.bridges.tcp_listeners, &delta.listeners);
-            restore(
-                &mut new.bridges.tcp_connectors,
-                &old.bridges.tcp_connectors,
-                &delta.connectors,
-            );
+            restore(&mut new.bridges.listeners, &old.bridges.listeners, &delta.listeners);
+            restore(&mut new.bridges.connectors, &old.bridges.connectors, &delta.connectors);
         }
         if let Some((new, old)) = self.gateway.as_mut().zip(old.gateway.as_ref()) {
             restore(&mut new.tenants, &old.tenants, &delta.gateway_tenants);

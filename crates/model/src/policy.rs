@@ -85,6 +85,9 @@ pub struct ServiceEntry {
     /// Some routing rule of the gateway can choose this Service.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub gateway_target: bool,
+    /// Its backend is told its clients' addresses. No other's node learns them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub proxy_protocol: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

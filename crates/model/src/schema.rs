@@ -10,7 +10,7 @@ use crate::kinds::{AuthorityDocument, CertificateDocument, Kind};
 /// Keys of other products that are near none of ours, and that restrict something there.
 const MISLEADING: [(&str, &str); 5] = [
     ("readonly", "write `accessMode: ro`"),
-    ("protocol", "a Service carries only TCP"),
+    ("protocol", "it goes under a Service's `spec`, and holds for all of its listeners"),
     ("dryrun", "only /apply and /delete have a dry run, as `dryRun` in their body"),
     ("tenant", "it goes under `spec`, and only in the kinds that a tenant can own"),
     ("namespace", "an object's owner is its `tenant`"),
@@ -34,6 +34,7 @@ pub const NEVER_BLANK: &[&str] = &[
     "plainHttp",
     "port",
     "private",
+    "proxyProtocol",
     "readOnlyRootFilesystem",
     "requestsPerSecond",
     "require",

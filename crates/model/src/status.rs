@@ -65,6 +65,10 @@ pub enum Feature {
     GatewayGuards,
     /// A hub serves its `sharedPort`.
     SharedPort,
+    /// It has UDP listeners and connectors, and as a hub passes on that a stream is a flow.
+    Udp,
+    /// It writes PROXY headers, and passes on clients' addresses.
+    ProxyProtocol,
     /// One of a later release.
     #[serde(other)]
     Other,
@@ -83,6 +87,8 @@ impl Feature {
         Self::Acme,
         Self::GatewayGuards,
         Self::SharedPort,
+        Self::Udp,
+        Self::ProxyProtocol,
     ];
 }
 
@@ -127,9 +133,18 @@ pub struct RouterStatus {
     /// In the last minute, a connection was refused for want of open files.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub out_of_files: bool,
+    /// Services whose datagrams were dropped here in the last minute, up to [`MAX_LISTED_FAULTS`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dropping: Vec<Dropping>,
     /// On a router that runs alone: why the last handover left the earlier program running.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub handover_error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Dropping {
+    pub address: Address,
+    pub cause: String,
 }
 
 /// Two machines with one node's identity.

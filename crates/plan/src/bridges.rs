@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::net::SocketAddr;
 
 use selvedge_model::ids::NodeId;
-use selvedge_model::kinds::{Agent, Backend, Protocol, Service};
+use selvedge_model::kinds::{Agent, Backend, Service};
 use selvedge_model::policy::Role;
-use selvedge_model::router_config::{Bridges, Reach, TcpConnector, TcpListener};
+use selvedge_model::router_config::{BridgeConnector, BridgeListener, Bridges, Reach};
 
 use crate::router::{LOOPBACK, NODE_HOST, by_name};
 use crate::{Part, Planner};
@@ -21,13 +21,13 @@ impl<'a> Planner<'a> {
         let listeners = services.iter().flat_map(|service| self.listeners(agent, service));
         let connectors = services.iter().filter_map(|service| self.connector(agent, service));
         Bridges {
-            tcp_listeners: by_name(listeners, |listener| &listener.name),
-            tcp_connectors: by_name(connectors, |connector| &connector.name),
+            listeners: by_name(listeners, |listener| &listener.name),
+            connectors: by_name(connectors, |connector| &connector.name),
         }
     }
 
     /// In order of the node's name, as are the backends.
-    pub fn listeners_of(&self, service: &Service) -> Vec<(NodeId, TcpListener)> {
+    pub fn listeners_of(&self, service: &Service) -> Vec<(NodeId, BridgeListener)> {
         let agents = self.by_name(self.fleet.nodes_near(service)).into_iter();
         let on = |agent: Cow<'_, Agent>| {
             self.listeners(&agent, service)
@@ -38,7 +38,7 @@ impl<'a> Planner<'a> {
         agents.flat_map(on).collect()
     }
 
-    pub fn backends_of(&self, service: &Service) -> Vec<(NodeId, TcpConnector)> {
+    pub fn backends_of(&self, service: &Service) -> Vec<(NodeId, BridgeConnector)> {
         let nodes = service.backend_node().map_or_else(|| self.fleet.hubs(), |id| vec![id.clone()]);
         let agents = self.by_name(nodes).into_iter();
         agents.filter_map(|it| Some((it.uuid.clone(), self.connector(&it, service)?))).collect()
@@ -50,10 +50,11 @@ impl<'a> Planner<'a> {
         agents
     }
 
-    pub fn listeners(&self, agent: &Agent, service: &Service) -> Vec<TcpListener> {
+    pub fn listeners(&self, agent: &Agent, service: &Service) -> Vec<BridgeListener> {
         let listener = |suffix: &str, host, port, reach| {
-            let address = service.address();
-            TcpListener { name: format!("{address}-{suffix}"), host, port, address, reach }
+            let (address, protocol) = (service.address(), service.protocol);
+            let name = format!("{address}-{suffix}{}", if protocol.is_tcp() { "" } else { "/udp" });
+            BridgeListener { name, host, port, address, protocol, reach }
         };
         let mut listeners = Vec::new();
         if self.fleet.has_bridge_listener(agent, service) {
@@ -82,7 +83,7 @@ impl<'a> Planner<'a> {
         listeners
     }
 
-    pub fn connector(&self, agent: &Agent, service: &Service) -> Option<TcpConnector> {
+    pub fn connector(&self, agent: &Agent, service: &Service) -> Option<BridgeConnector> {
         let serves =
             service.backend_node().map_or(self.fleet.is_hub(agent), |it| *it == agent.uuid);
         let role = agent.role().filter(|_| serves)?;
@@ -102,14 +103,30 @@ impl<'a> Planner<'a> {
                     // In ioFog's files, a Service on a hub names the port that is published.
                     let mut ports = microservice.container.ports.iter();
                     let published =
-                        ports.find(|it| (it.external, it.protocol) == (port, Protocol::Tcp));
+                        ports.find(|it| (it.external, it.protocol) == (port, service.protocol));
                     port =
                         published.filter(|_| role == Role::Interior).map_or(port, |it| it.internal);
                     (microservice.bridge_name(), microservice.uuid.clone())
                 }
             }
         };
-        let name = format!("{address}-connector");
-        Some(TcpConnector { name, host, port, address, process_id: Some(process_id), down: false })
+        // In another table it has another name, so that a delta takes the old one from any node.
+        let table = match service.protocol.is_tcp() {
+            false => "/udp",
+            true if service.proxy_protocol => "/proxy",
+            true => "",
+        };
+        Some(BridgeConnector {
+            name: format!("{address}-connector{table}"),
+            host,
+            port,
+            address,
+            protocol: service.protocol,
+            proxy_protocol: service.proxy_protocol,
+            // An edge's agent knows whether its router shares the node's loopback.
+            either_loopback: role == Role::Interior && self.fleet.dials_own_node(service),
+            process_id: Some(process_id),
+            down: false,
+        })
     }
 }

@@ -16,7 +16,7 @@ impl Planner<'_> {
         let tenants: Vec<_> = tenants.map(|it| (it.name.as_str().into(), &it.spec)).collect();
         let services = tenants.iter().flat_map(|(name, _)| {
             let own = self.fleet.users::<Service>(Kind::Tenant, TenantName::as_str(name));
-            own.filter(|it| !it.private).map(move |service| (name, service.name.as_str()))
+            own.filter(|it| it.is_for_gateways()).map(move |service| (name, service.name.as_str()))
         });
         let credentials = cluster.secret().and_then(|name| self.stored_pair(name));
         let named = tenants.iter().map(|(name, spec)| (name, *spec));

@@ -26,14 +26,14 @@ pub use router::NODE_HOST;
 pub use scope::{Outside, Part, Scope};
 use selvedge_model::fleet::Fleet;
 use selvedge_model::ids::{KeyId, NodeId};
-use selvedge_model::kinds::{Agent, Arch};
+use selvedge_model::kinds::{Agent, Arch, PROXIED_SERVICES, Service, UDP_SERVICES};
 use selvedge_model::node_plan::{Credentials, NodePlan, PlanVersion};
 use selvedge_model::policy::{People, Role};
 use selvedge_model::status::Feature;
 use selvedge_model::tenancy::{GatewayPlan, PlainHttp, SignInPlan};
 
 /// Raise it when the same fleet gives other plans than before, so that every node fetches its own.
-pub const PLAN_REVISION: u32 = 2;
+pub const PLAN_REVISION: u32 = 3;
 
 /// What plans rest on that a fleet does not hold. Certificates go by name.
 pub trait Facts {
@@ -88,6 +88,16 @@ impl Planner<'_> {
         let ingress = self.fleet.cluster_of(agent).map(|cluster| &cluster.spec.ingress);
         let is_hub = agent.role() == Some(Role::Interior);
         let mut limits = self.fleet.tenants.values().map(|tenant| tenant.spec.limits);
+        // Any hub may be the first on a stream's way.
+        let carries = |mark, is_marked: fn(&Service) -> bool| {
+            let has_end = |service: &Service| {
+                is_marked(service)
+                    && (self.connector(agent, service).is_some()
+                        || !self.listeners(agent, service).is_empty())
+            };
+            self.fleet.services.keys_with(mark).next().is_some()
+                && (is_hub || self.fleet.services_near(agent).into_values().any(has_end))
+        };
         let uses = [
             (Feature::ContainerRestrictions, is_restricted),
             (Feature::HealthChecks, is_checked),
@@ -99,6 +109,8 @@ impl Planner<'_> {
             (Feature::Acme, ingress.is_some_and(|it| it.acme().is_some())),
             (Feature::GatewayGuards, self.has_guards(agent)),
             (Feature::SharedPort, agent.shared_port().is_some()),
+            (Feature::Udp, carries(UDP_SERVICES, |it| !it.protocol.is_tcp())),
+            (Feature::ProxyProtocol, carries(PROXIED_SERVICES, |it| it.proxy_protocol)),
         ];
         uses.into_iter().filter_map(|(feature, is_used)| is_used.then_some(feature)).collect()
     }

@@ -87,7 +87,7 @@ impl Planner<'_> {
         }
         let bridges = self.bridges(agent, part);
         let unless_named = (agent.role() == Some(Role::Edge)).then_some(LOOPBACK);
-        for listener in bridges.tcp_listeners.values() {
+        for listener in bridges.listeners.values() {
             let service = self.fleet.services.get(listener.address.as_str());
             let in_cluster =
                 service.filter(|_| agent.is_platform_router() && listener.host.is_none());
@@ -95,7 +95,8 @@ impl Planner<'_> {
                 let kind = service.k8s_type.map_or("ClusterIP", |kind| kind.as_str());
                 Some(format!(" (Kubernetes {kind} {})", self.fleet.kubernetes_name(service)?))
             });
-            let purpose = format!("Service {}{}", listener.address, front.unwrap_or_default());
+            let udp = if listener.protocol.is_tcp() { "" } else { " (udp)" };
+            let purpose = format!("Service {}{udp}{}", listener.address, front.unwrap_or_default());
             open(listener.host.as_deref().or(unless_named), listener.port, purpose);
         }
         for microservice in self.fleet.microservices_on(agent) {
@@ -104,8 +105,8 @@ impl Planner<'_> {
                 open(None, port.external, format!("Microservice {name} ({protocol})"));
             }
         }
-        let listeners = bridges.tcp_listeners.into_values().map(|it| (it.address, it.name));
-        let connectors = bridges.tcp_connectors.into_values().map(|it| (it.address, it.name));
+        let listeners = bridges.listeners.into_values().map(|it| (it.address, it.name));
+        let connectors = bridges.connectors.into_values().map(|it| (it.address, it.name));
         (ports, listeners.chain(connectors).collect())
     }
 }

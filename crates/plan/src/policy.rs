@@ -50,8 +50,8 @@ impl Planner<'_> {
             let entry = entry.map(|it| NodeEntry { tags: BTreeSet::new(), gateway: false, ..it });
             policy.nodes.extend(entry.map(|entry| (id, entry)));
         }
-        let dialled = bridges.tcp_listeners.values().map(|listener| &listener.address);
-        let used = dialled.chain(bridges.tcp_connectors.values().map(|it| &it.address));
+        let dialled = bridges.listeners.values().map(|listener| &listener.address);
+        let used = dialled.chain(bridges.connectors.values().map(|it| &it.address));
         let mut used: Vec<&Service> =
             used.filter_map(|it| fleet.services.get(it.as_str())).collect();
         if own.gateway {

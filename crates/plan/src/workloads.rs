@@ -173,7 +173,7 @@ impl Planner<'_> {
 
     /// The Services whose listener the agent may bind on the workloads' bridge.
     fn named_services(&self, bridges: &Bridges) -> Vec<NamedService> {
-        let listeners = bridges.tcp_listeners.values().filter(|one| one.serves_workloads());
+        let listeners = bridges.listeners.values().filter(|one| one.serves_workloads());
         let addresses: BTreeSet<_> = listeners.map(|listener| listener.address.as_str()).collect();
         let services = addresses.into_iter().filter_map(|it| self.fleet.services.get(it));
         let named = services.map(|service| NamedService {

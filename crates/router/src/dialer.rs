@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
-use selvedge_link::Reason;
+use selvedge_link::{Caller, Reason};
 use selvedge_model::ids::Address;
 use slab::Slab;
 use socket2::SockRef;
@@ -31,7 +31,7 @@ impl Dialer {
     pub async fn connect(&self, address: &Address) -> Result<FabricStream, DialError> {
         let mut refusal = None;
         if let Ok(backends) = self.0.local_backends(address) {
-            match backends.connect().await {
+            match backends.connect(Caller::default()).await {
                 Ok(socket) => {
                     return Local::new(&self.0, address, socket)
                         .map(|local| FabricStream(Way::Local(local)));

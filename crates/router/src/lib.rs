@@ -1,4 +1,4 @@
-//! The Selvedge router: sockets and TLS around the link protocol and AMQP, and TCP bridges.
+//! The Selvedge router: sockets and TLS around the link protocol and AMQP, and TCP and UDP bridges.
 //!
 //! One thread, the *plane*, moves the bytes and waits only on its sockets; while it is overloaded,
 //! helper threads share its links' reads and writes. Whatever is slow (names, proxies, TLS
@@ -21,6 +21,7 @@ mod metrics;
 mod open_files;
 mod pipe;
 mod plane;
+mod proxy_protocol;
 mod record;
 pub mod redial;
 mod relay;

@@ -10,6 +10,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use selvedge_model::kinds::Protocol;
+
 use crate::shared::Shared;
 
 const PERIOD: Duration = Duration::from_secs(3);
@@ -21,7 +23,10 @@ pub(crate) async fn watch(shared: Arc<Shared>) {
     loop {
         tokio::time::sleep(PERIOD).await;
         applied.mark_unchanged();
-        match look(&shared) {
+        // The table of UDP sockets is read whole, and has a line for each flow.
+        let own = shared.clone();
+        let looked = tokio::task::spawn_blocking(move || look(&own)).await;
+        match looked.map_err(io::Error::other).flatten() {
             Ok(true) => {}
             Ok(false) => drop(applied.changed().await),
             Err(error) => return tracing::debug!(%error, "cannot see which ports are listening"),
@@ -31,32 +36,41 @@ pub(crate) async fn watch(shared: Arc<Shared>) {
 
 /// Returns whether there is any backend to watch.
 fn look(shared: &Shared) -> io::Result<bool> {
-    let current = shared.current.load();
-    if current.backends.values().all(|backends| backends.local().next().is_none()) {
-        return Ok(false);
-    }
-    let mut sockets = listeners(File::open("/proc/net/tcp")?)?;
-    match File::open("/proc/net/tcp6") {
-        Err(error) if error.kind() == ErrorKind::NotFound => {}
-        table => sockets.append(&mut listeners(table?)?),
-    }
-    for backends in current.backends.values() {
-        for (index, address) in backends.local() {
+    let (current, mut is_any) = (shared.current.load_full(), false);
+    for protocol in [Protocol::Tcp, Protocol::Udp] {
+        if current.backends.values().all(|backends| backends.local(protocol).next().is_none()) {
+            continue;
+        }
+        is_any = true;
+        let path = format!("/proc/net/{}", protocol.as_str());
+        let mut sockets = listeners(File::open(&path)?, protocol)?;
+        match File::open(path + "6") {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            table => sockets.append(&mut listeners(table?, protocol)?),
+        }
+        let is_covered = |address: SocketAddr| {
             let any_v4 = address.is_ipv4().then_some(Ipv4Addr::UNSPECIFIED.into());
-            let hosts = [address.ip(), Ipv6Addr::UNSPECIFIED.into()].into_iter().chain(any_v4);
-            let mut covering = hosts.map(|host| SocketAddr::new(host, address.port()));
-            backends.note_listening(index, covering.any(|socket| sockets.contains(&socket)));
+            let mut hosts = [address.ip(), Ipv6Addr::UNSPECIFIED.into()].into_iter().chain(any_v4);
+            hosts.any(|host| sockets.contains(&SocketAddr::new(host, address.port())))
+        };
+        for backends in current.backends.values() {
+            for (index, mut addresses) in backends.local(protocol) {
+                backends.note_listening(index, addresses.any(is_covered));
+            }
         }
     }
-    Ok(true)
+    Ok(is_any)
 }
 
-/// The kernel lists listening sockets first, so a busy machine's connections are never read.
-fn listeners(table: impl io::Read) -> io::Result<BTreeSet<SocketAddr>> {
+/// The kernel lists TCP's listening sockets first, so a busy machine's connections are never read.
+/// Any UDP socket counts, since a server may connect its own to a client.
+fn listeners(table: impl io::Read, protocol: Protocol) -> io::Result<BTreeSet<SocketAddr>> {
     let mut sockets = BTreeSet::new();
     for line in BufReader::new(table).lines().skip(1) {
         match line?.split_whitespace().take(4).collect::<Vec<_>>()[..] {
-            [_, local, _, LISTEN_STATE] => sockets.extend(socket_address(local)),
+            [_, local, _, state] if state == LISTEN_STATE || !protocol.is_tcp() => {
+                sockets.extend(socket_address(local))
+            }
             _ => break,
         }
     }
@@ -89,7 +103,7 @@ mod tests {
             1: 00000000000000000000000001000000:1F90 0:0000 0A\n\
             2: 0000000000000000FFFF00000200007F:0050 0:0000 0A\n\
             3: 0100007F:9C40 0100007F:0016 01\n";
-        let found = listeners(table.as_bytes()).unwrap();
+        let found = listeners(table.as_bytes(), Protocol::Tcp).unwrap();
         let found: Vec<_> = found.iter().map(ToString::to_string).collect();
         assert_eq!(found, ["127.0.0.1:22", "127.0.0.2:80", "[::1]:8080"]);
     }

@@ -10,7 +10,7 @@ use selvedge_monitor::{Page, Subject};
 use selvedge_pki::CertificateInfo;
 
 use crate::Router;
-use crate::plane::{Command, OUTCOMES, Reading};
+use crate::plane::{Command, DropCause, OUTCOMES, Reading};
 
 /// A router that no agent speaks for, so that it reports its certificates itself.
 pub(crate) struct WithCertificates(pub Router);
@@ -123,7 +123,10 @@ pub fn measure_certificates(held: &[HeldCertificate], page: &mut Page) {
     }
 }
 
-fn measure_plane(Reading { totals, census, links, amqp_clients, .. }: &Reading, page: &mut Page) {
+fn measure_plane(
+    Reading { totals, census, links, amqp_clients, flows, .. }: &Reading,
+    page: &mut Page,
+) {
     let family = page.gauge("router_links", "Links that are open, by the role of the peer");
     for (role, role_name) in [(Role::Edge, "edge"), (Role::Interior, "interior")] {
         for (suspect, state) in [(false, "up"), (true, "suspect")] {
@@ -146,5 +149,13 @@ fn measure_plane(Reading { totals, census, links, amqp_clients, .. }: &Reading, 
         .with([("kind", "transit")], census.transits as f64);
     page.gauge("router_buffered_bytes", "Bytes that wait for a socket or an acknowledgement")
         .is((census.held + census.retained) as f64);
+    page.gauge("router_flows", "UDP flows that start or end at this router").is(*flows as f64);
+    page.counter("router_datagrams", "Datagrams taken from sockets, and delivered to them")
+        .with([("direction", "taken")], totals.datagrams_taken as f64)
+        .with([("direction", "delivered")], totals.datagrams_delivered as f64);
+    let family = page.counter("router_datagrams_dropped", "Datagrams that this router dropped");
+    for (cause, count) in DropCause::ALL.into_iter().zip(totals.datagrams_dropped) {
+        family.with([("cause", cause.label())], count as f64);
+    }
     page.gauge("router_amqp_clients", "Open AMQP connections").is(*amqp_clients as f64);
 }

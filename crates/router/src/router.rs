@@ -137,6 +137,7 @@ impl Router {
             duplicates: status.duplicates,
             limited_tenants: status.limited_tenants,
             out_of_files: status.out_of_files,
+            dropping: status.dropping,
             handover_error: None,
         }
     }

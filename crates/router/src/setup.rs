@@ -13,10 +13,15 @@ use selvedge_model::router_config::{PortRole, RouterConfig};
 
 use crate::{Record, open_files};
 
+/// The least that RFC 4787 allows a NAT, which is what applications are built to live with.
+const FLOW_IDLE: Duration = Duration::from_secs(120);
+
 #[derive(Clone, Debug)]
 pub struct Options {
     /// How long a stream waits for a new path before both of its sockets are reset.
     pub grace: Duration,
+    /// How long a UDP flow lasts without a datagram.
+    pub flow_idle: Duration,
     /// Share links among cores at any load, as tests need to.
     pub always_spread: bool,
     /// Where connections are noted, for whoever reports them.
@@ -25,7 +30,12 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { grace: DEFAULT_GRACE, always_spread: false, record: Record::default() }
+        Self {
+            grace: DEFAULT_GRACE,
+            flow_idle: FLOW_IDLE,
+            always_spread: false,
+            record: Record::default(),
+        }
     }
 }
 
@@ -63,15 +73,11 @@ impl Setup {
             role: metadata.mode,
             access: self.access.clone(),
             serves: bridges
-                .tcp_connectors
+                .connectors
                 .values()
                 .map(|connector| connector.address.clone())
                 .collect(),
-            listens: bridges
-                .tcp_listeners
-                .values()
-                .map(|listener| listener.address.clone())
-                .collect(),
+            listens: bridges.listeners.values().map(|listener| listener.address.clone()).collect(),
             max_age: Duration::from_secs(metadata.hello_max_age_seconds.into()),
             grace: options.grace.min(MAX_GRACE),
             tenant_streams: open_files::tenant_share(),
@@ -137,15 +143,15 @@ pub(crate) fn check(config: &RouterConfig) -> Result<(), Error> {
         require(has_profile(&connector.ssl_profile), format!("connector {name:?}"), needs_profile)?;
     }
 
-    let counts = [connectors.len(), bridges.tcp_listeners.len(), bridges.tcp_connectors.len()];
+    let counts = [connectors.len(), bridges.listeners.len(), bridges.connectors.len()];
     let few_enough = counts.iter().all(|count| *count < MAX_ADDRESSES);
     require(
         few_enough,
         "connectors and bridges".into(),
         &format!("use fewer than {MAX_ADDRESSES} of each"),
     )?;
-    let listened = bridges.tcp_listeners.iter().map(|(name, listener)| (name, &listener.address));
-    let served = bridges.tcp_connectors.iter().map(|(name, connector)| (name, &connector.address));
+    let listened = bridges.listeners.iter().map(|(name, listener)| (name, &listener.address));
+    let served = bridges.connectors.iter().map(|(name, connector)| (name, &connector.address));
     for (name, address) in listened.chain(served) {
         let fits =
             (1..=MAX_TEXT).contains(&address.as_str().len()) && !address.as_str().contains('\0');

@@ -67,13 +67,12 @@ impl Shared {
     pub fn publish(&self, setup: &Setup) -> Result<(), Error> {
         let old = self.current.load_full();
         let (profiles, unusable) = profiles(setup, &old.profiles);
-        let connectors = &setup.config.bridges.tcp_connectors;
         self.current.store(Arc::new(Current {
             id: setup.config.metadata.id.clone(),
             role: setup.config.metadata.mode,
             access: setup.access.clone(),
             profiles,
-            backends: backend::table(connectors, &old.backends, &self.changed),
+            backends: backend::table(&setup.config, &old.backends, &self.changed),
         }));
         self.local_streams.revoke(|address| self.local_backends(address).err());
         unusable.map_or(Ok(()), Err)

@@ -166,7 +166,7 @@ async fn removing_a_listener_leaves_the_streams_that_did_not_come_through_it() -
     let fabric = Fabric::start("far", echo.address()).await?;
     let mut stream = fabric.connect().await?;
     let mut setup = setup(&fabric.mesh, "front", fabric.mesh.policy()?);
-    setup.config.bridges.tcp_listeners.clear();
+    setup.config.bridges.listeners.clear();
     fabric.front.apply(setup).await?;
     stream.write_all(b"still here").await?;
     stream.shutdown().await?;

@@ -18,6 +18,7 @@ pub mod relay;
 pub mod repeater;
 pub mod ssh;
 pub mod stream;
+pub mod udp;
 pub mod wait;
 
 pub use anyhow::{Context, Result, bail, ensure};

@@ -4,7 +4,6 @@ use std::net::{IpAddr, SocketAddr};
 use std::process::Command;
 
 use anyhow::Result;
-
 use tempfile::TempDir;
 
 use crate::{Process, Signal, connect, free_address, retry};

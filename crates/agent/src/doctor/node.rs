@@ -1,6 +1,6 @@
 //! What is on the node itself: its plan, certificates, ports and backends.
 
-use std::net::{IpAddr, TcpListener};
+use std::net::{IpAddr, TcpListener, UdpSocket};
 
 use jiff::Timestamp;
 use selvedge_model::ids::endpoint;
@@ -38,6 +38,10 @@ pub fn check(plan: &NodePlan, status: Option<&NodeStatus>, bind: Option<IpAddr>)
         Some(format!("{} at {target}: {}", backend.address, backend.error.as_ref()?))
     });
     findings.extend(summary("backends", "without a known fault", backends.collect()));
+    let dropping = status.router.iter().flat_map(|router| &router.dropping);
+    findings.extend(dropping.take(MAX_FAULTS_SHOWN).map(|it| {
+        Finding::warning("datagrams", format!("some of {} are dropped: {}", it.address, it.cause))
+    }));
     let engine = status.engine.iter().filter_map(|engine| engine.error.as_ref());
     findings.extend(engine.map(|error| Finding::failed("engine", error)));
     findings
@@ -63,15 +67,20 @@ fn certificate(held: &HeldCertificate, now: Timestamp) -> Finding {
 fn try_ports(plan: &NodePlan, bind: Option<IpAddr>) -> Vec<Option<String>> {
     let Some(mut config) = plan.router.clone() else { return Vec::new() };
     hosts::localise(&mut config, bind);
-    let own = config.listeners.values().map(|it| (it.host.as_str(), it.port));
-    let bridges = config.bridges.tcp_listeners.values();
-    let bridges = bridges.map(|it| (it.host.as_deref().unwrap_or("0.0.0.0"), it.port));
-    let attempt = |(host, port): (&str, u16)| {
-        TcpListener::bind((host, port)).err().map(|cause| cannot_listen(host, port, cause))
+    let own = config.listeners.values().map(|it| (it.host.as_str(), it.port, true));
+    let bridges = config.bridges.listeners.values();
+    let bridges =
+        bridges.map(|it| (it.host.as_deref().unwrap_or("0.0.0.0"), it.port, it.protocol.is_tcp()));
+    let attempt = |(host, port, is_tcp): (&str, u16, bool)| {
+        let error = match is_tcp {
+            true => TcpListener::bind((host, port)).err(),
+            false => UdpSocket::bind((host, port)).err(),
+        };
+        error.map(|cause| cannot_listen(host, port, cause))
     };
     let host = bind.map_or("0.0.0.0".into(), |ip| ip.to_string());
     let shared = plan.shared_port.map(|port| (host.as_str(), port));
-    own.chain(shared).chain(bridges).map(attempt).collect()
+    own.chain(shared.map(|(host, port)| (host, port, true))).chain(bridges).map(attempt).collect()
 }
 
 fn cannot_listen(host: &str, port: u16, cause: impl std::fmt::Display) -> String {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use selvedge_model::router_config::{Listener, PortRole, RouterConfig, TcpListener};
+use selvedge_model::router_config::{BridgeListener, Listener, PortRole, RouterConfig};
 use selvedge_model::status::RouterStatus;
 use selvedge_model::workload::{Workload, WorkloadPlan};
 
@@ -18,11 +18,11 @@ pub fn listen_on_bridge(config: &mut RouterConfig, planned: &RouterConfig, bridg
     let is_narrow = |host: &str| host.parse().is_ok_and(|ip: IpAddr| !ip.is_unspecified());
     let twin_of = |name: &String| format!("{name}@bridge");
 
-    for (name, _) in planned.bridges.tcp_listeners.iter().filter(|(_, l)| l.serves_workloads()) {
-        let listeners = &mut config.bridges.tcp_listeners;
+    for (name, _) in planned.bridges.listeners.iter().filter(|(_, l)| l.serves_workloads()) {
+        let listeners = &mut config.bridges.listeners;
         let narrow = listeners.get(name).filter(|l| l.host.as_deref().is_some_and(is_narrow));
         if let Some(listener) = narrow.cloned() {
-            let twin = TcpListener { name: twin_of(name), host: Some(host.clone()), ..listener };
+            let twin = BridgeListener { name: twin_of(name), host: Some(host.clone()), ..listener };
             listeners.insert(twin_of(name), twin);
         }
     }
@@ -42,7 +42,7 @@ pub fn is_amqps(listener: &Listener) -> bool {
 pub fn dial_workloads(config: &mut RouterConfig, plan: &WorkloadPlan, network: &Network) {
     refuse_absent(config, plan, network);
     let by_name = by_name(plan);
-    for connector in config.bridges.tcp_connectors.values_mut() {
+    for connector in config.bridges.connectors.values_mut() {
         let workload = by_name.get(connector.host.as_str());
         if let Some(address) = workload.and_then(|workload| network.addresses.get(&workload.id)) {
             connector.host = address.to_string();
@@ -54,7 +54,7 @@ pub fn dial_workloads(config: &mut RouterConfig, plan: &WorkloadPlan, network: &
 /// resolver, which might know `shop.dev`.
 pub fn refuse_absent(config: &mut RouterConfig, plan: &WorkloadPlan, network: &Network) {
     let by_name = by_name(plan);
-    for connector in config.bridges.tcp_connectors.values_mut() {
+    for connector in config.bridges.connectors.values_mut() {
         let workload = by_name.get(connector.host.as_str());
         if workload.is_some_and(|workload| !network.addresses.contains_key(&workload.id)) {
             (connector.host, connector.down) = (String::new(), true);
@@ -71,7 +71,7 @@ pub fn name_backends(
 ) {
     let by_name = by_name(plan);
     for backend in &mut status.backends {
-        let Some(connector) = planned.bridges.tcp_connectors.get(&backend.name) else { continue };
+        let Some(connector) = planned.bridges.connectors.get(&backend.name) else { continue };
         let Some(workload) = by_name.get(connector.host.as_str()) else { continue };
         (backend.host, backend.port) = (connector.host.clone(), connector.port);
         if !network.addresses.contains_key(&workload.id) {
@@ -118,7 +118,7 @@ mod tests {
             crate::hosts::localise(&mut config, None);
             let bridge = Bridge { gateway: Ipv4Addr::new(172, 18, 0, 1), interface: 7 };
             listen_on_bridge(&mut config, &planned(mode), bridge);
-            let added = config.bridges.tcp_listeners.into_values().filter(|l| !l.name.is_empty());
+            let added = config.bridges.listeners.into_values().filter(|l| !l.name.is_empty());
             added.map(|l| (l.host.unwrap(), l.port)).collect::<Vec<_>>()
         };
         assert_eq!(twins("edge"), [("172.18.0.1%7".to_owned(), 10024)]);
@@ -137,7 +137,7 @@ mod tests {
         let addresses = [("up".to_owned(), Ipv4Addr::new(172, 18, 0, 2))].into();
         let mut config = planned("edge");
         dial_workloads(&mut config, &plan, &Network { bridge: None, addresses });
-        let dialled = config.bridges.tcp_connectors.values().map(|c| (&*c.host, c.down));
+        let dialled = config.bridges.connectors.values().map(|c| (&*c.host, c.down));
         assert_eq!(
             dialled.collect::<Vec<_>>(),
             [("172.18.0.2", false), ("", true), ("plc", false)]

@@ -91,7 +91,7 @@ pub fn rules(node: &NodeId, router: Ipv4Addr, services: &[NamedService]) -> Stri
         "{removal}{table} {{
   chain services {{
     type nat hook prerouting priority -110;
-    iifname \"{interface}\" dnat ip to ip daddr . tcp dport map {{ {map} }}
+    iifname \"{interface}\" meta l4proto {{ tcp, udp }} dnat ip to ip daddr . th dport map {{ {map} }}
   }}
   chain hairpin {{
     type nat hook postrouting priority 90;

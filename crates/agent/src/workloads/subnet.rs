@@ -32,7 +32,7 @@ impl Peers {
         };
         let own: BTreeSet<_> =
             plan.workloads.workloads.iter().flat_map(|it| &it.dns_names).collect();
-        let backends = router.bridges.tcp_connectors.values().map(|connector| &connector.host);
+        let backends = router.bridges.connectors.values().map(|connector| &connector.host);
         let backends = backends.filter(|host| !own.contains(host) && *host != crate::THIS_NODE);
         let upstreams = router.connectors.values().map(|connector| connector.host.clone());
         Self {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use selvedge_link::{Certified, Event, LinkKey, LinkSetup, Node, Reason};
-use selvedge_model::router_config::{TcpConnector, TcpListener};
+use selvedge_model::router_config::{BridgeConnector, BridgeListener};
 use selvedge_model::status::{BackendStatus, LinkState, LinkStatus, ListenerStatus, RouterStatus};
 use selvedge_router::redial::Pauses;
 use selvedge_router::{Options, Setup, tls};
@@ -202,12 +202,12 @@ impl Edge {
             routed: false,
             error: None,
         };
-        let bridge = |listener: &TcpListener| ListenerStatus {
+        let bridge = |listener: &BridgeListener| ListenerStatus {
             address: Some(listener.address.clone()),
             routed: self.node.is_routed(&listener.address),
             ..port(&listener.name, listener.port)
         };
-        let backend = |connector: &TcpConnector| BackendStatus {
+        let backend = |connector: &BridgeConnector| BackendStatus {
             name: connector.name.clone(),
             address: connector.address.clone(),
             host: connector.host.clone(),
@@ -217,10 +217,8 @@ impl Edge {
         let for_clients = config.listeners.values().map(|one| port(&one.name, one.port));
         RouterStatus {
             links: vec![link],
-            listeners: for_clients
-                .chain(config.bridges.tcp_listeners.values().map(bridge))
-                .collect(),
-            backends: config.bridges.tcp_connectors.values().map(backend).collect(),
+            listeners: for_clients.chain(config.bridges.listeners.values().map(bridge)).collect(),
+            backends: config.bridges.connectors.values().map(backend).collect(),
             ..Default::default()
         }
     }

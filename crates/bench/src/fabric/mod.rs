@@ -3,6 +3,7 @@
 pub mod chain;
 pub mod connect;
 pub mod cores;
+pub mod datagrams;
 pub mod failover;
 pub mod handover;
 mod haproxy;

@@ -74,6 +74,7 @@ function details(service) {
   return facts([
     ["Type", service.type],
     ["Tenant", named("tenants", service.tenant)],
+    ["Protocol", service.protocol.toUpperCase() + (service.proxyProtocol ? ", with a PROXY header" : "")],
     ["Bridge port", service.bridgePort],
     ["Open to a network at", openAt(service)],
     ["Private", service.private ? "Yes: kept from the gateway and from hubs’ containers" : "No"],

@@ -7,7 +7,7 @@ use selvedge_model::api::{
 use selvedge_model::ids::NodeId;
 use selvedge_model::kinds::{AMQP_PORT, Agent, Cluster, Service};
 use selvedge_model::policy::Role;
-use selvedge_model::router_config::{TcpConnector, TcpListener};
+use selvedge_model::router_config::{BridgeConnector, BridgeListener};
 use selvedge_model::status::{LinkState, ListenerStatus, RouterStatus};
 
 use crate::core::cluster::ProvisioningStatus;
@@ -144,7 +144,7 @@ pub fn listener(
     state: &State,
     presence: &Presence,
     node: &NodeId,
-    end: &TcpListener,
+    end: &BridgeListener,
 ) -> ListenerLive {
     let unless_named = if state.is_in_cluster(node) { "0.0.0.0" } else { "127.0.0.1" };
     let seen = presence.seen(node);
@@ -172,7 +172,12 @@ pub fn listener(
     }
 }
 
-fn backend(state: &State, presence: &Presence, node: &NodeId, end: &TcpConnector) -> BackendLive {
+fn backend(
+    state: &State,
+    presence: &Presence,
+    node: &NodeId,
+    end: &BridgeConnector,
+) -> BackendLive {
     let seen = presence.seen(node);
     let reported = router(&seen).and_then(|router| {
         let index = router.backends.binary_search_by(|backend| backend.name.cmp(&end.name));
@@ -197,7 +202,7 @@ fn backend(state: &State, presence: &Presence, node: &NodeId, end: &TcpConnector
 }
 
 /// As the node will report it, so that a target reads the same while its node is away.
-pub fn planned_host(end: &TcpConnector) -> &str {
+pub fn planned_host(end: &BridgeConnector) -> &str {
     if end.host == selvedge_plan::NODE_HOST { "127.0.0.1" } else { &end.host }
 }
 

@@ -38,6 +38,7 @@ impl Derived {
                 kind: service.k8s_type.unwrap_or(K8sType::ClusterIp),
                 port: service.service_port.unwrap_or(service.bridge_port),
                 bridge_port: service.bridge_port,
+                protocol: service.protocol,
                 tags: service.tags.clone(),
             };
             Some((service.address(), front))

@@ -234,7 +234,7 @@ async fn a_promoted_standby_lets_the_first_hub_go_and_loses_no_service() {
     let api = Api::with_fleet().await;
     api.apply(&format!("{STANDBY}---{WEB}")).await.is(200);
     let standby = api.plan("spare").await;
-    assert!(standby.router.unwrap().bridges.tcp_listeners.contains_key("web-listener"));
+    assert!(standby.router.unwrap().bridges.listeners.contains_key("web-listener"));
     api.ask("POST", "/iofog/a/promote").await.is(400);
 
     api.ask("POST", "/iofog/spare/promote").await.is(200);

@@ -38,7 +38,7 @@ async fn a_misspelt_key_in_a_body_or_a_query_changes_nothing() {
         ("POST", "/services", with(db.clone(), "privat", json!(true)), "`private`"),
         ("POST", "/services", with(db.clone(), "Tenant", json!("acme")), "`tenant`"),
         ("POST", "/services", with(db.clone(), "tenant", json!("")), "is empty"),
-        ("POST", "/services", with(db.clone(), "protocol", json!("udp")), "only TCP"),
+        ("POST", "/services", with(db.clone(), "protocol", json!("sctp")), "tcp, udp"),
     ] {
         api.call(method, path, body).await.refuses(400, &[word]);
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use selvedge_model::kinds::K8sType;
+use selvedge_model::kinds::{K8sType, Protocol};
 use selvedge_model::node_plan::Credentials;
 use serde_json::{Map, Value, json};
 
@@ -42,6 +42,7 @@ pub struct Front {
     pub kind: K8sType,
     pub port: u16,
     pub bridge_port: u16,
+    pub protocol: Protocol,
     pub tags: Vec<String>,
 }
 
@@ -95,7 +96,7 @@ pub fn service(namespace: &str, labels: &Labels, front: &Front) -> Value {
             "name": "iofog-service",
             "port": front.port,
             "targetPort": front.bridge_port,
-            "protocol": "TCP",
+            "protocol": front.protocol.as_str().to_ascii_uppercase(),
         }],
     });
     object

@@ -170,8 +170,11 @@ impl Node {
                 }
                 let acceptor =
                     Acceptor { id: id.clone(), stamp: open.stamp, stamped_here, epoch: 0 };
-                let key =
-                    self.ends.insert(End::new(open.address.clone(), Side::Acceptor(acceptor)));
+                let key = self.ends.insert(End::new(
+                    open.address.clone(),
+                    Side::Acceptor(acceptor),
+                    open.caller,
+                ));
                 self.arrivals.streams.insert(id, key);
                 self.events.push_back(Event::Incoming(StreamKey(key), open.address));
                 self.attach(key, leg, share, false, now);

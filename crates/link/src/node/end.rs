@@ -9,9 +9,13 @@ use super::link::{Channel, Leg, Partner};
 use super::opener::Opener;
 use super::shares::{Charge, ShareKey};
 use super::{LOOP_IN, Node, StreamKey};
-use crate::Reason;
+use crate::datagram::PREFIX;
 use crate::halves::{Inbound, Outbound};
-use crate::limits::{ACK_BYTES, BASE_RETAINED, MAX_RETAINED, MAX_UNSENT, ROUTER_RETAINED};
+use crate::limits::{
+    ACK_BYTES, BASE_FLOW_RETAINED, BASE_RETAINED, FLOW_BACKLOG, FLOWS_RETAINED, MAX_RETAINED,
+    MAX_UNSENT, ROUTER_RETAINED,
+};
+use crate::{Caller, Reason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StreamState {
@@ -32,6 +36,7 @@ pub(super) enum Side {
 pub(super) struct End {
     pub address: Address,
     pub side: Side,
+    pub caller: Caller,
     pub leg: Option<Leg>,
     pub outbound: Outbound,
     pub inbound: Inbound,
@@ -47,10 +52,11 @@ pub(super) struct End {
 }
 
 impl End {
-    pub fn new(address: Address, side: Side) -> Box<Self> {
+    pub fn new(address: Address, side: Side, caller: Caller) -> Box<Self> {
         Box::new(Self {
             address,
             side,
+            caller,
             leg: None,
             outbound: Outbound::default(),
             inbound: Inbound::default(),
@@ -71,6 +77,10 @@ impl End {
         }
     }
 
+    pub fn is_flow(&self) -> bool {
+        !self.caller.protocol.is_tcp()
+    }
+
     pub fn both_directions_ended(&self) -> bool {
         self.inbound.finished && self.outbound.is_finished()
     }
@@ -84,6 +94,10 @@ impl Node {
             _ if end.accepted => StreamState::Open,
             _ => StreamState::Opening,
         }
+    }
+
+    pub fn caller(&self, key: StreamKey) -> Caller {
+        self.ends[key.0].caller
     }
 
     /// How many bytes [`Node::write`] may be given now. A socket is read only as far as there is
@@ -107,9 +121,24 @@ impl Node {
     /// Takes `bytes`, which are at most [`Node::capacity`] long.
     pub fn write(&mut self, key: StreamKey, bytes: &[u8]) {
         debug_assert!(bytes.len() <= self.capacity(key));
-        self.retained += bytes.len();
-        self.ends[key.0].outbound.push(bytes);
-        self.send_more(key.0);
+        self.push(key.0, bytes);
+    }
+
+    /// Takes all of a datagram or, if too much of its flow waits already, none. It needs no credit,
+    /// since it may be longer than a window, and its sender cannot be slowed.
+    #[must_use]
+    pub fn write_datagram(&mut self, key: StreamKey, bytes: &[u8]) -> bool {
+        let (End { outbound, outcome, .. }, framed) = (&*self.ends[key.0], PREFIX + bytes.len());
+        let Ok(length) = u16::try_from(bytes.len()) else { return false };
+        let has_room = outbound.unsent() + framed <= FLOW_BACKLOG
+            && (self.flows_retained + framed <= FLOWS_RETAINED
+                || outbound.retained() + framed <= BASE_FLOW_RETAINED);
+        let is_taken = has_room && outcome.is_none() && !outbound.is_finished();
+        if is_taken {
+            self.push(key.0, &length.to_be_bytes());
+            self.push(key.0, bytes);
+        }
+        is_taken
     }
 
     /// The socket reached end of input.
@@ -232,7 +261,7 @@ impl Node {
         let expected = end.accepted || offset == 0;
         match expected.then(|| end.outbound.acknowledge(offset)).flatten() {
             Some(freed) => {
-                self.retained -= freed;
+                self.free(key, freed);
                 self.wake(key);
                 self.finish_if_complete(key, now);
             }
@@ -288,7 +317,9 @@ impl Node {
         }
         let end = &mut self.ends[key];
         end.outcome = Some(reason);
-        self.retained -= end.outbound.discard();
+        let freed = end.outbound.discard();
+        self.free(key, freed);
+        let end = &self.ends[key];
         if let Side::Acceptor(acceptor) = &end.side {
             self.arrivals.streams.remove(&acceptor.id);
         }
@@ -304,6 +335,22 @@ impl Node {
         {
             self.conclude(key, Reason::Done, now);
         }
+    }
+
+    fn push(&mut self, key: usize, bytes: &[u8]) {
+        self.retain(key, bytes.len());
+        self.ends[key].outbound.push(bytes);
+        self.send_more(key);
+    }
+
+    pub(super) fn retain(&mut self, key: usize, count: usize) {
+        self.retained += count;
+        self.flows_retained += if self.ends[key].is_flow() { count } else { 0 };
+    }
+
+    fn free(&mut self, key: usize, count: usize) {
+        self.retained -= count;
+        self.flows_retained -= if self.ends[key].is_flow() { count } else { 0 };
     }
 
     fn remove_end(&mut self, key: usize) {

@@ -128,6 +128,8 @@ pub struct Node {
     timers: Timers,
     visits: Visits,
     retained: usize,
+    /// The part of `retained` that is datagrams.
+    flows_retained: usize,
     /// Bytes held by ends without a leg. Every link's budget counts them.
     stranded: usize,
     events: VecDeque<Event>,
@@ -164,6 +166,7 @@ impl Node {
             timers: Timers::new(now),
             visits: Visits::default(),
             retained: 0,
+            flows_retained: 0,
             stranded: 0,
             events: VecDeque::new(),
             woken: VecDeque::new(),
@@ -236,6 +239,8 @@ impl Node {
         let retained = ends().map(|end| end.outbound.retained()).sum();
         let stranded = ends().filter(|end| end.leg.is_none()).map(|end| end.inbound.queue.len());
         debug_assert_eq!((self.retained, self.stranded), (retained, stranded.sum()));
+        let flows = ends().filter(|end| end.is_flow()).map(|end| end.outbound.retained());
+        debug_assert_eq!(self.flows_retained, flows.sum::<usize>());
         Census {
             ends: self.ends.len(),
             transits: channels().filter(|channel| channel.transit.is_some()).count(),

@@ -12,9 +12,9 @@ use super::end::{End, Side};
 use super::link::Leg;
 use super::routing::Path;
 use super::{Node, StreamKey};
-use crate::Reason;
 use crate::limits::{MAX_STREAMS, TICK, WAIT_FOR_CONNECTOR, WAIT_FOR_LINK};
 use crate::wire::{Frame, Instance, Intent, Open};
+use crate::{Caller, Reason};
 
 #[derive(Debug)]
 pub(super) struct Opener {
@@ -81,8 +81,13 @@ impl Opener {
 
 impl Node {
     /// Opens a stream to `address` for a listener's client. It may be written to at once.
-    pub fn open(&mut self, address: &Address, now: Instant) -> Result<StreamKey, Reason> {
-        self.open_after(address, self.settings.listens.contains(address), None, None, now)
+    pub fn open(
+        &mut self,
+        address: &Address,
+        caller: Caller,
+        now: Instant,
+    ) -> Result<StreamKey, Reason> {
+        self.open_after(address, caller, self.settings.listens.contains(address), None, None, now)
     }
 
     /// As [`Node::open`], but to `server` or to nobody.
@@ -92,7 +97,7 @@ impl Node {
         server: NodeId,
         now: Instant,
     ) -> Result<StreamKey, Reason> {
-        self.open_after(address, false, Some(server), None, now)
+        self.open_after(address, Caller::default(), false, Some(server), None, now)
     }
 
     /// As [`Node::open`], for a caller in this process, whose stream needs no listener. `refusal`
@@ -100,10 +105,11 @@ impl Node {
     pub fn open_unbridged(
         &mut self,
         address: &Address,
+        caller: Caller,
         refusal: Option<Reason>,
         now: Instant,
     ) -> Result<StreamKey, Reason> {
-        self.open_after(address, false, None, refusal, now)
+        self.open_after(address, caller, false, None, refusal, now)
     }
 
     /// The neighbour by which a stream opened here leaves now, and the node that it goes to.
@@ -118,6 +124,7 @@ impl Node {
     fn open_after(
         &mut self,
         address: &Address,
+        mut caller: Caller,
         bridged: bool,
         only: Option<NodeId>,
         own_refusal: Option<Reason>,
@@ -127,6 +134,7 @@ impl Node {
         if self.ends.len() >= MAX_STREAMS || !self.follow(address) {
             return Err(Reason::Busy);
         }
+        caller.addresses = caller.addresses.filter(|_| self.settings.access.shows_clients(address));
         let opener = Opener {
             committed: None,
             epoch: 0,
@@ -139,7 +147,7 @@ impl Node {
             waited_for_link: false,
             not_before: now,
         };
-        let key = self.ends.insert(End::new(address.clone(), Side::Opener(opener)));
+        let key = self.ends.insert(End::new(address.clone(), Side::Opener(opener), caller));
         self.seek_destination(key, now);
         Ok(StreamKey(key))
     }
@@ -277,6 +285,7 @@ impl Node {
             server: path.server,
             stamp,
             path: crossed,
+            caller: if intent == Intent::Dial { self.ends[key].caller } else { Caller::default() },
             tail: Vec::new(),
         };
         let leg = Leg { link: path.link, channel: self.links[path.link].next_channel() };

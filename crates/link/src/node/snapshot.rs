@@ -14,6 +14,7 @@ use super::acceptor::{Acceptor, ArrivalsRecord};
 use super::end::{End, Side};
 use super::opener::{Opener, OpenerRecord};
 use super::{Node, Settings, StreamKey};
+use crate::Caller;
 use crate::halves::{Inbound, Outbound};
 use crate::limits::MAX_STREAMS;
 use crate::wire::{self, Instance};
@@ -38,6 +39,8 @@ struct StreamRecord {
     key: usize,
     address: Address,
     side: SideRecord,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    caller: Option<Caller>,
     accepted: bool,
     /// A reason's code on the wire.
     outcome: Option<u8>,
@@ -121,8 +124,8 @@ impl Node {
 
     fn adopt(&mut self, key: usize, now: Instant) {
         self.wake(key);
+        self.retain(key, self.ends[key].outbound.retained());
         let end = &self.ends[key];
-        self.retained += end.outbound.retained();
         self.stranded += end.inbound.queue.len();
         match &end.side {
             _ if end.outcome.is_some() => {}
@@ -159,6 +162,7 @@ fn record(key: usize, end: &End, bytes: &mut Vec<u8>) -> StreamRecord {
         key,
         address: end.address.clone(),
         side,
+        caller: Some(end.caller).filter(|it| *it != Caller::default()),
         accepted: end.accepted,
         outcome: end.outcome.map(wire::code),
         released: end.released,
@@ -180,7 +184,7 @@ fn end(record: StreamRecord, bytes: &mut &[u8], now: Instant) -> Option<Box<End>
             Side::Acceptor(Acceptor { id: (opener, counter), stamp, stamped_here, epoch })
         }
     };
-    let mut end = End::new(record.address, side);
+    let mut end = End::new(record.address, side, record.caller.unwrap_or_default());
     end.outbound = Outbound::from_parts(record.acknowledged, retained, record.output_end);
     end.inbound = Inbound {
         received: record.received,

@@ -1,6 +1,7 @@
 //! Opens as they arrive: judged, stamped, and forwarded by an interior or taken by their server.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::time::Instant;
 
 use selvedge_model::ids::Address;
@@ -13,7 +14,7 @@ use super::visits::may_dial_over;
 use super::{LOOP_IN, LOOP_OUT, Node};
 use crate::limits::{MAX_EDGE_LINK_STREAMS, MAX_HOPS, SUSPECT_COST};
 use crate::wire::{Frame, Instance, Intent, Open};
-use crate::{LinkError, Reason};
+use crate::{Caller, ClientAddresses, LinkError, Reason};
 
 /// An interior's record of a stream that crosses it.
 #[derive(Debug)]
@@ -100,6 +101,7 @@ impl Node {
                 server,
                 stamp,
                 path: Vec::new(),
+                caller: Caller::default(),
                 tail: Vec::new(),
             });
         }
@@ -132,6 +134,14 @@ impl Node {
             open.opener = edge.clone();
             // What this interior cannot read, it cannot vouch for.
             (open.path, open.tail) = (Vec::new(), Vec::new());
+            // A node's word for its client is taken. A person is where its link comes from.
+            let of_person = link.visitor().map(|it| ClientAddresses {
+                source: (it.from, 0).into(),
+                destination: (Ipv4Addr::UNSPECIFIED, 0).into(),
+            });
+            let is_shown =
+                open.intent == Intent::Dial && self.settings.access.shows_clients(&open.address);
+            open.caller.addresses = of_person.or(open.caller.addresses).filter(|_| is_shown);
             let lanes = self.links_by_peer.get(&edge.node).into_iter().flatten();
             let streams: usize = lanes.map(|lane| self.links[*lane].channels.len()).sum();
             if open.intent == Intent::Abandon {

@@ -1,16 +1,19 @@
+use std::net::{IpAddr, SocketAddr};
+
 use bytes::{Buf, TryGetError};
 use selvedge_model::ids::{Address, NodeId};
+use selvedge_model::kinds::Protocol;
 use selvedge_model::policy::{Denial, MAX_GRANTS_IN_USE, Pass, Role, Stamp};
 
 use super::{
     AMQP_SPACE, DENIALS, FIRST_DENIAL_CODE, Frame, HEADER, Hello, Instance, Intent, Open, Page,
     REASONS, TCP_SPACE, Target, kind,
 };
-use crate::Reason;
 use crate::limits::{
     MAX_FEATURES, MAX_FRAME, MAX_HOPS, MAX_NAMESPACE, MAX_NODE_ID, MAX_OPEN_TAIL, MAX_PAGE_ENTRIES,
     MAX_PAGE_FRAME, MAX_TARGETS,
 };
+use crate::{Caller, ClientAddresses, Reason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Malformed {
@@ -33,6 +36,7 @@ impl From<TryGetError> for Malformed {
 }
 
 #[derive(Debug, PartialEq, Eq)]
+#[expect(clippy::large_enum_variant, reason = "a box would cost each frame an allocation")]
 pub enum Piece<'a> {
     /// Some or all of a data frame's payload, borrowed from the input.
     Data {
@@ -187,6 +191,7 @@ fn open(body: &mut &[u8]) -> Result<Open, Malformed> {
             person: None,
         },
         path: list(body, MAX_HOPS, node)?,
+        caller: Caller::default(),
         tail: Vec::new(),
     };
     if !body.is_empty() && flag(body)? {
@@ -194,7 +199,28 @@ fn open(body: &mut &[u8]) -> Result<Open, Malformed> {
         let grants = list(body, MAX_GRANTS_IN_USE, |body| text(body).map(str::to_owned))?;
         open.stamp.person = Some(Box::new(Pass { admin, grants }));
     }
+    if !body.is_empty() {
+        open.caller = caller(body)?;
+    }
     Ok(Open { tail: tail(body, MAX_OPEN_TAIL)?, ..open })
+}
+
+fn caller(body: &mut &[u8]) -> Result<Caller, Malformed> {
+    let protocol = if flag(body)? { Protocol::Udp } else { Protocol::Tcp };
+    let mut addresses = None;
+    if flag(body)? {
+        let (source, destination) = (socket_address(body)?, socket_address(body)?);
+        addresses = Some(ClientAddresses { source, destination });
+    }
+    Ok(Caller { protocol, addresses })
+}
+
+fn socket_address(body: &mut &[u8]) -> Result<SocketAddr, Malformed> {
+    let ip = match flag(body)? {
+        true => IpAddr::V6(body.try_get_u128()?.into()),
+        false => IpAddr::V4(body.try_get_u32()?.into()),
+    };
+    Ok(SocketAddr::new(ip, body.try_get_u16()?))
 }
 
 fn page(body: &mut &[u8]) -> Result<Page, Malformed> {

@@ -1,3 +1,5 @@
+use std::net::{IpAddr, SocketAddr};
+
 use bytes::BufMut;
 use selvedge_model::ids::Address;
 use selvedge_model::policy::Role;
@@ -6,8 +8,8 @@ use super::{
     AMQP_SPACE, DENIALS, FIRST_DENIAL_CODE, Frame, HEADER, Hello, Instance, Intent, Open, Page,
     REASONS, TCP_SPACE, Target, kind,
 };
-use crate::Reason;
 use crate::limits::MAX_TEXT;
+use crate::{Caller, Reason};
 
 impl Frame {
     pub fn encode(&self, out: &mut Vec<u8>) {
@@ -105,16 +107,33 @@ fn put_open(out: &mut Vec<u8>, open: &Open) {
     put_text(out, open.stamp.tenant.as_ref().map_or("", |tenant| tenant.as_str()));
     out.put_u8(u8::from(open.stamp.gateway));
     put_list(out, &open.path, |out, node| put_text(out, node.as_str()));
+    // An optional part is written if it, or a later one, says anything.
+    let has_caller = open.caller != Caller::default() || !open.tail.is_empty();
     match &open.stamp.person {
         Some(pass) => {
             out.put_u8(1);
             out.put_u8(u8::from(pass.admin));
             put_list(out, &pass.grants, |out, name| put_text(out, name));
         }
-        None if open.tail.is_empty() => {}
+        None if !has_caller => {}
         None => out.put_u8(0),
     }
+    if has_caller {
+        out.put_u8(u8::from(!open.caller.protocol.is_tcp()));
+        out.put_u8(u8::from(open.caller.addresses.is_some()));
+        let addresses = open.caller.addresses.iter().flat_map(|it| [it.source, it.destination]);
+        addresses.for_each(|address| put_socket_address(out, address));
+    }
     out.put_slice(&open.tail);
+}
+
+fn put_socket_address(out: &mut Vec<u8>, address: SocketAddr) {
+    out.put_u8(u8::from(address.is_ipv6()));
+    match address.ip() {
+        IpAddr::V4(ip) => out.put_u32(ip.to_bits()),
+        IpAddr::V6(ip) => out.put_u128(ip.to_bits()),
+    }
+    out.put_u16(address.port());
 }
 
 fn put_page(out: &mut Vec<u8>, page: &Page) {

@@ -11,7 +11,7 @@ pub(crate) use decode::reason;
 pub use decode::{Decoder, Malformed, Piece};
 pub(crate) use encode::{code, data_header};
 
-use crate::Reason;
+use crate::{Caller, Reason};
 
 /// The highest version spoken here. Two routers use the lower of their versions.
 pub const VERSION: u16 = 1;
@@ -95,6 +95,8 @@ pub struct Open {
     pub stamp: Stamp,
     /// The interiors crossed so far.
     pub path: Vec<NodeId>,
+    /// Only a dial has more than the default.
+    pub caller: Caller,
     /// Fields from a later release, which interiors pass on unread.
     pub tail: Vec<u8>,
 }
@@ -148,7 +150,7 @@ const TCP_SPACE: u8 = 0;
 const AMQP_SPACE: u8 = 1;
 
 /// Codes are positions in these tables, so entries are only ever added at the end.
-const REASONS: [Reason; 18] = [
+const REASONS: [Reason; 19] = [
     Reason::Done,
     Reason::Reset,
     Reason::Broken,
@@ -167,6 +169,7 @@ const REASONS: [Reason; 18] = [
     Reason::Withdrawn,
     Reason::TenantLimit,
     Reason::OutOfFiles,
+    Reason::OtherProtocol,
 ];
 const DENIALS: [Denial; 13] = [
     Denial::UnknownNode,

@@ -80,6 +80,7 @@ pub fn service(backend: Place) -> ServiceEntry {
         bridge: Place::DefaultHub,
         exposed_on: BTreeSet::new(),
         gateway_target: false,
+        proxy_protocol: false,
     }
 }
 

@@ -61,6 +61,7 @@ impl Scene {
 
 fn dial(counter: u64) -> Open {
     Open {
+        caller: Default::default(),
         tail: Vec::new(),
         intent: Intent::Dial,
         opener: Puppet::instance("rogue"),

@@ -33,6 +33,7 @@ fn hello() -> Hello {
 
 fn open(intent: Intent) -> Open {
     Open {
+        caller: Default::default(),
         tail: Vec::new(),
         intent,
         opener: instance("a", 2),
@@ -107,6 +108,22 @@ fn golden() -> Vec<(Frame, Vec<u8>)> {
     rows.map(|(frame, text)| (frame, hex::decode(text.replace(' ', "")).expect("hex"))).into()
 }
 
+#[test]
+fn a_caller_follows_the_person_and_is_read_whole_or_not_at_all() {
+    use selvedge_link::{Caller, ClientAddresses};
+    let [source, destination] = ["10.0.0.1:258", "[::2]:53"].map(|it| it.parse().unwrap());
+    let addresses = Some(ClientAddresses { source, destination });
+    let caller = Caller { protocol: selvedge_model::kinds::Protocol::Udp, addresses };
+    let frame = |caller| Frame::Open { channel: 7, open: Open { caller, ..open(Intent::Dial) } };
+    let (plain, full) = (encoded(&frame(Caller::default())), encoded(&frame(caller)));
+    let added = "00 01 01 00 0a000001 0102 01 00000000000000000000000000000002 0035";
+    assert_eq!(hex::encode(&full[plain.len()..]), added.replace(' ', ""));
+    assert_eq!(one(&full), Ok(frame(caller)));
+    for length in plain.len() + 2..full.len() {
+        assert_eq!(one(&raw_frame(16, 7, &full[HEADER..length])), Err(Malformed::Truncated));
+    }
+}
+
 fn encoded(frame: &Frame) -> Vec<u8> {
     let mut bytes = Vec::new();
     frame.encode(&mut bytes);
@@ -154,7 +171,7 @@ fn every_reason_has_its_released_code() {
     let reasons = [
         Done, Reset, Broken, Stale, NeverOpened, Forgotten, NoRoute, Busy, NoConnector,
         BackendRefused, NameNotResolved, TimedOut, NoLink, GraceExpired, Restarted, Withdrawn,
-        TenantLimit, OutOfFiles,
+        TenantLimit, OutOfFiles, OtherProtocol,
     ];
     #[rustfmt::skip]
     let denials = [
@@ -166,7 +183,7 @@ fn every_reason_has_its_released_code() {
         assert_eq!(encoded(&frame), bytes);
         assert_eq!(one(&bytes), Ok(frame));
     }
-    for unknown in [18, 127, 141, 255] {
+    for unknown in [19, 127, 141, 255] {
         let reset = Frame::Close { channel: 7, reason: Reset };
         assert_eq!(one(&raw_frame(23, 7, &[unknown])), Ok(reset));
     }
@@ -194,8 +211,8 @@ fn a_body_may_be_longer_than_its_fields_but_not_shorter() {
         for length in 0..body.len() {
             assert_eq!(one(&raw_frame(kind, 7, &body[..length])), Err(Malformed::Truncated));
         }
-        // In an open, the flag that says whether it is a person's comes first.
-        let more: &[u8] = if matches!(frame, Frame::Open { .. }) { b"\0more" } else { b"more" };
+        // In an open, the flags of a person, of UDP and of a client's addresses come first.
+        let more: &[u8] = if matches!(frame, Frame::Open { .. }) { b"\0\0\0more" } else { b"more" };
         let mut longer = frame;
         if let Frame::Open { open: Open { tail, .. }, .. } | Frame::Page(Page { tail, .. }) =
             &mut longer

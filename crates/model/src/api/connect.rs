@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::ids::{Address, KeyId, NodeId};
+use crate::kinds::Protocol;
 use crate::node_plan::Credentials;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -22,6 +23,8 @@ pub struct Admission {
     /// What the caller's router must call itself.
     pub node: NodeId,
     pub service: Address,
+    #[serde(default)]
+    pub protocol: Protocol,
     pub hubs: Vec<Hub>,
     #[schema(value_type = Object)]
     pub credentials: Credentials,

@@ -63,6 +63,7 @@ pub enum ProblemKind {
     PortNotBound,
     OutOfFiles,
     TenantLimited,
+    DatagramsDropped,
     WorkloadFailed,
     BackendFailed,
     NoRoute,
@@ -72,7 +73,7 @@ pub enum ProblemKind {
 }
 
 impl ProblemKind {
-    pub const ALL: [Self; 20] = [
+    pub const ALL: [Self; 21] = [
         Self::AgentRevoked,
         Self::AgentOffline,
         Self::AgentSilent,
@@ -89,6 +90,7 @@ impl ProblemKind {
         Self::PortNotBound,
         Self::OutOfFiles,
         Self::TenantLimited,
+        Self::DatagramsDropped,
         Self::WorkloadFailed,
         Self::BackendFailed,
         Self::NoRoute,

@@ -117,10 +117,10 @@ impl Draft<'_> {
         for service in exposing.into_iter().filter_map(|key| fleet.services.get(key)) {
             let entries =
                 fleet.exposures_on(service, agent).filter(|(_, it)| service.port_of(it) == port);
-            claims.extend(
-                entries
-                    .map(|(at, it)| self.claim(service, it.address, format!("expose[{at}].port"))),
-            );
+            claims.extend(entries.map(|(at, it)| Claim {
+                protocol: service.protocol,
+                ..self.claim(service, it.address, format!("expose[{at}].port"))
+            }));
         }
         for microservice in fleet.microservices.with(on(agent.uuid.as_str())) {
             let published = microservice.container.ports.iter().enumerate();
@@ -131,9 +131,11 @@ impl Draft<'_> {
         }
         let bridged =
             fleet.services.with(on(ANY_NODE)).filter(|it| fleet.has_bridge_listener(agent, it));
-        claims.extend(
-            bridged.map(|it| Claim { blame: 0, ..self.claim(it, EVERY_ADDRESS, "bridgePort") }),
-        );
+        claims.extend(bridged.map(|it| Claim {
+            blame: 0,
+            protocol: it.protocol,
+            ..self.claim(it, EVERY_ADDRESS, "bridgePort")
+        }));
         claims
     }
 

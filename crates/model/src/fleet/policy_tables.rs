@@ -36,6 +36,7 @@ impl Fleet {
             },
             exposed_on: service.expose.iter().flat_map(|it| self.nodes_at(&it.router())).collect(),
             gateway_target: self.clusters.values().any(|it| self.is_routed_by(service, it)),
+            proxy_protocol: service.proxy_protocol,
         }
     }
 

@@ -9,20 +9,24 @@ use super::{PortRole, RouterConfig};
 pub struct ConfigError(String);
 
 /// Each kind of pair, and where its entries sit in the object form. In skupper-router's order.
-const NAMED: [(&str, &str); 7] = [
+const NAMED: [(&str, &str); 10] = [
     ("sslProfile", "/sslProfiles"),
     ("connector", "/connectors"),
     ("listener", "/listeners"),
     ("address", "/addresses"),
     ("tcpConnector", "/bridges/tcpConnectors"),
     ("tcpListener", "/bridges/tcpListeners"),
+    ("proxyConnector", "/bridges/proxyConnectors"),
+    ("udpConnector", "/bridges/udpConnectors"),
+    ("udpListener", "/bridges/udpListeners"),
     ("log", "/logConfig"),
 ];
 
 /// skupper-router's kinds that restrict its clients. Skipping one would let in whom it keeps out.
 const RESTRICTIONS: [&str; 2] = ["policy", "vhost"];
 /// The attributes without which a port is more open.
-const GUARDS: [&str; 5] = ["host", "http", "sslProfile", "authenticatePeer", "saslMechanisms"];
+const GUARDS: [&str; 6] =
+    ["host", "http", "sslProfile", "authenticatePeer", "saslMechanisms", "proxyProtocol"];
 
 impl RouterConfig {
     /// Reads the object form or the array of pairs. Attributes that only skupper-router acts on are
@@ -75,7 +79,10 @@ impl RouterConfig {
 fn object_form(pairs: Vec<Value>, mut warn: impl FnMut(String)) -> Result<Value, ConfigError> {
     let mut object = json!({
         "sslProfiles": {}, "connectors": {}, "listeners": {}, "addresses": {}, "logConfig": {},
-        "bridges": {"tcpConnectors": {}, "tcpListeners": {}},
+        "bridges": {
+            "tcpConnectors": {}, "tcpListeners": {}, "proxyConnectors": {},
+            "udpConnectors": {}, "udpListeners": {},
+        },
     });
     for (index, pair) in pairs.into_iter().enumerate() {
         let number = index + 1;
@@ -135,8 +142,8 @@ fn is_near(word: &str, known: &str) -> bool {
 
 /// Unknown attributes are ignored, but not where that would leave a port open.
 fn refuse_lost_guards(object: &Value) -> Result<(), ConfigError> {
-    let sections = ["/listeners", "/bridges/tcpListeners", "/bridges/tcpConnectors"];
-    let entries = sections.iter().filter_map(|at| object.pointer(at)?.as_object()).flatten();
+    let sections = NAMED.iter().filter(|(_, at)| *at == "/listeners" || at.starts_with("/bridges"));
+    let entries = sections.filter_map(|(_, at)| object.pointer(at)?.as_object()).flatten();
     for (name, entry) in entries {
         for (key, value) in entry.as_object().into_iter().flatten() {
             // `cost` is an attribute of skupper-router's, and no slip for `host`.

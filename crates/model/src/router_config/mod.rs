@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+mod bridges;
 mod forms;
 
+pub use bridges::{BridgeConnector, BridgeListener, Bridges, Reach};
 pub use forms::ConfigError;
 
-use crate::ids::{Address, NodeId};
+use crate::ids::NodeId;
 use crate::policy::Role;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -138,72 +140,11 @@ pub struct Connector {
     pub shared_port: Option<u16>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Bridges {
-    pub tcp_listeners: BTreeMap<String, TcpListener>,
-    pub tcp_connectors: BTreeMap<String, TcpConnector>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TcpListener {
-    #[serde(default)]
-    pub name: String,
-    /// Absent, empty or `0.0.0.0` means every address, of both families.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub host: Option<String>,
-    #[serde(with = "quoted")]
-    pub port: u16,
-    pub address: Address,
-    /// Only in plans. The agent turns it into hosts.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reach: Option<Reach>,
-}
-
-/// Who is meant to reach a listener, where its `host` does not say it all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Reach {
-    /// Programs on the node.
-    Node,
-    /// Those, and the node's containers.
-    Workloads,
-    /// Whoever reaches `host`, and the node's containers.
-    Everyone,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct TcpConnector {
-    #[serde(default)]
-    pub name: String,
-    pub host: String,
-    #[serde(with = "quoted")]
-    pub port: u16,
-    pub address: Address,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub process_id: Option<String>,
-    /// Set by the agent while the backend's container is not running. Its clients are refused.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub down: bool,
-}
-
 impl RouterConfig {
     /// Without what only Selvedge's agent reads.
     pub fn for_export(mut self) -> Self {
-        self.bridges.tcp_listeners.values_mut().for_each(|listener| listener.reach = None);
+        self.bridges.listeners.values_mut().for_each(|listener| listener.reach = None);
         self
-    }
-}
-
-impl TcpListener {
-    /// Whether it is at an address that a user chose, and not a bridge port on the node's own.
-    pub fn is_exposed(&self) -> bool {
-        self.host.is_some() && matches!(self.reach, None | Some(Reach::Everyone))
-    }
-
-    pub fn serves_workloads(&self) -> bool {
-        self.host.is_none() || matches!(self.reach, Some(Reach::Workloads | Reach::Everyone))
     }
 }
 

@@ -169,7 +169,7 @@ fn an_unknown_key_is_refused_with_the_nearest_known_one() {
         ("private", "privat", expected),
         ("private", "Private", "did you mean `private`?"),
         ("tenant: acme\n  type", "tennant: acme\n  type", "did you mean `tenant`?"),
-        ("private: true", "protocol: udp", "a Service carries only TCP"),
+        ("address:", "protocol:", "for all of its listeners"),
         ("name: press", "name: press\n  tenant: acme", "it goes under `spec`"),
         ("upstreamRouters", "upstream_routers", "`upstreamRouters`?"),
         ("address:", "adress:", "spec.expose[0].adress"),

@@ -31,6 +31,7 @@ fn bad_fields_are_refused_by_name() {
         (json!({"targetPort": null}), "targetPort: is required"),
         (json!({"targetPort": 0}), "targetPort: 0 is not a port"),
         (json!({"targetHost": "plc:502"}), "targetHost"),
+        (json!({"protocol": "sctp"}), "protocol: \"sctp\" is not one of tcp, udp"),
         (json!({"k8sType": "Ingress"}), "k8sType"),
         (json!({"defaultBridge": "b"}), "b is not an interior"),
         (json!({"type": "external", "defaultBridge": "hub"}), "must be default-router"),
@@ -128,6 +129,22 @@ fn a_tag_cannot_bring_a_listener_to_a_port_in_use() {
     controller.publish("two", json!({"expose": [{"agent": "b", "port": 10024}]})).unwrap();
     let tags = json!({"tags": ["service.iofog.org/tag: ops"]});
     assert_invalid(controller.patch("b", tags), "port 10024 on b");
+}
+
+#[test]
+fn a_port_clashes_only_within_its_protocol() {
+    let mut controller = Controller::small();
+    let on =
+        |protocol, port| json!({"protocol": protocol, "expose": [{"agent": "b", "port": port}]});
+    controller.publish("dns-tcp", on("tcp", 53)).unwrap();
+    controller.publish("dns", on("UDP", 53)).unwrap();
+    assert_has(&controller.service("dns"), json!({"protocol": "udp", "bridgePort": 10025}));
+    assert_invalid(controller.publish("again", on("udp", 53)), "UDP port 53 on b");
+    controller.publish("beside-amqp", on("udp", 5671)).unwrap();
+    let on_hub =
+        |protocol| json!({"protocol": protocol, "expose": [{"agent": "hub", "port": 10025}]});
+    assert_invalid(controller.publish("on-its-bridge-port", on_hub("udp")), "UDP port 10025");
+    controller.publish("on-its-bridge-port", on_hub("tcp")).unwrap();
 }
 
 #[test]

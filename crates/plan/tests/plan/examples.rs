@@ -171,6 +171,48 @@ fn a_service_is_a_connector_at_the_backend_and_listeners_elsewhere() {
 }
 
 #[test]
+fn an_older_node_finds_no_udp_service_and_no_backend_that_wants_a_proxy_header() {
+    use selvedge_model::status::Feature::{ProxyProtocol, Udp};
+    let fleet = apply(
+        &hub_and_plant(),
+        "Agent {name: office, tags: ['service.iofog.org/tag: dns']} {host: o.example}
+         Agent {name: other} {host: t.example}
+         Service {name: dns, tags: [dns]} {type: agent, resource: plant-a, targetPort: 53, protocol: udp}
+         Service {name: web} {type: agent, resource: plant-a, targetPort: 80, proxyProtocol: true}",
+    );
+    for (node, features) in [
+        ("hub", &[Udp, ProxyProtocol][..]),
+        ("plant-a", &[Udp, ProxyProtocol]),
+        ("office", &[Udp]),
+        ("other", &[]),
+    ] {
+        let bridges = &config(&fleet, node)["bridges"];
+        assert_eq!(bridges["tcpConnectors"], json!({}), "{node}");
+        assert!(!bridges["tcpListeners"].to_string().contains("dns"), "{node}");
+        let needed = crate::planner(&fleet).features(fleet.agents.find(node).unwrap());
+        assert!(needed.iter().eq(features), "{node} needs {needed:?}");
+    }
+    assert_eq!(bridges(&fleet, "plant-a"), ["dns-connector/udp", "web-connector/proxy"]);
+
+    let to_tcp = "kind: Service\nmetadata: {name: dns}\nspec: {type: agent, resource: plant-a, targetPort: 53}";
+    let refusal = crate::apply_file(&fleet, to_tcp, Default::default()).err().unwrap();
+    assert!(refusal.to_string().contains("protocol: cannot be changed"), "{refusal}");
+}
+
+#[test]
+fn the_gateway_never_targets_a_udp_service() {
+    let fleet = apply(
+        &hub_and_plant(),
+        "TFRTenant {name: acme} {}
+         TFRCluster {name: main} {ingress: {port: 8080}}
+         Service {name: tfrobot-http} {tenant: acme, type: agent, resource: plant-a, targetPort: 80, protocol: udp}",
+    );
+    let hub = &crate::plans(&fleet)["hub"];
+    assert!(hub.gateway.as_ref().unwrap().tenants["acme"].targets.is_empty());
+    assert!(hub.policy.may_dial(&hub.node, &"tfrobot-http.acme".into()).is_err());
+}
+
+#[test]
 fn the_connectors_host_comes_from_the_backend() {
     for (spec, node, host) in [
         ("type: agent, resource: plant-a", "plant-a", "edgelet.default.svc.bridge.local"),

@@ -156,7 +156,7 @@ impl<'a> Check<'a> {
 
     fn ports(&mut self, agent: &AgentView, plan: &NodePlan, config: &RouterConfig) {
         let links = config.listeners.values().map(|listener| (&*listener.host, listener.port));
-        let bridges = config.bridges.tcp_listeners.values();
+        let bridges = config.bridges.listeners.values();
         let bridges =
             bridges.map(|bridge| (bridge.host.as_deref().unwrap_or("0.0.0.0"), bridge.port));
         let gateway = plan.gateway.iter().flat_map(|gateway| gateway.ingress.ports());
@@ -231,12 +231,11 @@ impl<'a> Check<'a> {
         config: &RouterConfig,
     ) {
         let subject = format!("{} on {}", service.address, agent.name);
-        let listeners =
-            config.bridges.tcp_listeners.values().filter(|l| l.address == service.address);
+        let listeners = config.bridges.listeners.values().filter(|l| l.address == service.address);
         let planned: BTreeSet<_> =
             listeners.map(|listener| (listener.host.clone(), listener.port)).collect();
         self.that(planned == self.expected_listeners(agent, service), &subject, "wrong listeners");
-        let serves = config.bridges.tcp_connectors.values().any(|c| c.address == service.address);
+        let serves = config.bridges.connectors.values().any(|c| c.address == service.address);
         let should_serve = match service.service_type {
             ServiceType::External => agent.is_default || agent.standby,
             _ => agent.uuid.as_str() == service.resource,
@@ -304,8 +303,8 @@ impl<'a> Check<'a> {
 
     /// Nothing stale is in a plan, and an edge knows only what it uses.
     fn knowledge(&mut self, agent: &AgentView, plan: &NodePlan, config: &RouterConfig) {
-        let listened = config.bridges.tcp_listeners.values().map(|listener| &listener.address);
-        let served = config.bridges.tcp_connectors.values().map(|connector| &connector.address);
+        let listened = config.bridges.listeners.values().map(|listener| &listener.address);
+        let served = config.bridges.connectors.values().map(|connector| &connector.address);
         let used: BTreeSet<_> = listened.chain(served).collect();
         let exists = used.iter().all(|address| self.fleet.services.get(address.as_str()).is_some());
         self.that(exists, &agent.name, "a bridge outlives its Service");

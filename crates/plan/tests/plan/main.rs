@@ -100,5 +100,5 @@ fn config(fleet: &Fleet, agent: &str) -> serde_json::Value {
 /// The names of a node's TCP listeners, then of its TCP connectors.
 fn bridges(fleet: &Fleet, agent: &str) -> Vec<String> {
     let bridges = plans(fleet).remove(agent).unwrap().router.unwrap().bridges;
-    bridges.tcp_listeners.into_keys().chain(bridges.tcp_connectors.into_keys()).collect()
+    bridges.listeners.into_keys().chain(bridges.connectors.into_keys()).collect()
 }

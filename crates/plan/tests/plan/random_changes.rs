@@ -35,8 +35,7 @@ fn the_checker_notices_a_damaged_plan() {
     );
     let mut plans = plans(&fleet);
     let hub = plans.get_mut("hub").unwrap();
-    hub.router.as_mut().unwrap().bridges.tcp_listeners.get_mut("web-listener").unwrap().port =
-        45671;
+    hub.router.as_mut().unwrap().bridges.listeners.get_mut("web-listener").unwrap().port = 45671;
     std::sync::Arc::make_mut(&mut hub.policy).nodes.remove("a-uuid");
     hub.credentials.clear();
     let broken = invariants::broken(&fleet, &plans).join("\n");

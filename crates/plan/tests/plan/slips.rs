@@ -167,7 +167,7 @@ fn access(fleet: &Fleet) -> BTreeSet<String> {
     };
     for (node, plan) in plans(fleet) {
         let namespace = namespace_of(fleet.agents.find(&node).unwrap().tenant.as_ref());
-        for listener in plan.router.iter().flat_map(|it| it.bridges.tcp_listeners.values()) {
+        for listener in plan.router.iter().flat_map(|it| it.bridges.listeners.values()) {
             let backend = backend(listener.address.as_str());
             all.insert(format!("programs of {namespace} on {node} reach {backend}"));
             if listener.serves_workloads() && listener.reach.is_some_and(|it| it != Reach::Node) {

@@ -52,6 +52,7 @@ pub(super) enum Source {
     Link(LinkKey),
     Bridge(StreamKey),
     Predecessor(usize),
+    Flow(StreamKey),
 }
 
 impl Core {
@@ -122,6 +123,7 @@ impl From<Source> for Token {
             Source::Link(key) => (3, key.0),
             Source::Bridge(key) => (4, key.0),
             Source::Predecessor(key) => (5, key),
+            Source::Flow(key) => (6, key.0),
         };
         Token(key << 3 | kind)
     }
@@ -135,6 +137,7 @@ impl From<Token> for Source {
             (3, key) => Source::Link(LinkKey(key)),
             (4, key) => Source::Bridge(StreamKey(key)),
             (5, key) => Source::Predecessor(key),
+            (6, key) => Source::Flow(StreamKey(key)),
             _ => Source::Mailbox,
         }
     }

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Plane;
 use super::bridges::BridgeRecord;
+use super::flows::FlowRecord;
 use super::listeners::ListenerRecord;
 use super::predecessors::PredecessorRecord;
 use crate::loopback::Loopback;
@@ -33,6 +34,8 @@ pub(crate) struct State {
     bridges: Vec<BridgeRecord>,
     listeners: Vec<ListenerRecord>,
     predecessors: Vec<PredecessorRecord>,
+    #[serde(default)]
+    flows: Vec<FlowRecord>,
 }
 
 /// The sockets that go with a [`State`], which names them by position.
@@ -88,7 +91,9 @@ impl Plane {
         let (node, bytes) = self.core.node.snapshot();
         let bridges = self.bridges.records(&pairs, &mut sockets);
         let listeners = self.listeners.records(&mut sockets);
-        successor.commit(&State { node, bridges, listeners, predecessors }, &bytes, &sockets.0)?;
+        let flows = self.flows.records(&self.listeners, &mut sockets);
+        let state = State { node, bridges, listeners, predecessors, flows };
+        successor.commit(&state, &bytes, &sockets.0)?;
 
         let pipes = pairs.into_iter().map(|(_, pipe, pair)| (pipe, pair.near)).collect();
         Ok(Relays { successor: near, pipes })
@@ -117,8 +122,10 @@ impl Plane {
         core.node =
             Node::restore(state.node, &bytes, settings, core.now).map_err(io::Error::other)?;
         let mut sockets = Inherited(descriptors.into_iter().map(Some).collect());
-        self.inherited_dials = self.bridges.restore(core, state.bridges, &mut sockets)?;
         self.listeners.restore(core, state.listeners, &mut sockets)?;
+        self.flows.restore(core, state.flows, &self.listeners, &mut sockets)?;
+        self.inherited_dials =
+            self.bridges.restore(core, state.bridges, &mut sockets, &self.flows)?;
         self.predecessors.restore(core, state.predecessors, &mut sockets)
     }
 }

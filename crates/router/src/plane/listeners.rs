@@ -5,12 +5,12 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use mio::Interest;
-use mio::net::TcpListener;
 use selvedge_link::Reason;
 use selvedge_model::ids::Address;
+use selvedge_model::kinds::Protocol;
 use selvedge_model::status::ListenerStatus;
 use serde::{Deserialize, Serialize};
 use slab::Slab;
@@ -20,9 +20,10 @@ use tracing::{info, warn};
 use super::amqp::Amqp;
 use super::bridges::Bridges;
 use super::core::{Core, Source};
+use super::flows::UdpListener;
 use super::handover::{Inherited, Sockets};
 use super::handshakes::Handshakes;
-use super::port::{Port, Purpose, locate};
+use super::port::{Bound, Port, Purpose, locate};
 use super::{Command, NewClient};
 use crate::connect::host_and_port;
 use crate::open_files::is_from_reserve;
@@ -41,7 +42,7 @@ pub(super) struct ListenerRecord {
 
 struct Listener {
     port: Port,
-    socket: Option<TcpListener>,
+    socket: Option<Bound>,
     error: Option<String>,
 }
 
@@ -146,10 +147,9 @@ impl Listeners {
                 core.unfinished.push(Source::Listener(key));
                 continue;
             }
-            let bound = port.bind().and_then(|mut bound| {
-                let registered =
-                    core.register(&mut bound, Source::Listener(key), Interest::READABLE);
-                registered
+            let bound = port.bind().and_then(|bound| {
+                bound
+                    .register(core, key)
                     .and_then(|()| Ok((bound.local_addr()?, bound)))
                     .map_err(|error| error.to_string())
             });
@@ -171,7 +171,8 @@ impl Listeners {
 
     pub fn accept(&mut self, core: &mut Core, key: usize, bridges: &mut Bridges, amqp: &mut Amqp) {
         for _ in 0..ACCEPTS_PER_TURN {
-            let Some(Listener { port, socket: Some(socket), .. }) = self.all.get(key) else {
+            let Some(Listener { port, socket: Some(Bound::Tcp(socket)), .. }) = self.all.get(key)
+            else {
                 return;
             };
             let is_tls = matches!(
@@ -192,12 +193,10 @@ impl Listeners {
                         core.count_connection(&address, Some(client), Some(Reason::OutOfFiles));
                     }
                 }
-                (Ok((socket, from)), Purpose::Bridge(address)) => bridges.open_for_client(
-                    core,
-                    address,
-                    socket,
-                    Client::new(from.ip(), core.date),
-                ),
+                (Ok((socket, from)), Purpose::Bridge(address)) => {
+                    bridges.open_for_client(core, address, socket, from)
+                }
+                (Ok(_), Purpose::Flows(_)) => {}
                 (Ok((socket, from)), Purpose::Links { role, profile }) => {
                     let shared = core.shared.clone();
                     self.begin_handshake(
@@ -234,6 +233,24 @@ impl Listeners {
         core.unfinished.push(Source::Listener(key));
     }
 
+    pub fn udp(&self, key: usize) -> Option<(&Address, &Arc<UdpListener>)> {
+        let Listener { port, socket, .. } = self.all.get(key)?;
+        match (&port.purpose, socket) {
+            (Purpose::Flows(address), Some(Bound::Udp(socket))) => Some((address, socket)),
+            _ => None,
+        }
+    }
+
+    /// The keys of the UDP ports that are bound, in an order that a handover keeps.
+    pub fn udp_keys(&self) -> Vec<usize> {
+        self.all.iter().map(|(key, _)| key).filter(|key| self.udp(*key).is_some()).collect()
+    }
+
+    pub fn protocol_of(&self, address: &Address) -> Protocol {
+        let is_udp = |port: &Port| matches!(&port.purpose, Purpose::Flows(it) if it == address);
+        if self.all.iter().any(|(_, it)| is_udp(&it.port)) { Protocol::Udp } else { Protocol::Tcp }
+    }
+
     pub fn resume_accepting(&mut self, core: &mut Core) {
         let held_back = std::mem::take(&mut self.held_back);
         core.unfinished.extend(held_back.into_iter().map(Source::Listener));
@@ -242,7 +259,7 @@ impl Listeners {
     pub fn statuses(&self, core: &Core) -> Vec<ListenerStatus> {
         let status = |Listener { port, socket, error }: &Listener| {
             let address = match &port.purpose {
-                Purpose::Bridge(address) => Some(address),
+                Purpose::Bridge(address) | Purpose::Flows(address) => Some(address),
                 Purpose::Links { .. } | Purpose::Clients { .. } => None,
             };
             let failure = address.and_then(|address| core.failures.get(address));
@@ -270,7 +287,7 @@ impl Listeners {
 
     pub fn records<'a>(&'a self, sockets: &mut Sockets<'a>) -> Vec<ListenerRecord> {
         let bound = self.all.iter().filter_map(|(_, it)| Some((&it.port, it.socket.as_ref()?)));
-        let record = |(port, socket): (&Port, &'a TcpListener)| ListenerRecord {
+        let record = |(port, socket): (&Port, &'a Bound)| ListenerRecord {
             port: port.clone(),
             socket: sockets.add(socket.as_fd()),
         };
@@ -285,12 +302,8 @@ impl Listeners {
         sockets: &mut Inherited,
     ) -> io::Result<()> {
         for ListenerRecord { port, socket } in records {
-            let mut socket = TcpListener::from_std(sockets.take(socket)?.into());
-            core.register(
-                &mut socket,
-                Source::Listener(self.all.vacant_key()),
-                Interest::READABLE,
-            )?;
+            let socket = port.adopt(sockets.take(socket)?)?;
+            socket.register(core, self.all.vacant_key())?;
             self.all.insert(Listener { port, socket: Some(socket), error: None });
         }
         Ok(())

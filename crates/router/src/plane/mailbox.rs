@@ -15,6 +15,7 @@ use super::core::Source;
 use super::port::{Port, ports};
 use super::status::Status;
 use super::{Handover, NewClient, NewLink, Reading};
+use crate::backend::UdpTarget;
 use crate::pipe::PlaneEnd;
 use crate::setup::{Options, Setup};
 
@@ -38,6 +39,11 @@ pub(crate) enum Command {
         key: StreamKey,
         serial: u64,
         outcome: Result<std::net::TcpStream, Reason>,
+    },
+    UdpBackend {
+        key: StreamKey,
+        serial: u64,
+        outcome: Result<UdpTarget, Reason>,
     },
     /// `refused_here` is what this node's own backends have just answered, if they were tried.
     Open {

@@ -9,6 +9,7 @@ use selvedge_model::policy::Role;
 
 use super::amqp::Amqp;
 use super::core::{Core, Phase};
+use super::flows::{DropCause, Flows};
 use super::links::Links;
 use super::probes::outcome_of;
 
@@ -48,6 +49,11 @@ pub(crate) struct Totals {
     /// In the order of [`OUTCOMES`].
     pub connections: [u64; OUTCOMES.len()],
     pub connections_lost: u64,
+    /// Taken from sockets into flows, and given from flows to sockets.
+    pub datagrams_taken: u64,
+    pub datagrams_delivered: u64,
+    /// In the order of [`DropCause::ALL`].
+    pub datagrams_dropped: [u64; DropCause::ALL.len()],
 }
 
 #[derive(Debug, Default)]
@@ -57,6 +63,7 @@ pub(crate) struct Reading {
     /// Each link that is up: the peer's role, and whether it is suspect.
     pub links: Vec<(Role, bool)>,
     pub amqp_clients: usize,
+    pub flows: usize,
     pub leaving: bool,
 }
 
@@ -101,7 +108,7 @@ impl Totals {
 }
 
 impl Reading {
-    pub(super) fn new(core: &Core, links: &Links, amqp: &Amqp) -> Self {
+    pub(super) fn new(core: &Core, links: &Links, amqp: &Amqp, flows: &Flows) -> Self {
         let mut totals = core.totals.clone();
         links.all.values().for_each(|link| totals.add(&link.wire.traffic));
         let up = links
@@ -114,6 +121,7 @@ impl Reading {
             census: core.node.census(),
             links: reports.map(|report| (report.peer_role, report.suspect)).collect(),
             amqp_clients: amqp.client_count(),
+            flows: flows.count(),
             leaving: core.phase != Phase::Serving,
         }
     }

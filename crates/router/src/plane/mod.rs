@@ -12,6 +12,7 @@ mod bridges;
 mod core;
 mod duplicates;
 mod failures;
+mod flows;
 mod gauge;
 mod handover;
 mod handshakes;
@@ -39,6 +40,7 @@ use tokio::sync::oneshot;
 use tracing::error;
 
 pub(crate) use amqp::NewClient;
+pub(crate) use flows::DropCause;
 pub(crate) use handover::{Handover, State};
 pub(crate) use links::{Dialled, Ending, NewLink};
 pub(crate) use mailbox::{Command, Configuration, Mailbox};
@@ -49,6 +51,7 @@ pub(crate) use probes::PROBE_LIMIT;
 use self::amqp::Amqp;
 use self::bridges::Bridges;
 use self::core::{Core, Phase, Source};
+use self::flows::Flows;
 use self::links::Links;
 use self::listeners::Listeners;
 use self::predecessors::Predecessors;
@@ -63,6 +66,7 @@ pub(crate) struct Plane {
     core: Core,
     links: Links,
     bridges: Bridges,
+    flows: Flows,
     amqp: Amqp,
     listeners: Listeners,
     probes: Probes,
@@ -88,6 +92,7 @@ impl Plane {
             core: Core::new(poll, shared, node, options.record.clone(), now),
             links: Links::new(options.always_spread, now),
             bridges: Bridges::default(),
+            flows: Flows::new(options.flow_idle),
             amqp: Amqp::new(first.id.clone(), now),
             listeners: Listeners::default(),
             probes: Probes::default(),
@@ -160,16 +165,24 @@ impl Plane {
             if is_spread { Vec::new() } else { std::mem::take(&mut self.core.unfinished) };
         for event in events {
             let core = &mut self.core;
-            match Source::from(event.token()) {
+            let source = Source::from(event.token());
+            match source {
                 Source::Mailbox => {
                     core.shared.mailbox.take().into_iter().for_each(|it| self.handle_command(it))
                 }
-                Source::Listener(key) => {
-                    self.listeners.accept(core, key, &mut self.bridges, &mut self.amqp)
-                }
+                Source::Listener(key) => match self.listeners.udp(key) {
+                    // A flood brings an event in every pass, beside the turn that is left over.
+                    Some(_)
+                        if [&unfinished, &core.unfinished]
+                            .iter()
+                            .any(|it| it.contains(&source)) => {}
+                    Some((address, socket)) => self.flows.receive(core, key, address, socket),
+                    None => self.listeners.accept(core, key, &mut self.bridges, &mut self.amqp),
+                },
                 Source::Client(id) => self.amqp.client_ready(core, id, event),
                 Source::Link(key) => self.links.handle_event(core, key, event),
                 Source::Bridge(key) => self.bridges.handle_event(core, key, event),
+                Source::Flow(key) => self.flows.handle_event(core, key),
                 Source::Predecessor(key) => self.predecessors.receive(core, key, &mut self.bridges),
             }
         }
@@ -180,13 +193,15 @@ impl Plane {
         for source in unfinished {
             match source {
                 Source::Mailbox => {}
-                Source::Listener(key) => {
-                    self.listeners.accept(core, key, &mut self.bridges, &mut self.amqp)
-                }
+                Source::Listener(key) => match self.listeners.udp(key) {
+                    Some((address, socket)) => self.flows.receive(core, key, address, socket),
+                    None => self.listeners.accept(core, key, &mut self.bridges, &mut self.amqp),
+                },
                 Source::Client(id) => self.amqp.continue_client(core, id),
                 Source::Link(key) if is_spread => together.push(key),
                 Source::Link(key) => self.links.resume(core, key),
                 Source::Bridge(key) => self.bridges.resume(core, key),
+                Source::Flow(key) => self.flows.resume(core, key),
                 Source::Predecessor(key) => self.predecessors.receive(core, key, &mut self.bridges),
             }
         }
@@ -194,6 +209,7 @@ impl Plane {
         core.node.handle_timeout(core.now);
         self.listeners.retry(core);
         self.bridges.expire_orphans(core);
+        self.flows.sweep(core);
         self.follow_node();
     }
 
@@ -207,8 +223,12 @@ impl Plane {
                 Event::Incoming(key, address) if address.is_amqp() => {
                     self.amqp.accept_trunk(core, key, &address)
                 }
+                Event::Incoming(key, address) if !core.node.caller(key).protocol.is_tcp() => {
+                    self.flows.locate_backend(core, key, address)
+                }
                 Event::Incoming(key, address) => self.bridges.dial_backend(core, key, address),
                 Event::Stream(key) if self.amqp.carries(key) => self.amqp.pump_trunk(core, key),
+                Event::Stream(key) if self.flows.carries(key) => self.flows.pump(core, key),
                 Event::Stream(key) => self.bridges.pump(core, key),
             }
         }
@@ -238,6 +258,9 @@ impl Plane {
             Command::Backend { key, serial, outcome } => {
                 self.bridges.backend_dialled(core, key, serial, outcome)
             }
+            Command::UdpBackend { key, serial, outcome } => {
+                self.flows.backend_located(core, key, serial, outcome)
+            }
             Command::Open { address, pipe, refused_here } => {
                 self.bridges.open_pipe(core, &address, pipe, refused_here)
             }
@@ -246,9 +269,12 @@ impl Plane {
                 drop(reply.send(Status::new(core, &mut self.links, &self.listeners)))
             }
             Command::Measure(reply) => {
-                drop(reply.send(Reading::new(core, &self.links, &self.amqp)))
+                drop(reply.send(Reading::new(core, &self.links, &self.amqp, &self.flows)))
             }
-            Command::Probe(address, reply) => self.probes.begin(core, address, reply),
+            Command::Probe(address, reply) => {
+                let protocol = self.listeners.protocol_of(&address);
+                self.probes.begin(core, address, protocol, reply)
+            }
             Command::Ping(reply) => drop(reply.send(())),
             Command::CountPipes(reply) => drop(reply.send(self.bridges.pipes().count())),
             Command::HandOver(handover, done) => self.handover = Some((handover, done)),
@@ -256,6 +282,7 @@ impl Plane {
             Command::Drain { limit, done } => {
                 let until = core.now + limit.min(MAX_DRAIN);
                 self.leave(Phase::Draining(until));
+                self.flows.end_all(&mut self.core);
                 self.amqp.exchange.retire();
                 self.awaiting_stop.push(done);
             }
@@ -277,6 +304,7 @@ impl Plane {
         if self.core.phase == Phase::Serving {
             self.listeners.set_ports(&mut self.core, ports, &mut self.bridges);
         }
+        self.flows.end_outdated(&mut self.core);
     }
 
     /// The router only ever moves towards its end, and a deadline only comes nearer.
@@ -298,6 +326,7 @@ impl Plane {
             self.listeners.deadline(),
             self.amqp.exchange.deadline(),
             self.bridges.deadline(),
+            self.flows.deadline(),
             self.probes.deadline(),
             if let Phase::Draining(until) = phase { Some(*until) } else { None },
         ];
@@ -318,6 +347,7 @@ impl Plane {
         self.amqp.end(&mut self.core);
         self.probes.end(&mut self.core);
         self.bridges.reset_all(&mut self.core);
+        self.flows.reset_all(&mut self.core);
         self.links.close_all(&mut self.core, &LinkError::Retired);
         self.core.record_visits();
     }

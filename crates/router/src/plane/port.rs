@@ -4,10 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU32;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use mio::Interest;
 use mio::net::TcpListener;
+use mio::unix::SourceFd;
 use selvedge_model::ids::Address;
 use selvedge_model::policy::Role;
 use selvedge_model::router_config::{PortRole, RouterConfig};
@@ -15,6 +19,8 @@ use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::time::timeout;
 
+use super::core::{Core, Source};
+use super::flows::UdpListener;
 use crate::amqps;
 use crate::connect::prepare_bridged;
 use crate::resolver::{Asker, resolve};
@@ -42,11 +48,20 @@ pub(super) enum Purpose {
         profile: String,
     },
     Bridge(Address),
+    /// The UDP port of a Service.
+    Flows(Address),
     /// AMQP clients, over TLS if there is a profile.
     Clients {
         profile: Option<String>,
         mutual: bool,
     },
+}
+
+#[derive(Debug)]
+pub(super) enum Bound {
+    Tcp(TcpListener),
+    /// Its flows reply through it, and do not keep it open.
+    Udp(Arc<UdpListener>),
 }
 
 /// The ports that `config` asks for, with those hosts resolved that answer in time.
@@ -91,9 +106,10 @@ fn declared(config: &RouterConfig) -> Vec<Port> {
         };
         ports.push(Port::new(name, &listener.host, listener.port, purpose));
     }
-    for (name, listener) in &config.bridges.tcp_listeners {
+    for (name, listener) in &config.bridges.listeners {
         let host = listener.host.as_deref().unwrap_or_default();
-        ports.push(Port::new(name, host, listener.port, Purpose::Bridge(listener.address.clone())));
+        let purpose = if listener.protocol.is_tcp() { Purpose::Bridge } else { Purpose::Flows };
+        ports.push(Port::new(name, host, listener.port, purpose(listener.address.clone())));
     }
     ports
 }
@@ -127,34 +143,77 @@ impl Port {
     }
 
     /// Two ports with the same key can use the same socket.
-    pub fn key(&self) -> (Option<SocketAddr>, Option<NonZeroU32>, Option<String>, bool) {
+    pub fn key(
+        &self,
+    ) -> (Option<SocketAddr>, Option<NonZeroU32>, Option<String>, bool, Option<Address>) {
         let name = (self.port == 0).then(|| self.name.clone());
         (
             self.socket_address.as_ref().ok().copied(),
             self.interface,
             name,
             matches!(self.purpose, Purpose::Bridge(_)),
+            // A UDP socket holds datagrams that were meant for its Service.
+            if let Purpose::Flows(address) = &self.purpose { Some(address.clone()) } else { None },
         )
     }
 
-    pub fn bind(&self) -> Result<TcpListener, String> {
+    pub fn bind(&self) -> Result<Bound, String> {
         let address = self.socket_address.clone()?;
-        let (socket, address) = new_socket(address).map_err(|error| error.to_string())?;
+        let kind =
+            if matches!(self.purpose, Purpose::Flows(_)) { Type::DGRAM } else { Type::STREAM };
+        let (socket, address) = new_socket(address, kind).map_err(|error| error.to_string())?;
         let listen = || {
-            socket.set_reuse_address(true)?;
             socket.set_nonblocking(true)?;
-            socket.set_tcp_nodelay(true)?;
+            // With UDP, reuse would let two programs hold the port.
+            if kind == Type::STREAM {
+                socket.set_reuse_address(true)?;
+                socket.set_tcp_nodelay(true)?;
+            }
             if matches!(self.purpose, Purpose::Bridge(_)) {
                 prepare_bridged(SockRef::from(&socket))?;
             }
             if self.interface.is_some() {
                 socket.bind_device_by_index_v4(self.interface)?;
             }
+            if kind == Type::DGRAM {
+                return UdpListener::bind(socket, address).map(|it| Bound::Udp(it.into()));
+            }
             socket.bind(&address.into())?;
-            socket.listen(BACKLOG)
+            socket.listen(BACKLOG)?;
+            self.adopt(socket.into())
         };
-        listen().map_err(|error| explain_bind(&error))?;
-        Ok(TcpListener::from_std(socket.into()))
+        listen().map_err(|error| explain_bind(&error))
+    }
+
+    /// Takes a socket that is bound already.
+    pub fn adopt(&self, socket: OwnedFd) -> io::Result<Bound> {
+        Ok(match self.purpose {
+            Purpose::Flows(_) => Bound::Udp(UdpListener::adopt(socket.into())?.into()),
+            _ => Bound::Tcp(TcpListener::from_std(socket.into())),
+        })
+    }
+}
+
+impl Bound {
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        match self {
+            Self::Tcp(socket) => socket.local_addr(),
+            Self::Udp(socket) => Ok(socket.local),
+        }
+    }
+
+    pub fn register(&self, core: &Core, key: usize) -> io::Result<()> {
+        let descriptor = self.as_fd().as_raw_fd();
+        core.register(&mut SourceFd(&descriptor), Source::Listener(key), Interest::READABLE)
+    }
+}
+
+impl AsFd for Bound {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::Tcp(socket) => socket.as_fd(),
+            Self::Udp(socket) => socket.as_fd(),
+        }
     }
 }
 
@@ -169,16 +228,16 @@ pub fn explain_bind(error: &io::Error) -> String {
 }
 
 /// An unspecified address means every address of both families, where the machine has IPv6.
-fn new_socket(address: SocketAddr) -> io::Result<(Socket, SocketAddr)> {
+fn new_socket(address: SocketAddr, kind: Type) -> io::Result<(Socket, SocketAddr)> {
     if !address.ip().is_unspecified() {
-        return Ok((Socket::new(Domain::for_address(address), Type::STREAM, None)?, address));
+        return Ok((Socket::new(Domain::for_address(address), kind, None)?, address));
     }
-    match Socket::new(Domain::IPV6, Type::STREAM, None)
+    match Socket::new(Domain::IPV6, kind, None)
         .and_then(|socket| socket.set_only_v6(false).map(|()| socket))
     {
         Ok(socket) => Ok((socket, (Ipv6Addr::UNSPECIFIED, address.port()).into())),
         Err(_) => Ok((
-            Socket::new(Domain::IPV4, Type::STREAM, None)?,
+            Socket::new(Domain::IPV4, kind, None)?,
             (Ipv4Addr::UNSPECIFIED, address.port()).into(),
         )),
     }

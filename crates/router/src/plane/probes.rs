@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use selvedge_link::{Reason, StreamKey, StreamState};
+use selvedge_link::{Caller, Reason, StreamKey, StreamState};
 use selvedge_model::api::TraceOutcome;
 use selvedge_model::ids::Address;
+use selvedge_model::kinds::Protocol;
 use selvedge_model::status::Probe;
 use tokio::sync::oneshot;
 
@@ -29,8 +30,19 @@ struct Probing {
 }
 
 impl Probes {
-    pub fn begin(&mut self, core: &mut Core, address: Address, reply: oneshot::Sender<Probe>) {
-        match core.node.open_unbridged(&address, None, core.now) {
+    pub fn begin(
+        &mut self,
+        core: &mut Core,
+        address: Address,
+        protocol: Protocol,
+        reply: oneshot::Sender<Probe>,
+    ) {
+        match core.node.open_unbridged(
+            &address,
+            Caller { protocol, addresses: None },
+            None,
+            core.now,
+        ) {
             Ok(key) => self.0.push(Probing {
                 until: core.now + PROBE_LIMIT,
                 key,

@@ -6,7 +6,8 @@ use selvedge_link::LinkReport;
 use selvedge_model::ids::TenantName;
 use selvedge_model::policy::Role;
 use selvedge_model::status::{
-    DuplicateNode, LinkState, LinkStatus, ListenerStatus, MAX_LISTED_EDGE_LINKS, MAX_LISTED_FAULTS,
+    Dropping, DuplicateNode, LinkState, LinkStatus, ListenerStatus, MAX_LISTED_EDGE_LINKS,
+    MAX_LISTED_FAULTS,
 };
 
 use super::core::Core;
@@ -24,6 +25,7 @@ pub(crate) struct Status {
     pub duplicates: Vec<DuplicateNode>,
     pub limited_tenants: Vec<TenantName>,
     pub out_of_files: bool,
+    pub dropping: Vec<Dropping>,
 }
 
 impl Status {
@@ -41,6 +43,7 @@ impl Status {
                 .cloned()
                 .collect(),
             out_of_files: core.failures.is_out_of_files(core.now),
+            dropping: core.failures.dropping(core.now),
             ..Self::default()
         };
         let of_nodes = links

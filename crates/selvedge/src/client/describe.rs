@@ -167,6 +167,7 @@ fn service(service: &Value) -> anyhow::Result<()> {
         ("Type", text("/type")),
         ("Tenant", text("/tenant")),
         ("Tags", text("/tags").replace(',', ", ")),
+        ("Protocol", text("/protocol")),
         ("Bridge port", text("/bridgePort")),
         ("Open at", text("/openAt").replace(',', ", ")),
         ("State", text("/state")),

@@ -43,6 +43,7 @@ impl Arguments {
         let session = Session::begin(service, listen).await?;
         let (router, service, stopped) =
             (session.router.clone(), session.service().clone(), stopped()?);
+        let over = if session.is_udp() { " over UDP" } else { "" };
         let serving = async {
             let Some(listen) = listen else { return stdio::carry(&router, &service).await };
             let bound = SocketAddr::new(listen.ip(), session::bound_port(&router, listen).await?);
@@ -52,7 +53,7 @@ impl Arguments {
                 ));
             }
             say(bound)?;
-            note(format!("{bound} leads to {service}. Ctrl-C ends it."));
+            note(format!("{bound} leads to {service}{over}. Ctrl-C ends it."));
             std::future::pending().await
         };
         let outcome = tokio::select! {

@@ -47,6 +47,12 @@ impl Session {
         let request = ConnectRequest { service, instance: fastrand::u32(..) };
         let api = Api::from_environment()?;
         let admission = ask(&api, &request).await?;
+        if listen.is_none() && !admission.protocol.is_tcp() {
+            bail!(
+                "{} is a UDP Service, and --stdio carries only TCP; use --listen",
+                admission.service
+            );
+        }
         let router = Router::start(Default::default(), setup(&admission, 0, listen)).await?;
         let mut deadline = Instant::now() + FIRST_LINK;
         loop {
@@ -72,6 +78,10 @@ impl Session {
 
     pub fn service(&self) -> &Address {
         &self.admission.service
+    }
+
+    pub fn is_udp(&self) -> bool {
+        !self.admission.protocol.is_tcp()
     }
 
     /// Returns only when the controller says that this person may no longer connect.

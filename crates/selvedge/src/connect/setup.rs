@@ -6,7 +6,7 @@ use selvedge_model::api::Admission;
 use selvedge_model::ids::NodeId;
 use selvedge_model::policy::{NodeEntry, Place, Policy, Role, ServiceEntry};
 use selvedge_model::router_config::{
-    Connector, Metadata, PortRole, RouterConfig, SslProfile, TcpListener,
+    BridgeListener, Connector, Metadata, PortRole, RouterConfig, SslProfile,
 };
 use selvedge_router::{Access, Setup};
 
@@ -14,7 +14,7 @@ const HELLO_MAX_AGE_SECONDS: u16 = 3;
 
 /// Another `serial` replaces the links, so that they rest on this certificate.
 pub fn setup(admission: &Admission, serial: u64, listen: Option<SocketAddr>) -> Setup {
-    let Admission { node, service, hubs, credentials, .. } = admission;
+    let Admission { node, service, protocol, hubs, credentials, .. } = admission;
     let profile = format!("person-{serial}");
     let connectors = hubs.iter().map(|hub| Connector {
         name: hub.name.clone(),
@@ -45,12 +45,10 @@ pub fn setup(admission: &Admission, serial: u64, listen: Option<SocketAddr>) -> 
         connectors: connectors.map(|it| (it.name.clone(), it)).collect(),
         bridges: Default::default(),
     };
-    config.bridges.tcp_listeners.extend(listen.map(|at| {
+    config.bridges.listeners.extend(listen.map(|at| {
         let (name, host) = (service.to_string(), Some(at.ip().to_string()));
-        (
-            name.clone(),
-            TcpListener { name, host, port: at.port(), address: service.clone(), reach: None },
-        )
+        let (port, address, protocol) = (at.port(), service.clone(), *protocol);
+        (name.clone(), BridgeListener { name, host, port, address, protocol, reach: None })
     }));
     let access = Access::Policy(policy(admission).into());
     Setup { config, credentials: [(profile, credentials.clone())].into(), access }
@@ -81,6 +79,7 @@ fn policy(Admission { node, service, hubs, .. }: &Admission) -> Policy {
         bridge: Place::Node(node.clone()),
         exposed_on: Default::default(),
         gateway_target: false,
+        proxy_protocol: false,
     };
     Policy {
         nodes: hubs.chain([entry(node, Role::Edge, Default::default())]).collect(),

@@ -41,7 +41,7 @@ impl Arguments {
         let options = selvedge_router::Options {
             grace: self.grace.period(),
             always_spread: self.always_spread,
-            record: Default::default(),
+            ..Default::default()
         };
         let Self { config, policy, status, .. } = self;
         let (metrics, drain) = (self.metrics.metrics_listen, self.drain.limit());

@@ -19,12 +19,14 @@ mod neighbours;
 mod networks;
 mod operations;
 mod people;
+mod proxy_protocol;
 mod restart;
 mod router;
 mod safety;
 mod shared_port;
 mod sites;
 mod standby;
+mod udp;
 mod up;
 mod workloads;
 

@@ -141,11 +141,13 @@ impl Mesh {
                 gateway: false,
             };
             policy.nodes.insert(id.clone(), entry);
-            for listener in bridges.tcp_listeners.values() {
+            for listener in bridges.listeners.values() {
                 service(&mut policy, &listener.address).exposed_on.insert(id.clone());
             }
-            for connector in bridges.tcp_connectors.values() {
-                service(&mut policy, &connector.address).backend = Place::Node(id.clone());
+            for connector in bridges.connectors.values() {
+                let entry = service(&mut policy, &connector.address);
+                entry.backend = Place::Node(id.clone());
+                entry.proxy_protocol = connector.proxy_protocol;
             }
         }
         Ok(policy)
@@ -220,5 +222,6 @@ fn service<'a>(policy: &'a mut Policy, address: &Address) -> &'a mut ServiceEntr
         bridge: Place::DefaultHub,
         exposed_on: Default::default(),
         gateway_target: false,
+        proxy_protocol: false,
     })
 }

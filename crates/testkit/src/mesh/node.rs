@@ -6,10 +6,11 @@ use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::Result;
+use selvedge_model::kinds::Protocol;
 use selvedge_model::node_plan::Credentials;
 use selvedge_model::policy::Role;
 use selvedge_model::router_config::{
-    Connector, Listener, PortRole, RouterConfig, SslProfile, TcpConnector, TcpListener,
+    BridgeConnector, BridgeListener, Connector, Listener, PortRole, RouterConfig, SslProfile,
 };
 use serde_json::json;
 
@@ -97,15 +98,27 @@ impl Node {
     /// Adds a bridge listener named `address`, on a free port.
     pub fn listen(&mut self, address: &str) -> Result<SocketAddr> {
         let at = free_address(self.ip)?;
-        let listener = TcpListener {
+        let listener = BridgeListener {
             name: address.into(),
             host: Some(at.ip().to_string()),
             port: at.port(),
             address: address.into(),
+            protocol: Protocol::Tcp,
             reach: None,
         };
-        self.config.bridges.tcp_listeners.insert(address.into(), listener);
+        self.config.bridges.listeners.insert(address.into(), listener);
         Ok(at)
+    }
+
+    /// The same for UDP.
+    pub fn listen_udp(&mut self, address: &str) -> Result<SocketAddr> {
+        let at = self.listen(address)?;
+        self.listener(address).protocol = Protocol::Udp;
+        Ok(at)
+    }
+
+    pub fn listener(&mut self, name: &str) -> &mut BridgeListener {
+        self.config.bridges.listeners.get_mut(name).expect("the node has no such listener")
     }
 
     /// Adds a plain AMQP listener named `amqp` on a free port, and the multicast prefix `mc`.
@@ -119,16 +132,25 @@ impl Node {
     }
 
     /// Adds or replaces the bridge connector named `address`.
-    pub fn serve(&mut self, address: &str, backend: SocketAddr) -> &mut TcpConnector {
-        let connector = TcpConnector {
+    pub fn serve(&mut self, address: &str, backend: SocketAddr) -> &mut BridgeConnector {
+        let connector = BridgeConnector {
             name: address.into(),
             host: backend.ip().to_string(),
             port: backend.port(),
             address: address.into(),
+            protocol: Protocol::Tcp,
+            proxy_protocol: false,
+            either_loopback: false,
             process_id: None,
             down: false,
         };
-        self.config.bridges.tcp_connectors.entry(address.into()).insert_entry(connector).into_mut()
+        self.config.bridges.connectors.entry(address.into()).insert_entry(connector).into_mut()
+    }
+
+    pub fn serve_udp(&mut self, address: &str, backend: SocketAddr) -> &mut BridgeConnector {
+        let connector = self.serve(address, backend);
+        connector.protocol = Protocol::Udp;
+        connector
     }
 
     pub fn credentials(&self) -> &Credentials {
@@ -198,7 +220,7 @@ impl Node {
             command.arg("--policy").arg(self.policy_path());
         }
         let process = Process::spawn(self.config.metadata.id.as_str(), &mut command)?;
-        let ports = self.config.listeners.len() + self.config.bridges.tcp_listeners.len();
+        let ports = self.config.listeners.len() + self.config.bridges.listeners.len();
         if ports > 0 {
             process.wait_for_nth_line(ports, &["listening"])?;
         }

@@ -85,6 +85,7 @@ pub fn admit(
     Ok(Admission {
         node: person.node,
         service: address,
+        protocol: service.protocol,
         hubs,
         credentials,
         seconds: lasts.as_secs(),

@@ -141,6 +141,10 @@ fn too_old(agent: &str, feature: Feature) -> Problem {
             "its gateway serves no Service that is behind login or allowedClients"
         }
         Feature::SharedPort => "its sharedPort leads to neither its links nor the controller",
+        Feature::Udp => "it carries no UDP Service",
+        Feature::ProxyProtocol => {
+            "it serves no Service that has proxyProtocol, and passes on no client's address"
+        }
         Feature::Other => "it passes over a part of its plan",
     };
     let message = format!("{agent} runs an older release, so {loss}");

@@ -1,11 +1,11 @@
-//! What routers turn away: copies of a node, tenants at their limits, and clients past the limit on
-//! open files.
+//! What routers turn away: copies of a node, tenants at their limits, datagrams, and clients past
+//! the limit on open files.
 
 use selvedge_model::api::{Problem, ProblemKind, Severity};
 use selvedge_model::policy::Role;
-use selvedge_model::status::DuplicateNode;
+use selvedge_model::status::{Dropping, DuplicateNode};
 
-use super::{Snapshot, error};
+use super::{Node, Snapshot, error};
 
 pub(super) fn survey(snapshot: &Snapshot, problems: &mut Vec<Problem>) {
     for node in &snapshot.nodes {
@@ -29,6 +29,7 @@ pub(super) fn survey(snapshot: &Snapshot, problems: &mut Vec<Problem>) {
                 Problem { severity: Severity::Warning, ..problem }
             }));
         }
+        problems.extend(router.dropping.iter().filter_map(|it| dropping(snapshot, node, it)));
         if router.out_of_files {
             let message = format!("{name} refuses connections, for want of open files");
             let hint = format!(
@@ -37,6 +38,21 @@ pub(super) fn survey(snapshot: &Snapshot, problems: &mut Vec<Problem>) {
             problems.push(error(ProblemKind::OutOfFiles, name, message, hint));
         }
     }
+}
+
+/// A node speaks only for the Services that its plan has.
+fn dropping(snapshot: &Snapshot, node: &Node, dropping: &Dropping) -> Option<Problem> {
+    let (Dropping { address, cause }, name) = (dropping, &node.agent.name);
+    let planner = snapshot.state.planner();
+    let service = planner.fleet.services.get(address.as_str())?;
+    if planner.listeners(node.agent, service).is_empty() {
+        planner.connector(node.agent, service)?;
+    }
+    let message = format!("{name} has lately dropped datagrams of {address}: {cause}");
+    let hint =
+        "selvedge_router_datagrams_dropped_total says how many; send less, or from fewer ports";
+    let problem = error(ProblemKind::DatagramsDropped, name, message, hint);
+    Some(Problem { severity: Severity::Warning, service: Some(address.to_string()), ..problem })
 }
 
 pub(super) fn duplicate_hint(name: &str) -> String {

@@ -71,7 +71,8 @@ pub fn port_problem(agent: &str, listener: &ListenerStatus) -> Problem {
         listener.error.as_deref().unwrap_or("it is not bound yet"),
     );
     let port = listener.port;
-    let hint = format!("if the port is taken, `ss -ltnp sport = :{port}` on {agent} shows by what");
+    let hint =
+        format!("if the port is taken, `ss -ltunp sport = :{port}` on {agent} shows by what");
     Problem { service, ..error(ProblemKind::PortNotBound, agent, message, hint) }
 }
 

@@ -9,7 +9,7 @@ use selvedge_model::kinds::Agent;
 use selvedge_model::policy::{Denial, Role};
 use selvedge_model::status::{BackendStatus, LinkState, LinkStatus, Probe};
 
-use selvedge_model::router_config::TcpConnector;
+use selvedge_model::router_config::BridgeConnector;
 use selvedge_plan::Part;
 
 use super::orders::PATIENCE;
@@ -296,7 +296,20 @@ impl<'a> Case<'a> {
         let absence =
             server.and_then(|id| survey::absence(self.state, self.fleet.agent(id)?, &seen));
 
+        let service = self.fleet.services.get(address.as_str());
+        let is_udp = service.is_some_and(|it| !it.protocol.is_tcp());
+        // Nothing was sent, so only what its node has seen before can speak against a UDP backend.
+        let is_refusing = is_udp && reported.is_some_and(|it| it.error.is_some());
+        let outcome = if outcome == Ok && is_refusing { BackendRefused } else { outcome };
+
         let (fault, verdict) = match (outcome, absence) {
+            (Ok, _) if is_udp => {
+                let message = format!(
+                    "{name} is ready to send datagrams of {address} to its backend{at}; UDP has no \
+                     handshake, so the backend was not asked"
+                );
+                (None, Verdict::new(Ok, message, ""))
+            }
             (Ok, _) => {
                 let message =
                     format!("the backend of {address} on {name}{at} accepted the connection");
@@ -349,7 +362,7 @@ impl<'a> Case<'a> {
         nodes.min_by_key(|node| !self.presence.seen(node).online)
     }
 
-    fn backends(&self) -> Vec<(NodeId, TcpConnector)> {
+    fn backends(&self) -> Vec<(NodeId, BridgeConnector)> {
         let service = self.fleet.services.get(self.address.as_str());
         service.map(|it| self.state.planner().backends_of(it)).unwrap_or_default()
     }

@@ -137,7 +137,11 @@ impl World {
 
     pub fn connect(&mut self, router: usize, address: &str, script: Script) -> usize {
         let (address, now) = (Address::from(address), self.now());
-        let opened = self.routers[router].node.as_mut().expect("it runs").open(&address, now);
+        let opened = self.routers[router].node.as_mut().expect("it runs").open(
+            &address,
+            Default::default(),
+            now,
+        );
         let key = opened.unwrap_or(StreamKey(usize::MAX));
         let client = self.add_party(router, key, address, Some(script), None);
         if let Err(reason) = opened {

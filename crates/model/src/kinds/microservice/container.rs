@@ -120,6 +120,12 @@ keywords! {
     Protocol { #[default] Tcp = "tcp", Udp = "udp" }
 }
 
+impl Protocol {
+    pub fn is_tcp(&self) -> bool {
+        *self == Self::Tcp
+    }
+}
+
 keywords! {
     #[derive(Default)]
     AccessMode { #[default] ReadWrite = "rw", ReadOnly = "ro" }

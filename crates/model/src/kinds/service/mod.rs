@@ -1,4 +1,4 @@
-//! `Service`: one TCP backend, and the nodes that listen for it.
+//! `Service`: one TCP or UDP backend, and the nodes that listen for it.
 
 mod rules;
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use super::{Agent, DEFAULT_ROUTER, IOFOG_API_VERSION, Kind, Microservice, RouterRef};
+use super::{Agent, DEFAULT_ROUTER, IOFOG_API_VERSION, Kind, Microservice, Protocol, RouterRef};
 use crate::documents::{Document, Remark};
 use crate::error::Error;
 use crate::fleet::{Draft, Fleet};
@@ -19,6 +19,9 @@ use crate::values::{self, keywords, present, required};
 
 /// In the index, the node of a bridge port, which is the same on every node.
 pub(crate) const ANY_NODE: &str = "";
+/// In the index, the Services that need more of a router than plain TCP.
+pub const UDP_SERVICES: Term = Term::Mark("udp");
+pub const PROXIED_SERVICES: Term = Term::Mark("proxyProtocol");
 /// After the name of a microservice that has no tenant, in a Service that has one.
 const OPERATORS: &str = "@default";
 
@@ -29,6 +32,10 @@ pub struct Service {
     pub tenant: Option<TenantName>,
     pub backend: Backend,
     pub target_port: u16,
+    #[serde(default, skip_serializing_if = "Protocol::is_tcp")]
+    pub protocol: Protocol,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub proxy_protocol: bool,
     /// The router that has the hub listener.
     pub bridge: RouterRef,
     pub bridge_port: u16,
@@ -84,6 +91,13 @@ pub struct ServiceSpec {
     /// An agent's name or uuid, a microservice's `APPLICATION/NAME` or uuid, or an external host.
     pub resource: Option<String>,
     pub target_port: Option<i64>,
+    /// `tcp` if absent. It cannot be changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Protocol>)]
+    pub protocol: Option<String>,
+    /// The backend gets a PROXY version 2 header with the client's address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxy_protocol: Option<bool>,
     /// For type `agent`: the host that the node dials in place of itself. An empty string clears it.
     pub target_host: Option<String>,
     /// `default-router`, or an interior agent's name or uuid.
@@ -127,6 +141,7 @@ impl Object for Service {
             ("TYPE", "/type"),
             ("NODE", "/live/backends/0/agent"),
             ("TARGET", "/target"),
+            ("PROTOCOL", "/protocol"),
             ("BRIDGE-PORT", "/bridgePort"),
             ("LISTENERS", "/listeners"),
             ("STATE", "/state"),
@@ -160,7 +175,9 @@ impl Object for Service {
         let exposed =
             self.expose.iter().map(|it| Term::Listens(self.port_of(it), it.agent.as_str().into()));
         let own = [Term::Listens(self.bridge_port, ANY_NODE.into()), Term::Dials(self.target_port)];
-        tags.chain(exposed).chain(own).collect()
+        let udp = (self.protocol == Protocol::Udp).then_some(UDP_SERVICES);
+        let marks = udp.into_iter().chain(self.proxy_protocol.then_some(PROXIED_SERVICES));
+        tags.chain(exposed).chain(own).chain(marks).collect()
     }
 
     fn uses(&self) -> Vec<Use> {
@@ -223,6 +240,8 @@ impl Object for Service {
             service_type: Some(self.service_type().as_str().into()),
             resource: Some(resource.into()),
             target_port: Some(self.target_port.into()),
+            protocol: (!self.protocol.is_tcp()).then(|| self.protocol.as_str().into()),
+            proxy_protocol: self.proxy_protocol.then_some(true),
             target_host: self.target_host().map(String::from),
             default_bridge: Some(fleet.router_name(&self.bridge).into()),
             default_bridge_port: None,
@@ -240,7 +259,7 @@ impl Object for Service {
             return Err(Error::invalid("name", "a Service cannot be renamed"));
         }
         // Clients send blanks for what they leave unset.
-        for key in ["type", "resource", "defaultBridge"] {
+        for key in ["type", "resource", "defaultBridge", "protocol"] {
             patch
                 .as_object_mut()
                 .filter(|it| it.get(key).is_some_and(|it| it == ""))
@@ -267,6 +286,7 @@ impl Object for Service {
             resource: microservice
                 .or(self.backend_node().map(ToString::to_string))
                 .or(view.resource),
+            protocol: Some(self.protocol.as_str().into()),
             default_bridge: Some(self.bridge.as_str().into()),
             service_port: Some(self.service_port.unwrap_or(self.bridge_port).into()),
             ..view
@@ -275,7 +295,7 @@ impl Object for Service {
 
     fn for_viewer(view: ServiceSpec) -> ServiceSpec {
         only!(ServiceSpec from view: name, tenant, service_type, resource, target_port, target_host,
-            default_bridge, service_port, k8s_type, tags, private, expose)
+            protocol, proxy_protocol, default_bridge, service_port, k8s_type, tags, private, expose)
     }
 
     fn read(document: &Document<'_>) -> Result<ServiceSpec, Remark> {
@@ -320,6 +340,10 @@ impl Service {
     /// The tags that choose nodes. The others are annotations.
     pub fn distribution_tags(&self) -> impl Iterator<Item = &str> {
         self.tags.iter().map(String::as_str).filter(|tag| !tag.contains([':', '=']))
+    }
+
+    pub fn is_for_gateways(&self) -> bool {
+        !self.private && self.protocol.is_tcp()
     }
 
     pub fn port_of(&self, entry: &Exposure) -> u16 {
@@ -368,7 +392,7 @@ impl Fleet {
     /// Whether some routing rule of that gateway can choose the Service.
     pub fn is_routed_by(&self, service: &Service, cluster: &super::Cluster) -> bool {
         service.tenant.is_some()
-            && !service.private
+            && service.is_for_gateways()
             && cluster.spec.routing.is_target(&service.name)
     }
 }

@@ -37,6 +37,10 @@ pub fn build(
     if old.is_some_and(|old| old.service_type() != service_type) {
         return Err(Error::invalid("type", CREATE_AGAIN));
     }
+    let protocol = Protocol::parse("protocol", &spec.protocol)?.unwrap_or_default();
+    if old.is_some_and(|old| old.protocol != protocol) {
+        return Err(Error::invalid("protocol", CREATE_AGAIN));
+    }
     let bridge_port = old.map_or(0, |old| old.bridge_port);
     let entries = spec.expose.as_deref().unwrap_or_default();
     values::list("expose", entries)?;
@@ -49,6 +53,8 @@ pub fn build(
         backend: backend(service_type, spec, tenant.as_ref(), old, draft)?,
         tenant,
         target_port: values::port("targetPort", required("targetPort", spec.target_port)?)?,
+        protocol,
+        proxy_protocol: spec.proxy_protocol.unwrap_or(false),
         bridge: bridge(spec, old, draft)?,
         bridge_port,
         tags: values::tags(spec.tags.as_deref().unwrap_or_default())?,

@@ -13,6 +13,7 @@ use super::{Bridges, register};
 use crate::loopback::{Loopback, SocketPair};
 use crate::pipe::PlaneEnd;
 use crate::plane::core::Core;
+use crate::plane::flows::Flows;
 use crate::plane::handover::{Inherited, Sockets};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -79,8 +80,10 @@ impl Bridges {
         core: &mut Core,
         records: Vec<BridgeRecord>,
         sockets: &mut Inherited,
+        flows: &Flows,
     ) -> io::Result<Vec<(StreamKey, Address)>> {
         let mut unclaimed: foldhash::HashSet<_> = core.node.streams().map(|(key, _)| key).collect();
+        unclaimed.retain(|key| !flows.carries(*key));
         let mut claim = |key| {
             let missing = || io::Error::other("a bridge has no stream");
             unclaimed.take(&StreamKey(key)).ok_or_else(missing)

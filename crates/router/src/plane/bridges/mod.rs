@@ -4,13 +4,13 @@ mod bridge;
 mod handover;
 
 use std::collections::VecDeque;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use mio::Interest;
 use mio::event::Event;
 use mio::net::TcpStream;
-use selvedge_link::{Reason, StreamKey, StreamState};
+use selvedge_link::{Caller, ClientAddresses, Reason, StreamKey, StreamState};
 use selvedge_model::ids::Address;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -40,9 +40,13 @@ impl Bridges {
         core: &mut Core,
         address: Address,
         socket: TcpStream,
-        client: Client,
+        source: SocketAddr,
     ) {
-        match core.node.open(&address, core.now) {
+        let client = Client::new(source.ip(), core.date);
+        let is_shown = core.shared.current.load().access.shows_clients(&address);
+        let destination = is_shown.then(|| socket.local_addr().ok()).flatten();
+        let addresses = destination.map(|destination| ClientAddresses { source, destination });
+        match core.node.open(&address, Caller { addresses, ..Caller::default() }, core.now) {
             // A client has often spoken already, and its bytes can then leave with the open.
             Ok(key) => self.add_socket(core, key, socket, Some((address, client)), Input::Ready),
             Err(reason) => core.count_connection(&address, Some(client), Some(reason)),
@@ -79,9 +83,10 @@ impl Bridges {
             return core.node.refuse(key, Reason::NoConnector, core.now);
         };
         let (mailbox, serial) = (core.shared.mailbox.clone(), self.last_serial + 1);
+        let caller = core.node.caller(key);
         let task = core.shared.runtime.spawn(async move {
             let outcome = backends
-                .connect()
+                .connect(caller)
                 .await
                 .and_then(|socket| socket.into_std().map_err(|_| Reason::BackendRefused));
             mailbox.send(Command::Backend { key, serial, outcome });
@@ -252,7 +257,7 @@ fn open_unbridged(
 ) -> Result<StreamKey, Reason> {
     match core.is_draining() {
         true => Err(Reason::Withdrawn),
-        false => core.node.open_unbridged(address, refused_here, core.now),
+        false => core.node.open_unbridged(address, Caller::default(), refused_here, core.now),
     }
 }
 

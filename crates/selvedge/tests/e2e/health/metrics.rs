@@ -52,7 +52,7 @@ impl Watched {
     }
 }
 
-fn value(port: SocketAddr, series: &str) -> Result<f64> {
+pub fn value(port: SocketAddr, series: &str) -> Result<f64> {
     let (page, start) = (get(port, "/metrics", &[])?.body, format!("selvedge_{series} "));
     let found = page.lines().find_map(|line| line.strip_prefix(&start));
     Ok(found.with_context(|| format!("{series} is not in {page}"))?.parse()?)

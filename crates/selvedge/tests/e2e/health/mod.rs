@@ -1,7 +1,7 @@
 //! Status, problems, traces, the doctor and metrics: each fault is named, and nothing else is.
 
 mod doctor;
-mod metrics;
+pub mod metrics;
 mod status;
 mod trace;
 

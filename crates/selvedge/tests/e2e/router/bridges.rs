@@ -262,7 +262,7 @@ fn a_listener_that_leaves_an_address_resets_only_the_clients_that_came_in_by_it(
     let echo = Backend::echo(chain.mesh.spare_ip())?;
     let staying = chain.bridge("twice", echo.address())?;
     let leaving = free_address(chain.mesh.spare_ip())?;
-    let listeners = &mut chain.mesh["near"].config.bridges.tcp_listeners;
+    let listeners = &mut chain.mesh["near"].config.bridges.listeners;
     let mut second =
         listeners.values().find(|listener| listener.port == staying.port()).unwrap().clone();
     (second.name, second.host, second.port) =
@@ -272,7 +272,7 @@ fn a_listener_that_leaves_an_address_resets_only_the_clients_that_came_in_by_it(
     let connect = |front| retry("an echo", || connect_echo(front));
     let (kept, shut_out) = (connect(staying)?, connect(leaving)?);
 
-    chain.mesh["near"].config.bridges.tcp_listeners.remove("second");
+    chain.mesh["near"].config.bridges.listeners.remove("second");
     chain.mesh.write()?;
     expect_reset(&shut_out)?;
     echoes(&kept)

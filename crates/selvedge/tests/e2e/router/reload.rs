@@ -112,7 +112,7 @@ fn changes_of_config_take_effect_and_disturb_no_other_connection() -> Result<()>
 
     chain.mesh.interior("second-hub", &["hub"])?;
     chain.mesh.link("near", "second-hub");
-    chain.mesh["near"].config.bridges.tcp_listeners.remove("added");
+    chain.mesh["near"].config.bridges.listeners.remove("added");
     chain.mesh.start()?;
     chain.mesh["near"].wait_for_link("second-hub", 1)?;
     wait_until("the removed listener to close", || connect(front).is_err())?;
