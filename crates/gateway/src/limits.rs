@@ -62,14 +62,14 @@ pub const DIAL_TIMEOUT: Duration = Duration::from_secs(15);
 /// A backend that has not answered `Expect: 100-continue` by then is taken not to know it.
 pub const CONTINUE_TIMEOUT: Duration = Duration::from_secs(1);
 pub const BACKEND_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
-/// In its place while the pool is full, or a new connection to that backend is overdue.
+/// In its place for all but a backend's [`kept_long`] newest, and while the pool is full.
 pub const BACKEND_BRIEF_IDLE: Duration = Duration::from_millis(1500);
 pub const BACKEND_OVERDUE: Duration = Duration::from_secs(1);
 /// Busy connections are retired too, so that requests follow a name that resolves anew.
 pub const BACKEND_MAX_AGE: Duration = Duration::from_secs(300);
 /// In its place, for the connections that are opened this soon after a Service has changed.
 pub const BACKEND_MOVE: Duration = Duration::from_secs(10);
-/// For how long a thread remembers when an unused backend closes its idle connections.
+/// For how long it is remembered when a backend closes idle connections, or that it turned one away.
 pub const BACKEND_MEMORY: Duration = Duration::from_secs(600);
 /// This many new connections in a row that end without a byte are a fault.
 pub const SILENT_CONNECTIONS: usize = 3;
@@ -89,6 +89,12 @@ pub fn capacity() -> usize {
 /// How many idle backend connections one thread keeps in all.
 pub fn pooled(capacity: usize, threads: usize) -> usize {
     (capacity / 4 / threads).max(1)
+}
+
+/// How many of one backend's idle connections a thread keeps for long. Each is one of the
+/// tenant's `streams` on a hub.
+pub fn kept_long(streams: Option<u32>) -> usize {
+    streams.map_or(32, |streams| (streams as usize / 64).min(32))
 }
 
 /// How many requests and WebSockets a tenant has whatever the others do: half of the capacity is

@@ -22,6 +22,8 @@ pub const NEVER_BLANK: &[&str] = &[
     "acme",
     "agents",
     "allowedClients",
+    "appProtocol",
+    "caSecret",
     "connections",
     "directory",
     "dryRun",

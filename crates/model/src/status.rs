@@ -69,6 +69,8 @@ pub enum Feature {
     Udp,
     /// It writes PROXY headers, and passes on clients' addresses.
     ProxyProtocol,
+    /// A gateway speaks HTTP/2 and TLS to backends.
+    AppProtocol,
     /// One of a later release.
     #[serde(other)]
     Other,
@@ -89,6 +91,7 @@ impl Feature {
         Self::SharedPort,
         Self::Udp,
         Self::ProxyProtocol,
+        Self::AppProtocol,
     ];
 }
 

@@ -33,7 +33,7 @@ use selvedge_model::status::Feature;
 use selvedge_model::tenancy::{GatewayPlan, PlainHttp, SignInPlan};
 
 /// Raise it when the same fleet gives other plans than before, so that every node fetches its own.
-pub const PLAN_REVISION: u32 = 3;
+pub const PLAN_REVISION: u32 = 4;
 
 /// What plans rest on that a fleet does not hold. Certificates go by name.
 pub trait Facts {
@@ -111,6 +111,7 @@ impl Planner<'_> {
             (Feature::SharedPort, agent.shared_port().is_some()),
             (Feature::Udp, carries(UDP_SERVICES, |it| !it.protocol.is_tcp())),
             (Feature::ProxyProtocol, carries(PROXIED_SERVICES, |it| it.proxy_protocol)),
+            (Feature::AppProtocol, backends::has_app_protocols(self.fleet, agent)),
         ];
         uses.into_iter().filter_map(|(feature, is_used)| is_used.then_some(feature)).collect()
     }

@@ -121,6 +121,10 @@ impl Scope {
             for service in fleet.services.changes_since(&other.services).filter_map(|it| it.new) {
                 scope.add_service(fleet, service, &mut shared);
             }
+            for secret in fleet.secrets.changes_since(&other.secrets).filter_map(|it| it.new) {
+                let verified = fleet.users::<Service>(Kind::Secret, &secret.key());
+                shared.tenants.extend(verified.filter_map(|service| service.tenant.clone()));
+            }
             for one in
                 fleet.microservices.changes_since(&other.microservices).filter_map(|it| it.new)
             {

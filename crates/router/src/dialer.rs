@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
-use selvedge_link::{Caller, Reason};
+use selvedge_link::{Caller, ClientAddresses, Reason};
 use selvedge_model::ids::Address;
 use slab::Slab;
 use socket2::SockRef;
@@ -29,9 +29,18 @@ pub struct Dialer(pub(crate) Arc<Shared>);
 impl Dialer {
     /// Resolves once a backend has accepted. The policy judges this node as it would a listener.
     pub async fn connect(&self, address: &Address) -> Result<FabricStream, DialError> {
-        let mut refusal = None;
+        self.connect_for(address, None).await
+    }
+
+    /// The same on behalf of `client`, whom a backend with `proxyProtocol` is told of.
+    pub async fn connect_for(
+        &self,
+        address: &Address,
+        client: Option<ClientAddresses>,
+    ) -> Result<FabricStream, DialError> {
+        let (caller, mut refusal) = (Caller { addresses: client, ..Caller::default() }, None);
         if let Ok(backends) = self.0.local_backends(address) {
-            match backends.connect(Caller::default()).await {
+            match backends.connect(caller).await {
                 Ok(socket) => {
                     return Local::new(&self.0, address, socket)
                         .map(|local| FabricStream(Way::Local(local)));
@@ -42,6 +51,7 @@ impl Dialer {
         let (end, plane_end) = pipe(self.0.mailbox.clone());
         self.0.mailbox.send(Command::Open {
             address: address.clone(),
+            caller,
             pipe: plane_end,
             refused_here: refusal,
         });

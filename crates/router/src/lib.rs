@@ -45,7 +45,7 @@ pub use open_files::is_from_reserve;
 pub use plane::explain_bind;
 pub use record::{Batch, Record};
 pub use router::Router;
-pub use selvedge_link::{ALPN, Access};
+pub use selvedge_link::{ALPN, Access, ClientAddresses};
 pub use setup::{Error, Options, Setup};
 pub use standby::Standby;
 pub use status_file::StatusReader;

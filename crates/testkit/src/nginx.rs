@@ -10,8 +10,9 @@ use crate::{Process, Signal, connect, free_address, retry};
 
 pub struct Nginx {
     pub address: SocketAddr,
-    _process: Process,
-    _dir: TempDir,
+    pub process: Process,
+    /// What paths in its config are relative to.
+    pub dir: TempDir,
 }
 
 impl Nginx {
@@ -38,7 +39,7 @@ impl Nginx {
         command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(dir.path());
         let process = Process::spawn("nginx", &mut command)?.stopped_by(Signal::TERM);
         retry("nginx to listen", || connect(address).map_err(|e| e.context(process.log())))?;
-        Ok(Self { address, _process: process, _dir: dir })
+        Ok(Self { address, process, dir })
     }
 }
 

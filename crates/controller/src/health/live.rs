@@ -4,11 +4,12 @@ use selvedge_model::api::{
     AgentLive, BackendLive, EndState, ListenerLive, NodeHealth, NodeState, ServiceHealth,
     ServiceLive,
 };
-use selvedge_model::ids::NodeId;
+use selvedge_model::ids::{Address, NodeId};
 use selvedge_model::kinds::{AMQP_PORT, Agent, Cluster, Service};
 use selvedge_model::policy::Role;
 use selvedge_model::router_config::{BridgeConnector, BridgeListener};
 use selvedge_model::status::{LinkState, ListenerStatus, RouterStatus};
+use selvedge_model::tenancy::GatewayFault;
 
 use crate::core::cluster::ProvisioningStatus;
 use crate::core::state::State;
@@ -118,8 +119,7 @@ fn gateway(
 ) -> ListenerLive {
     let seen = presence.seen(&agent.uuid);
     let reported = gateway_port(&seen);
-    let mut faults = seen.status.iter().flat_map(|it| &it.gateway).flat_map(|it| &it.faults);
-    let fault = faults.find(|it| it.address == service.address()).map(|it| it.error.clone());
+    let fault = gateway_fault(&seen, &service.address()).map(|it| it.error.clone());
     ListenerLive {
         agent: agent.name.clone(),
         host: reported.map_or("0.0.0.0", |listener| &listener.host).into(),
@@ -132,6 +132,10 @@ fn gateway(
         },
         error: reported.and_then(|listener| listener.error.clone()).or(fault),
     }
+}
+
+pub fn gateway_fault<'a>(seen: &'a Seen, address: &Address) -> Option<&'a GatewayFault> {
+    seen.status.as_ref()?.gateway.as_ref()?.faults.iter().find(|it| it.address == *address)
 }
 
 /// The first of a gateway's ports that is not bound, or else its first.

@@ -136,13 +136,19 @@ fn admit(
     let target = config.targets.get(route.address).ok_or(Refusal::BackendUnavailable)?;
     let quota = config.quotas.get(route.tenant).ok_or(Refusal::UnknownTenant)?;
     let permit = quota.admit()?;
-    let owner = Owner::new(client, config.headers.real_ip(request.headers(), client));
+    let real_ip = config.headers.real_ip(request.headers(), client);
+    let owner = Owner::new(client, real_ip);
     config.headers.rewrite(request, host, &route, client, upgrade.clone());
     let permit = Rc::new(permit.with(clearance.vouch(request.headers_mut())));
     if target.version_for(request) == Version::HTTP_2 {
         headers::as_http_2(request, target.tls.is_some())?;
     }
-    Ok(Admitted { backend: client.worker.pool.backend(target), upgrade, permit, owner })
+    Ok(Admitted {
+        backend: client.worker.pool.backend(target, client, real_ip),
+        upgrade,
+        permit,
+        owner,
+    })
 }
 
 async fn forward(

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use http::header::UPGRADE;
@@ -14,7 +14,9 @@ use selvedge_model::tenancy::{AppProtocol, GatewayBackend, GatewayFault, Gateway
 
 use super::grpc;
 use super::tls::BackendTls;
-use crate::limits::{BACKEND_MAX_AGE, BACKEND_MOVE, SILENT_CONNECTIONS};
+use crate::limits::{self, BACKEND_MAX_AGE, BACKEND_MEMORY, BACKEND_MOVE, SILENT_CONNECTIONS};
+
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Targets(HashMap<Address, Arc<Target>>);
 
@@ -24,13 +26,28 @@ pub struct Target {
     pub protocol: AppProtocol,
     /// For `https` only.
     pub tls: Option<Result<BackendTls, String>>,
-    declared: (GatewayBackend, Option<String>),
+    declared: Declared,
     changed: Option<Instant>,
     /// New connections that have waited long for their first answer.
     pub overdue: AtomicUsize,
     /// New connections in a row that ended without a byte. Not zero while there is a fault.
     failures: AtomicUsize,
-    fault: Mutex<Option<String>>,
+    troubles: Mutex<Troubles>,
+}
+
+#[derive(PartialEq)]
+struct Declared {
+    backend: GatewayBackend,
+    roots: Option<String>,
+    kept_long: usize,
+}
+
+#[derive(Default)]
+struct Troubles {
+    fault: Option<String>,
+    warned: Option<Instant>,
+    /// When a new connection last failed.
+    turned_away: Option<Instant>,
 }
 
 impl Targets {
@@ -42,7 +59,8 @@ impl Targets {
                 let backend = entry.backends.get(name).cloned().unwrap_or_default();
                 let roots = (backend.authority.as_ref())
                     .map(|key| entry.authorities.get(key).cloned().unwrap_or_default());
-                let declared = (backend, roots);
+                let kept_long = limits::kept_long(entry.limits.streams);
+                let declared = Declared { backend, roots, kept_long };
                 let target = match previous.and_then(|targets| targets.get(&address)) {
                     Some(old) if old.declared == declared => old.clone(),
                     old => Target::new(address.clone(), declared, old.is_some()).into(),
@@ -59,7 +77,10 @@ impl Targets {
 
     pub fn faults(&self) -> Vec<GatewayFault> {
         let fault = |target: &Arc<Target>| {
-            Some(GatewayFault { error: target.fault().clone()?, address: target.address.clone() })
+            Some(GatewayFault {
+                error: target.troubles().fault.clone()?,
+                address: target.address.clone(),
+            })
         };
         let mut faults: Vec<_> = self.0.values().filter_map(fault).collect();
         faults.sort_by(|one, other| one.address.cmp(&other.address));
@@ -69,13 +90,14 @@ impl Targets {
 }
 
 impl Target {
-    fn new(address: Address, declared: (GatewayBackend, Option<String>), is_change: bool) -> Self {
-        let (backend, roots) = &declared;
+    fn new(address: Address, declared: Declared, is_change: bool) -> Self {
+        let Declared { backend, roots, .. } = &declared;
         let protocol = backend.protocol.unwrap_or(AppProtocol::Http);
         let tls = (protocol == AppProtocol::Https)
             .then(|| BackendTls::new(&backend.server_name, roots.as_deref()));
+        let fault = tls.as_ref().and_then(|tls| tls.as_ref().err().cloned());
         Self {
-            fault: tls.as_ref().and_then(|tls| tls.as_ref().err().cloned()).into(),
+            troubles: Troubles { fault, ..Troubles::default() }.into(),
             address,
             protocol,
             tls,
@@ -109,7 +131,7 @@ impl Target {
         // Reading first keeps the threads from writing to one cache line with each request.
         self.failures.load(Relaxed) > 0 && {
             self.failures.store(0, Relaxed);
-            self.fault().take().is_some()
+            self.troubles().fault.take().is_some()
         }
     }
 
@@ -120,12 +142,38 @@ impl Target {
 
     /// True if that is news.
     pub fn set_fault(&self, cause: &str) -> bool {
-        let is_news = self.fault().replace(cause.into()).as_deref() != Some(cause);
+        let is_news = self.troubles().fault.replace(cause.into()).as_deref() != Some(cause);
         self.failures.fetch_max(1, Relaxed);
         is_news
     }
 
-    fn fault(&self) -> MutexGuard<'_, Option<String>> {
-        self.fault.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn may_warn(&self) -> bool {
+        let warned = &mut self.troubles().warned;
+        let is_due = warned.is_none_or(|when| when.elapsed() >= WARNING_INTERVAL);
+        if is_due {
+            *warned = Some(Instant::now());
+        }
+        is_due
+    }
+
+    pub fn turned_away(&self) {
+        self.troubles().turned_away = Some(Instant::now());
+    }
+
+    /// How many idle connections a thread may keep for long. Some devices take only one or two, and
+    /// keep a further one waiting or turn it away; ours may be what is in its way.
+    pub fn kept_long(&self, now: Instant) -> usize {
+        let is_crowded = self.overdue.load(Relaxed) > 0
+            || self.troubles().turned_away.is_some_and(|when| now - when < BACKEND_MEMORY);
+        if is_crowded { 0 } else { self.declared.kept_long }
+    }
+
+    /// Whether each connection begins with its client's address.
+    pub fn is_told_of_clients(&self) -> bool {
+        self.declared.backend.proxy_protocol
+    }
+
+    fn troubles(&self) -> MutexGuard<'_, Troubles> {
+        self.troubles.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

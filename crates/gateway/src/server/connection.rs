@@ -26,7 +26,7 @@ use crate::worker::Worker;
 pub fn serve(worker: Rc<Worker>, accepted: Accepted) -> impl Future<Output = ()> {
     let Accepted { stream, peer, scheme, counted } = accepted;
     let activity = Rc::new(Activity::new(&worker.shared.options, &worker.idle));
-    let client = Rc::new(Client::new(worker, peer, scheme, activity));
+    let client = Rc::new(Client::new(worker, &stream, peer, scheme, activity));
     async move {
         tokio::select! {
             biased;

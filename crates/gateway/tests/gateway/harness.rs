@@ -13,6 +13,7 @@ use selvedge_gateway::{Dial, Gateway, Options, Stream};
 use selvedge_model::ids::Address;
 use selvedge_model::node_plan::Credentials;
 use selvedge_model::tenancy::GatewayPlan;
+use selvedge_router::ClientAddresses;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
@@ -56,12 +57,20 @@ pub struct Loopback {
 }
 
 impl Dial for Loopback {
-    fn dial<'a>(&'a self, address: &'a Address) -> LocalBoxFuture<'a, io::Result<Box<dyn Stream>>> {
+    fn dial<'a>(
+        &'a self,
+        address: &'a Address,
+        client: Option<ClientAddresses>,
+    ) -> LocalBoxFuture<'a, io::Result<Box<dyn Stream>>> {
         self.dials.fetch_add(1, Ordering::SeqCst);
         let backend = self.backends.lock().unwrap().get(address).copied();
         Box::pin(async move {
-            let stream =
+            let mut stream =
                 TcpStream::connect(backend.ok_or(io::ErrorKind::ConnectionRefused)?).await?;
+            // In place of the router's PROXY header.
+            if let Some(ClientAddresses { source, destination }) = client {
+                stream.write_all(format!("{source} {destination}\n").as_bytes()).await?;
+            }
             Ok(Box::new(stream) as Box<dyn Stream>)
         })
     }

@@ -1,21 +1,19 @@
 //! nginx as the standard for untidy HTTP, and as a backend that is reloaded.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::fs;
-use std::net::{Ipv4Addr, SocketAddr};
-use std::process::Command;
+use std::net::Ipv4Addr;
 
 use futures_util::future::join_all;
-use rustix::process::Signal;
-use selvedge_testkit::{Process, free_address};
+use selvedge_testkit::nginx::Nginx;
+use selvedge_testkit::{Signal, free_address};
 use serde::Deserialize;
 use serde_json::json;
-use tempfile::TempDir;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
-use crate::harness::{DEADLINE, Message, Peer, Rig, soon, until};
+use crate::harness::{DEADLINE, Message, Peer, Rig, soon};
 
 const API: &str = "tfrobot-http.a";
 /// Each proxy writes these in its own way.
@@ -33,29 +31,9 @@ const PROXYS_OWN: [&str; 11] = [
     "x-tf-namespace",
 ];
 
-struct Nginx {
-    process: Process,
-    address: SocketAddr,
-    dir: TempDir,
-}
-
-impl Nginx {
-    async fn start(server: &str) -> Self {
-        let (dir, address) = (TempDir::new().unwrap(), free_address(Ipv4Addr::LOCALHOST.into()));
-        let address = address.unwrap();
-        let kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
-        let paths = kinds.map(|kind| format!("{kind}_temp_path {kind};")).concat();
-        let config = format!(
-            "daemon off; pid pid; error_log stderr notice; events {{}}
-             http {{ {paths} access_log access.log; server {{ listen {address}; {server} }} }}"
-        );
-        fs::write(dir.path().join("nginx.conf"), config).unwrap();
-        let mut command = Command::new("/usr/sbin/nginx");
-        command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(dir.path());
-        let process = Process::spawn("nginx", &mut command).unwrap().stopped_by(Signal::TERM);
-        until(async || TcpStream::connect(address).await.is_ok()).await;
-        Self { process, address, dir }
-    }
+fn nginx(server: &str) -> Nginx {
+    let address = free_address(Ipv4Addr::LOCALHOST.into()).unwrap();
+    Nginx::start(address, 1, &format!("server {{ listen {address}; {server} }}")).unwrap()
 }
 
 #[derive(Deserialize)]
@@ -126,14 +104,13 @@ async fn odd_messages_fare_as_in_nginx_but_for_the_listed_differences() {
     let cases: Vec<Case> = serde_saphyr::from_str(include_str!("../../nginx-cases.yaml")).unwrap();
     let backend = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = backend.local_addr().unwrap();
-    let nginx = Nginx::start(&format!(
+    let nginx = nginx(&format!(
         "underscores_in_headers on; client_max_body_size 0;
          location / {{
              proxy_pass http://{address}; proxy_http_version 1.1; proxy_request_buffering off;
              proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection $http_connection;
          }}"
-    ))
-    .await;
+    ));
     let mut surprises = String::new();
     for case in &cases {
         let expected = match (&case.both, &case.nginx, &case.gateway, &case.why) {
@@ -158,11 +135,11 @@ async fn odd_messages_fare_as_in_nginx_but_for_the_listed_differences() {
 #[tokio::test]
 #[ignore = "needs nginx"]
 async fn reloading_a_backend_under_load_fails_no_get_and_runs_no_post_twice() {
-    let nginx = Nginx::start("location / { return 200 $pid; }").await;
+    let nginx = nginx("access_log access.log; location / { return 200 $pid; }");
     let rig = Rig::new(json!({}));
     rig.route(API, nginx.address);
     // Each worker process is reloaded once it has answered this many.
-    let (workers, served, reloads) = (std::cell::RefCell::new(vec![]), Cell::new(0), Cell::new(0));
+    let (workers, served, reloads) = (RefCell::new(vec![]), Cell::new(0), Cell::new(0));
     let load = async |id: usize| {
         let (mut client, mut posted) = (rig.client().await, Vec::new());
         for round in 0.. {

@@ -9,6 +9,7 @@ use tokio::io::AsyncWriteExt;
 use crate::harness::{Backend, Peer, Rig, plan};
 
 const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
+const NEVER: Duration = Duration::from_secs(3600);
 const TARGET: &str = "/?namespace=a";
 
 /// A client whose thread has one idle connection, and the backend's end of that.
@@ -142,7 +143,7 @@ async fn a_post_does_not_race_a_backend_that_closes_early() {
 
 #[tokio::test]
 async fn a_device_that_serves_one_connection_is_not_held_by_an_idle_one() {
-    let options = Options { backend_idle_timeout: Duration::from_secs(3600), ..Options::default() };
+    let options = Options { backend_idle_timeout: NEVER, ..Options::default() };
     let (warm, mut held) = Warm::start(options).await;
     // Clients take turns on the two threads, and each has a pool of its own.
     let mut other = warm.rig.client().await;
@@ -167,4 +168,59 @@ async fn a_change_of_the_service_retires_its_connections_and_no_other_change_doe
     warm.rig.gateway.apply(&plan);
     warm.on_new_connection("GET").await;
     assert_eq!(server.rest().await, Ok(vec![]));
+}
+
+#[tokio::test]
+async fn a_connection_that_names_its_client_serves_no_other_and_ends_with_it() {
+    let mut plan = plan(json!({"trustedProxies": 1}));
+    let backends = &mut plan.tenants.get_mut("a").unwrap().backends;
+    backends.entry("tfrobot-http".into()).or_default().proxy_protocol = true;
+    let rig = Rig::with(Options { backend_idle_timeout: NEVER, ..Options::default() }, &plan);
+    let backend = rig.backend("tfrobot-http.a").await;
+    let mut all = Vec::new();
+    // The third shares the first's thread.
+    for number in 1..=3 {
+        let (told, far) =
+            (format!("X-Forwarded-For: 192.0.2.{number}"), format!("192.0.2.{number}:0"));
+        let (mut client, mut servers) = (rig.client().await, Vec::new());
+        let (own, gateway) = (client.0.get_ref().local_addr(), client.0.get_ref().peer_addr());
+        let (own, gateway) = (own.unwrap().to_string(), gateway.unwrap());
+        for (header, source) in [("No: proxy", &*own), (&told, &far)] {
+            client.ask("GET", TARGET, &[header]).await;
+            let mut server = backend.accept().await;
+            server.expect(format!("{source} {gateway}\n")).await;
+            for is_last in [false, true] {
+                server.head().await;
+                server.send(OK).await;
+                client.message().await;
+                if !is_last {
+                    client.ask("GET", TARGET, &[header]).await;
+                }
+            }
+            servers.push(server);
+        }
+        all.push((client, servers));
+    }
+    let (client, servers) = all.remove(0);
+    drop(client);
+    for mut server in servers {
+        assert_eq!(server.rest().await, Ok(vec![]));
+    }
+}
+
+#[tokio::test]
+async fn idle_connections_are_brief_for_a_backend_that_turned_one_away_or_a_tenant_short_of_streams()
+ {
+    let options = Options { backend_idle_timeout: NEVER, ..Options::default() };
+    let (mut warm, mut held) = Warm::start(options).await;
+    let mut other = warm.rig.client().await;
+    other.ask("GET", TARGET, &[]).await;
+    warm.backend.accept().await.reset();
+    assert!(other.message().await.status() >= 502);
+    assert_eq!(held.rest().await, Ok(vec![]));
+
+    let mut plan = plan(json!({}));
+    plan.tenants.get_mut("a").unwrap().limits.streams = Some(10);
+    warm.rig.gateway.apply(&plan);
+    assert_eq!(warm.on_new_connection("GET").await.rest().await, Ok(vec![]));
 }

@@ -16,6 +16,9 @@ pub struct GatewayBackend {
     /// `http` if absent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protocol: Option<AppProtocol>,
+    /// Each connection begins with its client's address, and so serves no other.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub proxy_protocol: bool,
     /// For `https`: the name that its certificate must have.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub server_name: String,

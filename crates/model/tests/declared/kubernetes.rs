@@ -75,3 +75,9 @@ fn only_an_open_hub_listener_gets_a_kubernetes_service() {
     assert_eq!(kubernetes_name(&controller, "web.acme").unwrap(), "web--acme");
     assert_invalid(controller.publish("web--acme", fronted(json!({}))), "like that of web.acme");
 }
+
+#[test]
+fn tls_to_a_backend_is_refused_where_no_gateway_would_speak_it() {
+    let fields = fronted(json!({"appProtocol": "https"}));
+    assert_invalid(cluster().publish("hmi", fields), "Istio's gateway would neither");
+}

@@ -185,3 +185,35 @@ fn an_external_service_cannot_dial_its_own_port_on_the_hub() {
         "its own listener",
     );
 }
+
+#[test]
+fn a_backends_tls_is_checked_and_keeps_its_secret() {
+    use selvedge_model::kinds::Secret;
+    let mut controller = Controller::small();
+    let secret = |pem: &str| json!({"name": "ca", "data": {"ca.crt": pem}});
+    let pem = |length| {
+        format!("-----BEGIN CERTIFICATE-----{}-----END CERTIFICATE-----", "A".repeat(length))
+    };
+    controller.put::<Secret>(secret(&pem(4))).unwrap();
+    let https = |tls| json!({"appProtocol": "https", "backendTls": tls});
+    for (fields, part) in [
+        (json!({"appProtocol": "grpc"}), "is not one of http, h2c, https"),
+        (json!({"appProtocol": "h2c", "protocol": "udp"}), "is for TCP Services"),
+        (json!({"backendTls": {"caSecret": "ca"}}), "needs `appProtocol: https`"),
+        (https(json!({"caSecret": ""})), "backendTls.caSecret"),
+        (https(json!({"caSecret": "ca@acme"})), "backendTls.caSecret"),
+        (https(json!({"caSecret": "cb"})), "no Secret is named"),
+        (https(json!({"serverName": "https://hmi"})), "backendTls.serverName"),
+    ] {
+        assert_invalid(controller.publish("hmi", fields), part);
+    }
+    controller.publish("hmi", https(json!({"caSecret": "ca"}))).unwrap();
+    assert_has(&controller.service("hmi"), https(json!({"caSecret": "ca"})));
+    for unusable in ["no certificate".into(), pem(17_000)] {
+        assert_invalid(controller.put::<Secret>(secret(&unusable)), "needs a ca.crt");
+    }
+    assert!(controller.remove(Kind::Secret, "ca").is_err());
+    let plain = json!({"name": "hmi", "appProtocol": "http", "backendTls": null});
+    controller.patch_service("hmi", plain).unwrap();
+    controller.remove(Kind::Secret, "ca").unwrap();
+}

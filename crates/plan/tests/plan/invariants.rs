@@ -243,7 +243,7 @@ impl<'a> Check<'a> {
         self.that(serves == should_serve, &subject, "wrong connector");
 
         let is_target = |(tenant, gateway): (_, &selvedge_model::tenancy::GatewayPlan)| {
-            gateway.tenants[tenant].targets.contains(&service.name)
+            gateway.tenants[tenant].services().any(|name| *name == service.name)
         };
         let dials = !planned.is_empty()
             || service.tenant.as_ref().zip(plan.gateway.as_ref()).is_some_and(is_target);

@@ -127,3 +127,26 @@ fn the_operators_registry_login_stays_out_of_a_tenants_workload() {
     let login = |node: &str| &plans[node].workloads.workloads[0].registry.password.0;
     assert_eq!([login("hub"), login("mill")], ["our-password", ""]);
 }
+
+#[test]
+fn a_gateway_gets_a_backends_certificates_without_keys_and_an_older_one_no_target() {
+    let pem = |body| format!("-----BEGIN CERTIFICATE-----{body}-----END CERTIFICATE-----");
+    let secret = |body| {
+        format!("Secret {{name: ca}} {{tenant: acme, data: {{ca.crt: '{} hush'}}}}", pem(body))
+    };
+    let before = apply(
+        &apply(&two_tenants(), &secret("one")),
+        "TFRCluster {name: main} {ingress: {agents: [door]}}
+         Service {name: tfrobot-http} {tenant: acme, type: agent, resource: a, targetHost: hmi.lan, targetPort: 443, appProtocol: https, backendTls: {caSecret: ca}}",
+    );
+    let after = apply(&before, &secret("two"));
+    let mut gateway = plans(&after).remove("door").unwrap().gateway.unwrap();
+    let acme = gateway.tenants.remove("acme").unwrap();
+    assert!(acme.targets.is_empty());
+    let backend = &acme.backends["tfrobot-http"];
+    assert_eq!(backend.server_name, "hmi.lan");
+    assert_eq!(acme.authorities[backend.authority.as_ref().unwrap()].trim(), pem("two"));
+
+    let scope = selvedge_plan::Scope::between(&before, &after, Default::default());
+    assert!(scope.part(&"door-uuid".into()).unwrap().tenants.contains("acme"));
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use selvedge_handover::Failure;
-use selvedge_link::{Reason, Settings, StreamKey};
+use selvedge_link::{Caller, Reason, Settings, StreamKey};
 use selvedge_model::ids::{Address, NodeId};
 use selvedge_model::router_config::AddressRule;
 use selvedge_model::status::Probe;
@@ -48,6 +48,7 @@ pub(crate) enum Command {
     /// `refused_here` is what this node's own backends have just answered, if they were tried.
     Open {
         address: Address,
+        caller: Caller,
         pipe: PlaneEnd,
         refused_here: Option<Reason>,
     },

@@ -261,8 +261,8 @@ impl Plane {
             Command::UdpBackend { key, serial, outcome } => {
                 self.flows.backend_located(core, key, serial, outcome)
             }
-            Command::Open { address, pipe, refused_here } => {
-                self.bridges.open_pipe(core, &address, pipe, refused_here)
+            Command::Open { address, caller, pipe, refused_here } => {
+                self.bridges.open_pipe(core, &address, caller, pipe, refused_here)
             }
             Command::Pump(key) => self.bridges.pump(core, key),
             Command::Status(reply) => {

@@ -151,8 +151,10 @@ fn nginx_reads_the_header_from_a_listener_and_from_the_gateway() -> Result<()> {
     let front = fleet.front("office", "tfrobot-http.acme")?;
     let (client, said) = page(front, &[])?;
     assert_eq!(said, format!("{client} {front} "));
-    // The gateway's connections serve many clients, so each request names its own.
-    let (client, said) = page(gateway, &["Cookie: tfNamespace=acme"])?;
-    assert_eq!(said, format!("0.0.0.0: 0.0.0.0: {}", client.ip()));
+    // More clients than the gateway has pools, so that some would meet another's connection.
+    for _ in 0..=std::thread::available_parallelism()?.get() {
+        let (client, said) = page(gateway, &["Cookie: tfNamespace=acme"])?;
+        assert_eq!(said, format!("{client} {gateway} {}", client.ip()));
+    }
     Ok(())
 }

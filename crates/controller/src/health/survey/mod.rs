@@ -23,7 +23,7 @@ use selvedge_model::ids::NodeId;
 use selvedge_model::kinds::{Agent, DEFAULT_ROUTER, RouterMode};
 use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::status::{NodeStatus, RouterStatus};
-pub use services::port_problem;
+pub use services::{gateway_problem, port_problem};
 
 use crate::core::Error;
 use crate::core::ledger::Ledger;

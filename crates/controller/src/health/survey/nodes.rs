@@ -145,6 +145,7 @@ fn too_old(agent: &str, feature: Feature) -> Problem {
         Feature::ProxyProtocol => {
             "it serves no Service that has proxyProtocol, and passes on no client's address"
         }
+        Feature::AppProtocol => "its gateway answers 503 for Services of appProtocol h2c or https",
         Feature::Other => "it passes over a part of its plan",
     };
     let message = format!("{agent} runs an older release, so {loss}");

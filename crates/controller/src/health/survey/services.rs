@@ -89,7 +89,10 @@ fn backend_problem(agent: &str, backend: &BackendStatus) -> Option<Problem> {
     Some(Problem { service: Some(address.to_string()), ..problem })
 }
 
-fn gateway_problem(agent: &str, GatewayFault { address, error: cause }: &GatewayFault) -> Problem {
+pub fn gateway_problem(
+    agent: &str,
+    GatewayFault { address, error: cause }: &GatewayFault,
+) -> Problem {
     let message =
         format!("the gateway on {agent} cannot speak to the backend of {address}: {cause}");
     let hint = "correct the Service or the backend; the next request tries it again";

@@ -105,10 +105,19 @@ impl<'a> Case<'a> {
         let server = probe.server.clone().or_else(|| self.likeliest_server());
         let on_the_way = self.links(&probe, server.as_ref(), &mut hops);
         let at_the_backend = self.backend(&probe, server.as_ref(), on_the_way.is_some(), &mut hops);
+        let unspoken = self.gateway_fault().filter(|_| probe.outcome == TraceOutcome::Ok);
         Trace {
             connect_micros: (probe.outcome == TraceOutcome::Ok).then_some(probe.micros),
-            ..self.trace(at_the_listener.or(on_the_way).unwrap_or(at_the_backend), hops)
+            ..self
+                .trace(at_the_listener.or(on_the_way).or(unspoken).unwrap_or(at_the_backend), hops)
         }
+    }
+
+    /// A probe only connects, so what the backend speaks is known from the gateway's requests.
+    fn gateway_fault(&self) -> Option<Verdict> {
+        let seen = self.presence.seen(&self.from.uuid);
+        let fault = live::gateway_fault(&seen, &self.address)?;
+        Some(Verdict::of(TraceOutcome::Failed, survey::gateway_problem(&self.from.name, fault)))
     }
 
     /// Whether the node may dial as the gateway.

@@ -2,13 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::pin::pin;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use http::Version;
+use selvedge_router::ClientAddresses;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::timeout;
 
@@ -16,15 +17,16 @@ use super::connection::Connection;
 use super::failure::Failure;
 use super::idle::Idle;
 use crate::gateway::Shared;
-use crate::limits::{BACKEND_BRIEF_IDLE, BACKEND_MEMORY, BACKEND_OVERDUE};
+use crate::limits::{BACKEND_MEMORY, BACKEND_OVERDUE};
+use crate::proxy::Client;
 use crate::proxy::login::Owner;
 use crate::proxy::target::Target;
 use crate::routing::Refusal;
 
-const WARNING_INTERVAL: Duration = Duration::from_secs(10);
-
 pub struct Backend {
     pub target: Arc<Target>,
+    /// The one client that these connections serve, if the backend is told who that is.
+    client: Option<(ClientAddresses, Weak<Client>)>,
     places: Arc<Semaphore>,
     idle_http1: Idle,
     idle_http2: Idle,
@@ -34,7 +36,6 @@ pub struct Backend {
     dialling: Mutex<Option<(Instant, Refusal)>>,
     is_closed: Cell<bool>,
     used: Cell<Instant>,
-    warned: Cell<Option<Instant>>,
 }
 
 /// A request's hold on a connection. That is used again if both messages were whole.
@@ -56,9 +57,14 @@ pub enum Reuse {
 }
 
 impl Backend {
-    pub fn new(target: Arc<Target>, places: Arc<Semaphore>) -> Self {
+    pub fn new(
+        target: Arc<Target>,
+        client: Option<(ClientAddresses, Weak<Client>)>,
+        places: Arc<Semaphore>,
+    ) -> Self {
         Self {
             target,
+            client,
             places,
             idle_http1: Idle::default(),
             idle_http2: Idle::default(),
@@ -66,7 +72,6 @@ impl Backend {
             dialling: Mutex::default(),
             is_closed: false.into(),
             used: Instant::now().into(),
-            warned: None.into(),
         }
     }
 
@@ -117,14 +122,20 @@ impl Backend {
         version: Version,
         shared: &Shared,
     ) -> Result<Lease, Refusal> {
-        match self.making_way(Connection::open(&self.target, version, &*shared.dialer)).await {
+        let client = self.client.as_ref().map(|(addresses, _)| *addresses);
+        match self
+            .making_way(Connection::open(&self.target, client, version, &*shared.dialer))
+            .await
+        {
             Ok(connection) => Ok(self.lease(connection.into(), None)),
-            Err(failure) => Err(self.fail(&failure, shared)),
+            Err(failure) => {
+                self.target.turned_away();
+                Err(self.fail(&failure, shared))
+            }
         }
     }
 
-    /// Some devices serve one connection at a time, and an idle one of ours, on any thread, would
-    /// keep a new one waiting. So while `work` is overdue, the sweeps close those.
+    /// While `work` on a new connection is overdue, every thread's sweep closes its idle ones.
     pub async fn making_way<T>(&self, work: impl Future<Output = T>) -> T {
         struct Counted<'a>(&'a AtomicUsize);
         impl Drop for Counted<'_> {
@@ -151,8 +162,7 @@ impl Backend {
         if failure.is_fault() && self.target.set_fault(&failure.to_string()) {
             shared.listeners_changed.notify_one();
         }
-        if self.warned.get().is_none_or(|when| when.elapsed() >= WARNING_INTERVAL) {
-            self.warned.set(Some(Instant::now()));
+        if self.target.may_warn() {
             tracing::warn!(%service, "gateway: {}: {failure}", refusal.name());
         }
         refusal
@@ -160,10 +170,12 @@ impl Backend {
 
     /// True if there is something to remember.
     pub(super) fn sweep(&self, idle_timeout: Duration, is_full: bool, now: Instant) -> bool {
-        let must_make_way = is_full || self.target.overdue.load(Relaxed) > 0;
-        let limit = if must_make_way { idle_timeout.min(BACKEND_BRIEF_IDLE) } else { idle_timeout };
-        let has_idle = self.idle_http1.sweep(limit, now) | self.idle_http2.sweep(limit, now);
-        has_idle || now - self.used.get() < BACKEND_MEMORY
+        let has_left = self.client.as_ref().is_some_and(|(_, client)| client.strong_count() == 0);
+        let limit = if has_left { Duration::ZERO } else { idle_timeout };
+        let kept_long = if is_full { 0 } else { self.target.kept_long(now) };
+        let sweep = |idle: &Idle| idle.sweep(limit, kept_long, now);
+        let has_idle = sweep(&self.idle_http1) | sweep(&self.idle_http2);
+        has_idle || (self.client.is_none() && now - self.used.get() < BACKEND_MEMORY)
     }
 
     /// Requests in progress carry on.

@@ -15,6 +15,7 @@ use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
 use hyper_util::rt::TokioIo;
 use rustls::{AlertDescription, Error::AlertReceived};
+use selvedge_router::ClientAddresses;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
 
@@ -56,11 +57,12 @@ struct OnThisThread;
 impl Connection {
     pub async fn open(
         target: &Target,
+        client: Option<ClientAddresses>,
         version: Version,
         dialer: &dyn Dial,
     ) -> Result<Self, Failure> {
         let began = Instant::now();
-        let mut stream = timeout(DIAL_TIMEOUT, dialer.dial(&target.address))
+        let mut stream = timeout(DIAL_TIMEOUT, dialer.dial(&target.address, client))
             .await
             .map_err(|_| Failure::Unreachable("it did not accept the connection in time".into()))?
             .map_err(|error| Failure::Unreachable(error.to_string()))?;

@@ -9,7 +9,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::connection::Connection;
 use super::keep_alive::KeepAlive;
-use crate::limits::IDLE_PER_BACKEND;
+use crate::limits::{BACKEND_BRIEF_IDLE, IDLE_PER_BACKEND};
 
 #[derive(Default)]
 pub struct Idle {
@@ -49,10 +49,13 @@ impl Idle {
         }
     }
 
-    /// True if any is left.
-    pub fn sweep(&self, limit: Duration, now: Instant) -> bool {
+    /// Only the `kept_long` newest may reach the limit. True if any is left.
+    pub fn sweep(&self, limit: Duration, kept_long: usize, now: Instant) -> bool {
         let mut queue = self.queue.borrow_mut();
         queue.retain(|entry| self.observe(entry, now) && now - entry.since < limit);
+        let old = queue.partition_point(|entry| now - entry.since >= BACKEND_BRIEF_IDLE);
+        let surplus = queue.len().saturating_sub(kept_long);
+        queue.drain(..old.min(surplus));
         !queue.is_empty()
     }
 

@@ -9,12 +9,14 @@ mod send;
 mod wire;
 
 use std::cell::RefCell;
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use selvedge_model::ids::Address;
+use selvedge_router::ClientAddresses;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
@@ -23,6 +25,7 @@ pub use connection::Connection;
 pub use send::send;
 pub use wire::Wire;
 
+use super::Client;
 use super::target::Target;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -31,20 +34,27 @@ pub struct Pool {
     idle_timeout: Duration,
     /// One for each idle connection, of whichever backend.
     places: Arc<Semaphore>,
-    backends: RefCell<HashMap<Address, Rc<Backend>>>,
+    backends: RefCell<HashMap<Key, Rc<Backend>>>,
 }
+
+/// A connection that began with one client's PROXY header is never found for another.
+type Key = (Address, Option<ClientAddresses>);
 
 impl Pool {
     pub fn new(idle_timeout: Duration, size: usize) -> Self {
         Self { idle_timeout, places: Semaphore::new(size).into(), backends: RefCell::default() }
     }
 
-    pub fn backend(&self, target: &Arc<Target>) -> Rc<Backend> {
+    /// `ip` is the request's sender, for whom `client` may be a trusted proxy.
+    pub fn backend(&self, target: &Arc<Target>, client: &Rc<Client>, ip: IpAddr) -> Rc<Backend> {
+        let addresses = target.is_told_of_clients().then(|| client.addresses_of(ip));
+        let key = (target.address.clone(), addresses);
         let mut backends = self.backends.borrow_mut();
-        let known = backends.get(&target.address).filter(|it| Arc::ptr_eq(&it.target, target));
+        let known = backends.get(&key).filter(|it| Arc::ptr_eq(&it.target, target));
         known.cloned().unwrap_or_else(|| {
-            let backend = Rc::new(Backend::new(target.clone(), self.places.clone()));
-            if let Some(former) = backends.insert(target.address.clone(), backend.clone()) {
+            let client = addresses.map(|addresses| (addresses, Rc::downgrade(client)));
+            let backend = Rc::new(Backend::new(target.clone(), client, self.places.clone()));
+            if let Some(former) = backends.insert(key, backend.clone()) {
                 former.close();
             }
             backend

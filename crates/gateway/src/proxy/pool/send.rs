@@ -88,6 +88,9 @@ pub async fn send(
                 copy
             }
             (unsent, _) => {
+                if lease.reuse.is_none() && has_died {
+                    backend.target.turned_away();
+                }
                 let failure = diagnose(&backend, &lease, error, unsent.is_some());
                 return Err(refusal_of(backend.fail(&failure, shared)));
             }

@@ -1,5 +1,6 @@
 //! `Service`: one TCP or UDP backend, and the nodes that listen for it.
 
+mod backend_tls;
 mod rules;
 
 use std::net::IpAddr;
@@ -8,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
+pub use backend_tls::BackendTls;
+
 use super::{Agent, DEFAULT_ROUTER, IOFOG_API_VERSION, Kind, Microservice, Protocol, RouterRef};
 use crate::documents::{Document, Remark};
 use crate::error::Error;
@@ -15,6 +18,7 @@ use crate::fleet::{Draft, Fleet};
 use crate::ids::{Address, NodeId, TenantName, namespace_of};
 use crate::kind::{About, History, Object, Tie, Use, only, overlaid};
 use crate::table::Term;
+use crate::tenancy::AppProtocol;
 use crate::values::{self, keywords, present, required};
 
 /// In the index, the node of a bridge port, which is the same on every node.
@@ -22,6 +26,8 @@ pub(crate) const ANY_NODE: &str = "";
 /// In the index, the Services that need more of a router than plain TCP.
 pub const UDP_SERVICES: Term = Term::Mark("udp");
 pub const PROXIED_SERVICES: Term = Term::Mark("proxyProtocol");
+/// In the index, those that need more of a gateway than plain HTTP.
+pub const APP_PROTOCOL_SERVICES: Term = Term::Mark("appProtocol");
 /// After the name of a microservice that has no tenant, in a Service that has one.
 const OPERATORS: &str = "@default";
 
@@ -42,6 +48,11 @@ pub struct Service {
     pub tags: Vec<String>,
     pub private: bool,
     pub expose: Vec<Exposure>,
+    /// Absent for `http`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub app_protocol: Option<AppProtocol>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backend_tls: Option<BackendTls>,
     pub k8s_type: Option<K8sType>,
     /// The port of its Kubernetes Service. Only a Kubernetes control plane keeps it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -113,6 +124,13 @@ pub struct ServiceSpec {
     /// Keeps it from the gateway, from Kubernetes and from the containers on hubs.
     pub private: Option<bool>,
     pub expose: Option<Vec<ExposeSpec>>,
+    /// What the gateway speaks to it; `http` if absent. gRPC needs `h2c` or `https`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<AppProtocol>)]
+    pub app_protocol: Option<String>,
+    /// How the gateway verifies an `https` backend.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backend_tls: Option<BackendTls>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -177,6 +195,7 @@ impl Object for Service {
         let own = [Term::Listens(self.bridge_port, ANY_NODE.into()), Term::Dials(self.target_port)];
         let udp = (self.protocol == Protocol::Udp).then_some(UDP_SERVICES);
         let marks = udp.into_iter().chain(self.proxy_protocol.then_some(PROXIED_SERVICES));
+        let marks = marks.chain(self.app_protocol.map(|_| APP_PROTOCOL_SERVICES));
         tags.chain(exposed).chain(own).chain(marks).collect()
     }
 
@@ -191,6 +210,9 @@ impl Object for Service {
             _ => RouterRef::Default.used_in("resource"),
         });
         uses.extend(self.expose.iter().map(|entry| entry.router().used_in("expose")));
+        uses.extend(
+            self.ca_secret().map(|key| Tie::Needs.on(Kind::Secret, key, backend_tls::CA_FIELD)),
+        );
         uses
     }
 
@@ -250,6 +272,8 @@ impl Object for Service {
             tags: Some(self.tags.clone()),
             private: Some(self.private),
             expose: Some(exposed.collect()),
+            app_protocol: self.app_protocol.map(|it| it.as_str().into()),
+            backend_tls: self.backend_tls.clone(),
         }
     }
 
@@ -295,7 +319,8 @@ impl Object for Service {
 
     fn for_viewer(view: ServiceSpec) -> ServiceSpec {
         only!(ServiceSpec from view: name, tenant, service_type, resource, target_port, target_host,
-            protocol, proxy_protocol, default_bridge, service_port, k8s_type, tags, private, expose)
+            protocol, proxy_protocol, default_bridge, service_port, k8s_type, tags, private, expose,
+            app_protocol, backend_tls)
     }
 
     fn read(document: &Document<'_>) -> Result<ServiceSpec, Remark> {

@@ -62,6 +62,8 @@ pub fn build(
         expose: entries
             .map(|(at, it)| exposure(at, it, bridge_port, draft))
             .collect::<Result<_, _>>()?,
+        app_protocol: backend_tls::app_protocol(spec)?,
+        backend_tls: backend_tls::build(spec)?,
         k8s_type: K8sType::parse("k8sType", &spec.k8s_type)?,
         service_port: service_port.filter(|_| draft.fleet.environment().kubernetes),
         history: History::default(),
@@ -92,6 +94,7 @@ pub fn follow(service: &mut Service, draft: &Draft<'_>) {
 pub fn check(service: &Service, draft: &Draft<'_>) -> Result<(), Error> {
     check_backend_tenant(service, draft)?;
     check_neighbours(service, draft)?;
+    backend_tls::check(service, draft)?;
     draft.check_routers_of(service)?;
     draft.check_kubernetes_service(service)?;
     draft.check_ports_of(service)?;

@@ -55,7 +55,7 @@ impl Bridges {
 
     /// For a caller in an earlier process, to which a refusal is a reset of its socket.
     pub fn open_for_predecessor(&mut self, core: &mut Core, address: &Address, socket: TcpStream) {
-        if let Ok(key) = open_unbridged(core, address, None) {
+        if let Ok(key) = open_unbridged(core, address, Caller::default(), None) {
             self.add_socket(core, key, socket, None, Input::Ready);
         }
     }
@@ -64,10 +64,11 @@ impl Bridges {
         &mut self,
         core: &mut Core,
         address: &Address,
+        caller: Caller,
         pipe: PlaneEnd,
         refused_here: Option<Reason>,
     ) {
-        match open_unbridged(core, address, refused_here) {
+        match open_unbridged(core, address, caller, refused_here) {
             Ok(key) => {
                 pipe.attach(key);
                 self.insert(key, Peer::Pipe(pipe), Origin::Other, Input::Unsure);
@@ -253,11 +254,12 @@ impl Bridges {
 fn open_unbridged(
     core: &mut Core,
     address: &Address,
+    caller: Caller,
     refused_here: Option<Reason>,
 ) -> Result<StreamKey, Reason> {
     match core.is_draining() {
         true => Err(Reason::Withdrawn),
-        false => core.node.open_unbridged(address, Caller::default(), refused_here, core.now),
+        false => core.node.open_unbridged(address, caller, refused_here, core.now),
     }
 }
 

@@ -83,9 +83,9 @@ metadata: {name: tfrobot-http}
 spec: {tenant: acme, type: agent, resource: plant-b, targetPort: PAGE_PORT}
 ";
 
-struct Company {
+pub(super) struct Company {
     processes: BTreeMap<&'static str, Process>,
-    hosts: BTreeMap<&'static str, Host>,
+    pub hosts: BTreeMap<&'static str, Host>,
     dir: TempDir,
 }
 
@@ -96,7 +96,7 @@ impl Operator for Company {
 }
 
 impl Company {
-    fn new() -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let (network, mut hosts) = (Network::new()?, BTreeMap::new());
         for name in ["control", "hub-1", "hub-2", "visitor", "plant-a", "plant-b"] {
             let uplink = if name.starts_with("plant") { Uplink::NAT } else { Uplink::DIRECT };
@@ -105,19 +105,19 @@ impl Company {
         Ok(Self { processes: BTreeMap::new(), hosts, dir: TempDir::new()? })
     }
 
-    fn on(&self, host: &str) -> &Namespace {
+    pub fn on(&self, host: &str) -> &Namespace {
         &self.hosts[host].namespace
     }
 
     /// Each machine has a home of its own, so that no command needs a directory or a config.
-    fn selvedge(&self, host: &str) -> Command {
+    pub fn selvedge(&self, host: &str) -> Command {
         let mut command = self.on(host).command(BIN);
         command.env_clear().env("HOME", self.dir.path().join(host));
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command
     }
 
-    fn start(&mut self, host: &'static str, args: &[&str], env: &[(&str, &str)]) -> Result<()> {
+    pub fn start(&mut self, host: &'static str, args: &[&str], env: &[(&str, &str)]) -> Result<()> {
         self.processes.remove(host);
         let process =
             Process::spawn(host, self.selvedge(host).args(args).envs(env.iter().copied()))?;
@@ -125,7 +125,7 @@ impl Company {
         Ok(())
     }
 
-    fn join(&mut self, node: &'static str) -> Result<()> {
+    pub fn join(&mut self, node: &'static str) -> Result<()> {
         let token = self.run(&["invite", node])?.ok()?.stdout;
         self.start(node, &["agent", "--join", token.trim()], &[])
     }

@@ -3,6 +3,7 @@
 mod clocks;
 mod crowd;
 mod factories;
+mod grpc;
 mod links;
 mod managed;
 mod one_port;
