@@ -18,6 +18,7 @@ pub mod router_config;
 pub mod schema;
 pub mod status;
 pub mod table;
+mod template;
 pub mod tenancy;
 pub mod values;
 pub mod way;

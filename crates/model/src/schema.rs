@@ -95,7 +95,7 @@ pub fn documents() -> Value {
         json!({
             "apiVersion": {"enum": API_VERSIONS}, "kind": {"enum": words},
             "metadata": object(json!({}), metadata.collect()),
-            "spec": {}, "status": {}, "type": {}, "data": {},
+            "spec": {}, "status": {}, "type": {}, "data": {}, "immutable": {},
         }),
     );
     (schema["allOf"], schema["$defs"]) = (choices.into(), definitions.0.into());

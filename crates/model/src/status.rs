@@ -71,6 +71,8 @@ pub enum Feature {
     ProxyProtocol,
     /// A gateway speaks HTTP/2 and TLS to backends.
     AppProtocol,
+    /// A container's runtime, namespaces, CDI devices and the rest of its `options`.
+    EngineOptions,
     /// One of a later release.
     #[serde(other)]
     Other,
@@ -92,6 +94,7 @@ impl Feature {
         Self::Udp,
         Self::ProxyProtocol,
         Self::AppProtocol,
+        Self::EngineOptions,
     ];
 }
 

@@ -75,6 +75,8 @@ pub struct Workload {
     pub memory_limit_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Restrictions::is_none")]
     pub restrictions: Restrictions,
+    #[serde(skip_serializing_if = "EngineOptions::is_none")]
+    pub options: EngineOptions,
     pub extra_hosts: Vec<ExtraHost>,
     /// Its names on the node's bridge: see [`Workload::standard_names`].
     pub dns_names: Vec<String>,
@@ -92,6 +94,26 @@ pub struct Restrictions {
     pub memory_swap_bytes: Option<i64>,
     /// Each soft and hard limit, by name.
     pub ulimits: BTreeMap<String, (i64, i64)>,
+}
+
+/// What else the engine is asked for. A node that passes over these gives none of the devices.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct EngineOptions {
+    /// Those that have another path in the container, or not every permission.
+    pub devices: Vec<crate::kinds::Device>,
+    pub cdi_devices: Vec<String>,
+    pub runtime: Option<String>,
+    pub ipc_mode: Option<String>,
+    pub pid_mode: Option<String>,
+    pub shm_bytes: Option<i64>,
+    pub working_dir: Option<String>,
+}
+
+impl EngineOptions {
+    pub fn is_none(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl Restrictions {

@@ -85,6 +85,8 @@ impl Planner<'_> {
         let is_restricted = containers.any(|it| !workloads::restrictions(it).is_none());
         let is_checked =
             self.fleet.microservices_on(agent).any(|it| it.container.health_check.is_some());
+        let mut options =
+            self.fleet.microservices_on(agent).map(|it| workloads::engine_options(&it.container));
         let ingress = self.fleet.cluster_of(agent).map(|cluster| &cluster.spec.ingress);
         let is_hub = agent.role() == Some(Role::Interior);
         let mut limits = self.fleet.tenants.values().map(|tenant| tenant.spec.limits);
@@ -101,6 +103,7 @@ impl Planner<'_> {
         let uses = [
             (Feature::ContainerRestrictions, is_restricted),
             (Feature::HealthChecks, is_checked),
+            (Feature::EngineOptions, options.any(|it| !it.is_none())),
             (Feature::BridgeSubnet, has_containers && agent.bridge_subnet.is_some()),
             (Feature::HubWorkloads, has_containers && is_hub),
             (Feature::PlainHttp, ingress.is_some_and(|it| it.plain_http() != PlainHttp::Serve)),

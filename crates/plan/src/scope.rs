@@ -148,6 +148,7 @@ impl Scope {
             }
             let supplies = [
                 Kind::Secret,
+                Kind::ConfigMap,
                 Kind::Registry,
                 Kind::VolumeMount,
                 Kind::CatalogItem,

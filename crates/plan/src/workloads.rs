@@ -9,7 +9,7 @@ use selvedge_model::kinds::{
 };
 use selvedge_model::router_config::Bridges;
 use selvedge_model::workload::{
-    EngineKind, ExtraHost, FileContent, Masked, NamedService, PublishedPort, Registry,
+    EngineKind, EngineOptions, ExtraHost, Masked, NamedService, PublishedPort, Registry,
     Restrictions, Volume, VolumeSource, Workload, WorkloadPlan,
 };
 
@@ -67,8 +67,7 @@ impl Planner<'_> {
                 MountType::Volume => VolumeSource::Named(name),
                 MountType::VolumeMount => {
                     let mount = self.fleet.volume_mounts.get(&own(&name));
-                    let secret = mount.and_then(|it| self.fleet.secrets.get(&it.secret_key()));
-                    VolumeSource::Files(secret.map(|it| it.files()).unwrap_or_default())
+                    VolumeSource::Files(mount.map(|it| it.files(self.fleet)).unwrap_or_default())
                 }
             }
         };
@@ -90,12 +89,8 @@ impl Planner<'_> {
             ..self.container(container, source)
         };
         for variable in &container.env {
-            let value = variable
-                .secret()
-                .and_then(|(name, key)| self.fleet.secrets.get(&own(name))?.files().remove(key));
-            if let Some(FileContent(bytes)) = value {
-                workload.env.insert(variable.key.clone(), String::from_utf8_lossy(&bytes).into());
-            }
+            let value = variable.source().and_then(|it| microservice.value_from(&it, self.fleet));
+            workload.env.extend(value.map(|value| (variable.key.clone(), Masked(value))));
         }
         workload
     }
@@ -148,7 +143,13 @@ impl Planner<'_> {
             privileged: spec.is_privileged,
             cap_add: spec.cap_add.clone(),
             cap_drop: spec.cap_drop.clone(),
-            devices: spec.devices.clone(),
+            devices: spec
+                .devices
+                .iter()
+                .filter(|it| it.is_plain())
+                .map(|it| it.host_path.clone())
+                .collect(),
+            options: engine_options(spec),
             memory_limit_bytes: spec.memory_limit.map(|mebibytes| u64::from(mebibytes) << 20),
             restrictions: restrictions(spec),
             ..Workload::default()
@@ -183,6 +184,18 @@ impl Planner<'_> {
             bridge_port: service.bridge_port,
         });
         named.collect()
+    }
+}
+
+pub(crate) fn engine_options(spec: &ContainerSpec) -> EngineOptions {
+    EngineOptions {
+        devices: spec.devices.iter().filter(|it| !it.is_plain()).cloned().collect(),
+        cdi_devices: spec.cdi_devices.clone(),
+        runtime: spec.runtime.clone(),
+        ipc_mode: spec.ipc_mode.clone(),
+        pid_mode: spec.pid_mode.clone(),
+        shm_bytes: spec.shm_size.map(|mebibytes| i64::from(mebibytes) << 20),
+        working_dir: spec.working_dir.clone(),
     }
 }
 

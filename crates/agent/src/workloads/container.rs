@@ -5,10 +5,11 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
 use bollard::models::{
-    ContainerCreateBody, DeviceMapping, EndpointSettings, HostConfig, HostConfigLogConfig,
-    NetworkingConfig, PortBinding, PortMap, ResourcesUlimits,
+    ContainerCreateBody, DeviceMapping, DeviceRequest, EndpointSettings, HostConfig,
+    HostConfigLogConfig, NetworkingConfig, PortBinding, PortMap, ResourcesUlimits,
 };
 use selvedge_model::ids::NodeId;
+use selvedge_model::kinds::Device;
 use selvedge_model::workload::{Volume, VolumeSource, Workload};
 use serde_json::json;
 
@@ -61,12 +62,12 @@ pub fn describe(workload: &Workload, around: &Surroundings<'_>) -> Result<Contai
     let ports = if bridged { published(workload, around.publish_on) } else { PortMap::new() };
     let network = if bridged { names::network(around.node) } else { "host".into() };
     let endpoint = EndpointSettings { aliases: some(&workload.dns_names), ..Default::default() };
-    let device = |path: &String| DeviceMapping {
-        path_on_host: Some(path.clone()),
-        path_in_container: Some(path.clone()),
-        cgroup_permissions: Some("rwm".into()),
-    };
-
+    let options = workload.options.clone();
+    let by_cdi = some(&options.cdi_devices).map(|device_ids| DeviceRequest {
+        driver: Some("cdi".into()),
+        device_ids: Some(device_ids),
+        ..Default::default()
+    });
     let ulimit = |(name, &(soft, hard)): (&String, _)| ResourcesUlimits {
         name: Some(name.clone()),
         soft: Some(soft),
@@ -90,6 +91,7 @@ pub fn describe(workload: &Workload, around: &Surroundings<'_>) -> Result<Contai
         cmd: some(&workload.commands),
         user: workload.user.clone(),
         healthcheck: workload.health_check.as_ref().map(super::health::request),
+        working_dir: options.working_dir,
         labels: Some(labels.map(|(key, value)| (key.to_owned(), value)).into()),
         exposed_ports: Some(ports.keys().cloned().collect()),
         networking_config: bridged.then(|| NetworkingConfig {
@@ -104,7 +106,12 @@ pub fn describe(workload: &Workload, around: &Surroundings<'_>) -> Result<Contai
             privileged: Some(workload.privileged),
             cap_add: some(&workload.cap_add),
             cap_drop: some(&workload.cap_drop),
-            devices: Some(workload.devices.iter().map(device).collect()),
+            devices: Some(devices(workload)),
+            device_requests: by_cdi.map(|request| vec![request]),
+            runtime: options.runtime,
+            ipc_mode: options.ipc_mode,
+            pid_mode: options.pid_mode,
+            shm_size: options.shm_bytes,
             log_config: Some(HostConfigLogConfig {
                 typ: Some("json-file".into()),
                 config: Some(
@@ -150,6 +157,9 @@ fn digest(workload: &Workload, binds: &[String], around: &Surroundings<'_>) -> S
     if !w.restrictions.is_none() {
         parts = json!([parts, w.restrictions]);
     }
+    if !w.options.is_none() {
+        parts = json!([parts, w.options]);
+    }
     hash(&parts.to_string())
 }
 
@@ -194,6 +204,17 @@ fn joined(source: &str, target: &str, options: &str) -> Result<String, String> {
         Some(path) => Err(format!("engines cannot mount {path:?}, because it has a colon")),
         None => Ok(format!("{source}:{target}:{options}")),
     }
+}
+
+fn devices(workload: &Workload) -> Vec<DeviceMapping> {
+    let mapping = |on_host: &str, in_container: &str, permissions: &str| DeviceMapping {
+        path_on_host: Some(on_host.into()),
+        path_in_container: Some(in_container.into()),
+        cgroup_permissions: Some(permissions.into()),
+    };
+    let other = |it: &Device| mapping(&it.host_path, &it.container_path, &it.permissions);
+    let plain = workload.devices.iter().map(|path| mapping(path, path, "rwm"));
+    plain.chain(workload.options.devices.iter().map(other)).collect()
 }
 
 fn published(workload: &Workload, addresses: &[IpAddr]) -> PortMap {
@@ -261,6 +282,7 @@ mod tests {
         assert_eq!(described(|w| w.volumes[0].source = files), before);
         assert_eq!(described(|w| w.registry.password = "new".into()), before);
         assert_ne!(described(|w| w.rebuild = 1), before);
+        assert_ne!(described(|w| w.options.runtime = Some("nvidia".into())), before);
         assert_ne!(described(|w| w.host_network = true), before);
         assert_ne!(described(|w| w.env = [("A".into(), "b".into())].into()), before);
     }

@@ -19,6 +19,7 @@ use bollard::{API_DEFAULT_VERSION, Docker};
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, future};
 use ipnet::Ipv4Net;
+use reqwest::header::HeaderValue;
 use selvedge_model::ids::NodeId;
 use selvedge_model::workload::{EngineKind, Registry};
 use tokio::time::timeout;
@@ -45,6 +46,11 @@ pub struct EngineNetwork {
     pub id: String,
     pub subnet: Ipv4Net,
     pub gateway: Ipv4Addr,
+}
+
+/// The engine that the node's owner has named in the agent's environment.
+pub fn url_from_environment() -> Option<String> {
+    std::env::var("DOCKER_HOST").ok().filter(|url| !url.trim().is_empty())
 }
 
 pub fn usual_url(kind: EngineKind) -> String {
@@ -227,7 +233,11 @@ impl Engine {
             serveraddress: Some(login.server.clone()),
             ..Default::default()
         });
-        let mut reports = self.patient().create_image(Some(options), None, credentials);
+        let docker = self.patient().with_request_modifier(|mut request| {
+            request.headers_mut().get_mut("X-Registry-Auth").into_iter().for_each(make_url_safe);
+            request
+        });
+        let mut reports = docker.create_image(Some(options), None, credentials);
         let mut layers = HashMap::new();
         let stalled = |_| format!("nothing arrived for {} s", WORK_LIMIT.as_secs());
         while let Some(report) = timeout(WORK_LIMIT, reports.next()).await.map_err(stalled)? {
@@ -292,6 +302,16 @@ impl Engine {
     fn patient(&self) -> Docker {
         self.docker.clone().with_timeout(WORK_LIMIT)
     }
+}
+
+/// bollard writes a login in standard base64. Docker reads the URL-safe kind, and on a `+` or a `/`
+/// pulls as nobody.
+fn make_url_safe(login: &mut HeaderValue) {
+    let text = login.to_str().unwrap_or_default().replace('+', "-").replace('/', "_");
+    if let Ok(safe) = HeaderValue::try_from(text) {
+        *login = safe;
+    }
+    login.set_sensitive(true);
 }
 
 /// Given no tag, Docker would pull every tag of the repository.

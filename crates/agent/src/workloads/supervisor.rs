@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, sleep_until};
 
 use super::disk::{Disk, Site};
-use super::engine::{Engine, usual_url};
+use super::engine::{Engine, url_from_environment, usual_url};
 use super::reconciler::Reconciler;
 use super::{Desired, View, firewall, names, router_container, storage};
 
@@ -70,11 +70,12 @@ impl Supervisor {
 
     /// Returns when to look again, if nothing happens first.
     async fn reconcile(&mut self, desired: &Desired) -> Result<Instant, String> {
-        let url = desired.plan.engine_url.clone().unwrap_or_else(|| {
-            // A node with both engines stays with the one that has its containers.
-            let site = self.disk.site().filter(|_| desired.plan.engine == EngineKind::Any);
-            site.map_or_else(|| usual_url(desired.plan.engine), |site| site.engine_url)
-        });
+        let url =
+            desired.plan.engine_url.clone().or_else(url_from_environment).unwrap_or_else(|| {
+                // A node with both engines stays with the one that has its containers.
+                let site = self.disk.site().filter(|_| desired.plan.engine == EngineKind::Any);
+                site.map_or_else(|| usual_url(desired.plan.engine), |site| site.engine_url)
+            });
         if self.url != url {
             (self.url, self.session) = (url, None);
         }

@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 use selvedge_model::kind::Object;
 use selvedge_model::kinds::{
-    Agent, ContainerSpec, EnvironmentVariable, LOCAL_REGISTRY, Microservice, Protocol,
+    Agent, ContainerSpec, EnvironmentVariable, LOCAL_REGISTRY, Microservice, MountSource, Protocol,
     ROUTER_CATALOG_ID, RegistrySpec, SecretData, VolumeMapping, image_for,
 };
 use selvedge_model::workload;
@@ -59,6 +59,11 @@ struct Workload {
     run_as_user: Option<String>,
     cap_add: Vec<String>,
     cap_drop: Vec<String>,
+    cdi_devices: Vec<String>,
+    runtime: Option<String>,
+    ipc_mode: Option<String>,
+    pid_mode: Option<String>,
+    cpu_set_cpus: Option<String>,
     /// Each is `NAME:ADDRESS`.
     extra_hosts: Vec<String>,
     delete: bool,
@@ -127,6 +132,11 @@ impl Workload {
             run_as_user: container.run_as_user,
             cap_add: container.cap_add,
             cap_drop: container.cap_drop,
+            cdi_devices: container.cdi_devices,
+            runtime: container.runtime,
+            ipc_mode: container.ipc_mode,
+            pid_mode: container.pid_mode,
+            cpu_set_cpus: container.cpu_set_cpus,
             ..Self::default()
         }
     }
@@ -196,24 +206,26 @@ async fn list_own_volume_mounts(app: Shared, node: Node) -> Answer<Json<Mounts>>
     let state = app.state();
     node.confirm(&state)?;
     let certificates = state.leaves_of(&node.id).filter_map(|(name, leaf)| {
-        Some((name, MountStatus::of_certificate(name, leaf), state.credentials(name)?.to_data()))
+        let (status, data) =
+            (MountStatus::of_certificate(name, leaf), state.credentials(name)?.to_data());
+        Some(Mount { status, name: name.into(), kind: "secret", data })
     });
-    let declared = state
-        .fleet
-        .mounts_on(find_agent(&state, node.id.as_str())?)
-        .into_iter()
-        .filter_map(|mount| {
-            let files = state.fleet.secrets.get(&mount.secret_key())?.files().into_iter();
-            let data =
-                files.map(|(file, content)| (file, BASE64_STANDARD.encode(content.0))).collect();
-            Some((mount.name.as_str(), MountStatus::declared(mount), data))
+    let declared =
+        state.fleet.mounts_on(find_agent(&state, node.id.as_str())?).into_iter().map(|mount| {
+            let files = mount.files(&state.fleet).into_iter();
+            Mount {
+                status: MountStatus::declared(mount),
+                name: mount.name.clone(),
+                kind: match mount.source {
+                    MountSource::Secret(_) => "secret",
+                    MountSource::ConfigMap(_) => "configMap",
+                },
+                data: files
+                    .map(|(file, content)| (file, BASE64_STANDARD.encode(content.0)))
+                    .collect(),
+            }
         });
-    let mounts = certificates.chain(declared).map(|(name, status, data)| Mount {
-        status,
-        name: name.into(),
-        kind: "secret",
-        data,
-    });
+    let mounts = certificates.chain(declared);
     Ok(Json(Mounts { volume_mounts: mounts.collect() }))
 }
 

@@ -5,6 +5,7 @@ mod agent_config;
 mod agent_workloads;
 mod certificates;
 mod default_router;
+mod flows;
 mod issuing;
 mod system;
 mod topology;
@@ -17,6 +18,7 @@ pub fn routes() -> Groups {
         actions::routes(),
         certificates::routes(),
         default_router::routes(),
+        flows::routes(),
         issuing::routes(),
         system::routes(),
         topology::routes(),

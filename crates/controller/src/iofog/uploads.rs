@@ -2,7 +2,9 @@
 
 use axum::routing::{MethodFilter, get, on, post};
 use selvedge_model::documents::Reading;
-use selvedge_model::kinds::{Application, Microservice, Secret, Service, VolumeMount};
+use selvedge_model::kinds::{
+    Application, ApplicationTemplate, ConfigMap, Microservice, Secret, Service, VolumeMount,
+};
 use serde_json::json;
 
 use super::{Answer, Api};
@@ -15,6 +17,8 @@ use crate::api::routes::apply::parse;
 pub fn routes() -> Api {
     let mut api = Api::from_iter([
         routes_of::<Application>("application"),
+        routes_of::<ApplicationTemplate>("template"),
+        routes_of::<ConfigMap>("configMap"),
         routes_of::<Microservice>("microservice"),
         routes_of::<Secret>("secret"),
         routes_of::<Service>("service"),

@@ -38,9 +38,20 @@ const FLEET: &str = r#"
     Grant zed-all | tenant: "*", users: [zed], connect: {services: ["*"]}
 "#;
 
+/// Applied by themselves, since the record of a change names only its first objects.
+const SUPPLIES: &str = r#"
+    ConfigMap key | tenant: acme, data: {pin: canary}
+    ConfigMap zed-key | tenant: zedco, data: {pin: zed}
+    ConfigMap zed-own | data: {pin: zed}
+    ApplicationTemplate shop | tenant: acme, application: {microservices: [{name: canary}]}
+    ApplicationTemplate zed-shop | tenant: zedco, application: {microservices: []}
+    ApplicationTemplate zed-own | application: {microservices: []}
+"#;
+
 async fn fleet() -> Api {
     let api = Api::start().await;
     api.apply(&yaml(FLEET)).await.is(200);
+    api.apply(&yaml(SUPPLIES)).await.is(200);
     api
 }
 
@@ -68,7 +79,7 @@ async fn every_route_shows_each_role_its_own_tenant_and_no_sign_of_any_other() {
     }
     let uuids = api.get("/microservices").await;
     let [till, zed_till] = each(&uuids["microservices"], "uuid")[..] else { panic!("{uuids}") };
-    let own = ["mill", "ssh", "key", "files", "images", "shop", "acme", "admins", till];
+    let own = ["mill", "ssh", "key", "files", "images", "shop", "acme", "admins", till, "1"];
     let foreign = "zed-mill zed-office zed-relay zed-ssh.zedco zed-erp zed-key@zedco zed-own zed-files \
                    zed-images zed-item zed-shop@zedco zedco zed-admins zed-admins@zedco zed-all \
                    router-site-server-zed-mill system-zed-mill";
@@ -163,6 +174,30 @@ async fn every_route_shows_each_role_its_own_tenant_and_no_sign_of_any_other() {
 }
 
 #[tokio::test]
+async fn a_tenants_admin_has_templates_engine_options_and_flows_within_the_tenant() {
+    let api = fleet().await;
+    let ada = Person::new(&api, "ada", "member").await;
+    let own = yaml(
+        r#"ApplicationTemplate eye | application: {microservices: [{name: eye, agent: mill, images: {auto: x}, container: {runtime: nvidia, pidMode: host, commands: "{{ '' | findAgent | map: 'name' }}"}}]}
+        Application eyes | template: {name: eye}"#,
+    );
+    ada.apply_in("acme", &own, false).await.is(200);
+    let eye = api.get("/application/eyes@acme").await["microservices"][0].take();
+    has(&eye, json!({"cmd": ["mill"], "runtime": "nvidia"}));
+
+    assert_eq!(each(&ada.ask("/flow").await.is(200)["flows"], "name"), ["eyes", "shop"]);
+    let theirs = api.get("/flow/2").await;
+    assert_eq!(theirs["name"], "zed-shop@zedco");
+    ada.ask("/flow/2").await.is(404);
+    ada.call("PATCH", "/flow/2", json!({"isActivated": false})).await.is(404);
+    ada.call("PATCH", "/flow/1", json!({"isActivated": false})).await.is(204);
+    assert_eq!(api.get("/application/shop@acme").await["isActivated"], false);
+    // iofogctl asks this for each application that it was shown.
+    assert_eq!(api.get("/microservices?application=shop").await["microservices"], json!([]));
+    ada.ask("/microservices?application=zed-shop").await.is(404);
+}
+
+#[tokio::test]
 async fn a_tenants_admin_reaches_outside_by_no_field_of_any_kind() {
     let api = fleet().await;
     let login = json!({"username": "operator", "password": "zed"});
@@ -208,6 +243,16 @@ async fn a_tenants_admin_reaches_outside_by_no_field_of_any_kind() {
         Microservice shop/new | {run}, container: {{volumes: [{{hostDestination: zed-files, containerDestination: /a, type: volumeMount}}]}}
         Microservice shop/new | {run}, container: {{extraHosts: [{{name: a, address: "${{Agents.zed-office}}"}}]}}
         Microservice zed-shop/new | {run}
+        Microservice shop/new | {run}, container: {{env: [{{key: A, valueFromConfigMap: zed-own/pin}}]}}
+        Microservice shop/new | {run}, container: {{env: [{{key: A, valueFromConfigMap: zed-key@zedco/pin}}]}}
+        Microservice shop/new | {run}, container: {{commands: ["{{{{ 'zed-mill' | findAgent | json }}}}"]}}
+        Microservice shop/new | {run}, container: {{commands: ["{{{{ 'hub' | findAgent | json }}}}"]}}
+        Microservice shop/new | {run}, container: {{commands: ["{{{{ 'zed-shop@zedco' | findApplication | json }}}}"]}}
+        Application new | template: {{name: zed-own}}
+        Application new | template: {{name: zed-shop@zedco}}
+        ApplicationTemplate new | tenant: zedco, application: {{microservices: []}}
+        ConfigMap zed-key | tenant: zedco, data: {{pin: zed}}
+        VolumeMount new | configMapName: zed-own
         Application new | tenant: zedco
         Secret zed-key@zedco | type: Opaque, data: {{pin: zed}}
         Secret zed-key | tenant: zedco, type: Opaque, data: {{pin: zed}}

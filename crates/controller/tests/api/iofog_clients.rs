@@ -231,6 +231,54 @@ async fn the_command_line_deploys_describes_and_deletes() {
 }
 
 #[tokio::test]
+async fn the_command_line_of_3_0_lists_stops_and_describes() {
+    let mut cli = Cli::connect().await;
+    let hub = cli.deploy_agent("hub", "192.0.2.1").await;
+    cli.ask("HEAD", "/capabilities/applicationTemplates").await.is(200);
+    cli.ask("HEAD", "/capabilities/edgeResources").await.is(404);
+    let template = "kind: ApplicationTemplate\nmetadata: {name: till}\nspec: {application: {routes: [], \
+                    microservices: [{name: till, agent: {name: '{{node}}'}, images: {auto: 'till:1'}}]}}";
+    cli.upload("POST", "/applicationTemplate/yaml", "template", template).await.is(201);
+    cli.upload("PUT", "/applicationTemplate/yaml/till", "template", template).await.is(200);
+    assert_eq!(
+        each(&cli.get("/applicationTemplates").await["applicationTemplates"], "name"),
+        ["till"]
+    );
+    let id = cli
+        .deploy_application(
+            "kind: Application\nmetadata: {name: orders}\n\
+             spec: {name: orders, template: {name: till, variables: [{key: node, description: '', value: hub}]}}",
+        )
+        .await["id"]
+        .take();
+
+    assert_eq!(cli.get("/routes").await, json!({"routes": []}));
+    has(
+        &cli.get("/flow").await["flows"][0],
+        json!({"id": id, "name": "orders", "isActivated": true}),
+    );
+    let flow = format!("/flow/{id}");
+    cli.call("PATCH", &flow, json!({"isActivated": false})).await.is(204);
+    assert_eq!(cli.get(&flow).await["isActivated"], false);
+    cli.call("PATCH", &flow, json!({"name": "other"})).await.is(400);
+
+    let till = cli.get("/microservices").await["microservices"][0].take();
+    assert_eq!(till["images"], json!([{"archId": 0, "fogTypeId": 1, "containerImage": "till:1"}]));
+    let path = format!("/microservices/{}", till["uuid"].as_str().unwrap());
+    cli.call("PATCH", &path, json!({"images": till["images"]})).await.is(204);
+    assert_eq!(cli.get(&path).await["images"], till["images"]);
+
+    // `describe agent-config` prints a zero for each setting that is unset.
+    let agent = format!("/iofog/{hub}");
+    cli.call("PATCH", &agent, json!({"cpuLimit": 50, "containerEngineUrl": "unix:///e"}))
+        .await
+        .is(204);
+    has(&cli.get(&agent).await, json!({"fogTypeId": 1, "dockerUrl": "unix:///e"}));
+    cli.call("PATCH", &agent, json!({"cpuLimit": 0, "diskLimit": 0})).await.is(204);
+    assert_eq!(cli.get(&agent).await.get("cpuLimit"), None);
+}
+
+#[tokio::test]
 #[ignore = "needs python3 with the packages in python/requirements.txt"]
 async fn the_python_sdk_logs_in_and_manages_agents_and_applications() {
     let api = controller().await;

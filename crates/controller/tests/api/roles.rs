@@ -22,6 +22,16 @@ kind: VolumeMount
 metadata: {name: keys}
 spec: {secretName: db}
 ---
+kind: ConfigMap
+metadata: {name: db}
+data: {pin: canary-map}
+---
+kind: ApplicationTemplate
+metadata: {name: shop}
+spec:
+  variables: [{key: pin, defaultValue: canary-default}]
+  application: {microservices: [{name: till, container: {commands: [canary-template]}}]}
+---
 kind: Registry
 metadata: {name: own}
 spec: {url: images.example, username: shop, password: canary-registry}
@@ -142,7 +152,8 @@ pub fn paths(route: &str, names: &[&str]) -> Vec<String> {
         let tail = rest.split_once('}').unwrap().1;
         return names.iter().map(|name| format!("{head}{name}{tail}")).collect();
     }
-    let kinds = "Agent Service TFRTenant TFRCluster Application Microservice Registry Secret Grant";
+    let kinds = "Agent Service TFRTenant TFRCluster Application Microservice Registry Secret Grant \
+                 ConfigMap ApplicationTemplate";
     match route.as_str() {
         "/export" => kinds.split(' ').map(|kind| format!("/export?kind={kind}")).collect(),
         _ if route.ends_with("subgraph") => vec![format!("{route}?center=default-router")],
@@ -160,7 +171,7 @@ async fn a_viewer_reads_no_secret_and_changes_nothing_through_any_route() {
     let uuid =
         async |path| api.get(path).await["microservices"][0]["uuid"].as_str().unwrap().to_owned();
     let (till, router) = (uuid("/microservices").await, uuid("/microservices/system").await);
-    let objects = "a web db keys own acme main lone shop system-a Router default-router \
+    let objects = "1 a web db keys own acme main lone shop system-a Router default-router \
                    router-site-ca router-site-server-a";
     let names: Vec<_> = objects.split_whitespace().chain([&*till, &*router]).collect();
     let (document, changes) = (api.get("/openapi.json").await, api.get("/audit").await);

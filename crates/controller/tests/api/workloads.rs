@@ -159,6 +159,38 @@ async fn old_keys_and_any_way_of_saving_give_the_same_workload() {
 }
 
 #[tokio::test]
+async fn a_config_map_and_engine_options_reach_the_plan() {
+    let api = Api::with_fleet().await;
+    let map = |unit: &str| json!({"name": "settings", "data": {"unit": unit}});
+    api.call("POST", "/configmaps", map("mm")).await.is(201);
+    let container = "{env: [{key: UNIT, valueFromConfigMap: settings/unit}], ipcMode: host, \
+         cdiDevices: [example.com/gpu=all], devices: [/dev/a, {hostPath: /dev/b, permissions: r}], \
+         volumes: [{hostDestination: files, containerDestination: /files, type: volumeMount}]}";
+    let spec = format!(
+        "{{microservices: [{{name: eye, agent: a, images: {{auto: x}}, container: {container}}}]}}"
+    );
+    let mount = document("VolumeMount", "files", "{configMapName: settings}");
+    api.apply(&(mount + &document("Application", "site", &spec))).await.is(200);
+    let node = api.join("a").await;
+    let waiting = node.poll(&api, api.plan("a").await.version, 60);
+    api.call("PATCH", "/configmaps/settings", map("cm")).await.is(200);
+    waiting.await.unwrap().is(200);
+
+    let eye = json!(workloads(&api, "a").await[0]);
+    assert_eq!(eye["env"]["UNIT"], "cm");
+    assert_eq!(eye["volumes"][0]["source"]["files"]["unit"], "Y20=");
+    // An older node knows only this list, and would give every permission.
+    assert_eq!(eye["devices"], json!(["/dev/a"]));
+    has(&eye["options"], json!({"ipcMode": "host", "cdiDevices": ["example.com/gpu=all"]}));
+    let mounts = node.get(&api, "/volumeMounts").await["volumeMounts"].take();
+    has(mounts.as_array().unwrap().last().unwrap(), json!({"type": "configMap", "version": 2}));
+    assert_eq!(
+        api.get("/configmaps").await["configMaps"],
+        json!([{"name": "settings", "immutable": false, "keys": ["unit"]}])
+    );
+}
+
+#[tokio::test]
 async fn secrets_and_logins_reach_only_the_node_that_uses_them_and_survive_a_restart() {
     let mut api = Api::with_fleet().await;
     let container = "{env: [{key: PIN, valueFromSecret: db/pin}], \

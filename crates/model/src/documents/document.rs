@@ -6,12 +6,14 @@ use std::cell::RefCell;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::keys;
 use super::reader::read;
 use super::tree::{Remark, Value, Yaml, says_something};
 use crate::error::{Error, quoted, suggestion};
 use crate::fleet::Draft;
 use crate::kind::Object;
 use crate::kinds::{IOFOG_API_VERSION, Issuance, Kind};
+use crate::template::{self, Syntax};
 use crate::tenancy;
 
 pub const API_VERSIONS: [&str; 4] =
@@ -20,18 +22,23 @@ pub const API_VERSIONS: [&str; 4] =
 pub const METADATA_KEYS: &[&str] =
     &["tags", "labels", "annotations", "uid", "generation", "resourceVersion", "creationTimestamp"];
 /// ioFog's kinds that declare nothing that Selvedge has.
-const SKIPPED_KINDS: [&str; 13] = [
+const SKIPPED_KINDS: [&str; 18] = [
     "ControlPlane",
     "Controller",
     "EdgeResource",
+    "Knowledge",
     "KubernetesControlPlane",
     "LocalControlPlane",
     "LocalController",
+    "MicroserviceTemplate",
+    "Model",
     "NatsAccountRule",
     "NatsUserRule",
+    "OfflineImage",
     "Role",
     "RoleBinding",
     "Route",
+    "RuntimeClass",
     "ServiceAccount",
     "Volume",
 ];
@@ -121,6 +128,24 @@ pub fn parse(root: &Yaml) -> Result<Parsed, Remark> {
     Ok(Parsed { kind, is_agent_config, namespace: metadata.namespace, body, notes })
 }
 
+/// Reads `spec` as that of a document, once its templates are expanded. A remark's path starts
+/// inside it. The notes were given when the file was read.
+pub fn read_value<T>(
+    kind: Kind,
+    spec: &serde_json::Value,
+    read: impl FnOnce(&Document<'_>) -> Result<T, Remark>,
+) -> Result<T, Remark> {
+    let root = Yaml::from_json(&serde_json::json!({"spec": spec}));
+    root.understand(&["spec"]);
+    let value = read(&Document { root: &root, name: "", notes: RefCell::default() });
+    value
+        .and_then(|value| keys::check(&root, kind, false, &mut Vec::new()).map(|()| value))
+        .map_err(|it| Remark {
+            path: it.path.strip_prefix("spec.").unwrap_or_default().into(),
+            ..it
+        })
+}
+
 impl Document<'_> {
     /// The value at `path`; its default if it is absent or null.
     pub fn read<T: DeserializeOwned + Default>(&self, path: &str) -> Result<T, Remark> {
@@ -152,7 +177,25 @@ impl Document<'_> {
     /// The value as JSON. Text is taken to be JSON already.
     pub fn json(&self, path: &str) -> Option<String> {
         let node = self.root.given(path)?;
-        Some(node.text().map_or_else(|| node.to_json().to_string(), String::from))
+        Some(node.text().map_or_else(|| node.to_json(false).to_string(), String::from))
+    }
+
+    /// The value at `path` with its types and its templates; null if it is absent.
+    pub fn value(&self, path: &str) -> serde_json::Value {
+        self.root.at(path).map(|node| node.to_json(true)).unwrap_or_default()
+    }
+
+    /// Lets the templates at or under `path` pass for any value. Returns whether there are any.
+    pub(crate) fn defer(&self, path: &str, syntax: Syntax) -> bool {
+        let Some(node) = self.root.at(path) else { return false };
+        let found = node.defer(&|text| syntax.expands(text));
+        if node.has_text(template::looks_meant) {
+            let message = "`{{ }}` is passed on as it stands: outside an ApplicationTemplate, only a \
+                           value that reads `self` or has a `find…` filter is expanded. If that is \
+                           meant, put it between {% raw %} and {% endraw %}";
+            self.note(path, message);
+        }
+        found
     }
 
     /// Of the list at `path`, if there is one.

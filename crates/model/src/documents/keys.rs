@@ -5,7 +5,8 @@ use crate::kinds::Kind;
 use crate::schema::{NEVER_BLANK, unknown_key};
 
 /// As [`NEVER_BLANK`], but ioFog's tools write `""` for these when they are not in use.
-const NEVER_NULL: [&str; 5] = ["runAsUser", "runAsGroup", "capDrop", "memoryLimit", "cpus"];
+const NEVER_NULL: [&str; 6] =
+    ["runAsUser", "runAsGroup", "capDrop", "memoryLimit", "cpus", "runtime"];
 
 /// Adds a note for each key that is known and ignored; with `lenient`, for unknown keys too.
 pub fn check(

@@ -12,7 +12,7 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub(crate) use document::{API_VERSIONS, Declared, METADATA_KEYS};
+pub(crate) use document::{API_VERSIONS, Declared, METADATA_KEYS, read_value};
 use document::{Body, Parsed};
 pub use document::{Declaration, Document};
 pub use export::{export, pruned};
@@ -20,13 +20,13 @@ pub(crate) use source::AGENT_LAYERS;
 use source::Source;
 pub use tree::Remark;
 use tree::Yaml;
-pub(crate) use tree::join;
+pub(crate) use tree::{join, printable};
 
 use crate::error::{Error, ErrorKind, Location, ObjectRef, Subject, Warning, quoted};
 use crate::fleet::Draft;
 use crate::ids::{DEFAULT_NAMESPACE, namespace_of};
 use crate::kind::Object;
-use crate::kinds::{Agent, Application, Issuance, Kind, Microservice, MicroserviceSpec};
+use crate::kinds::{Agent, AgentSpec, Application, Issuance, Kind, Microservice, MicroserviceSpec};
 use crate::values;
 
 /// For all the files of one apply together.
@@ -152,7 +152,10 @@ impl Documents {
                     draft
                         .put::<Agent>(spec.map_err(|error| error.about(entry.reference.clone()))?)?
                 }
-                None => declaration.put(draft)?,
+                None => match entry.local_agent() {
+                    Some(spec) => draft.put::<Agent>(spec)?,
+                    None => declaration.put(draft)?,
+                },
             };
         }
         self.check_namespaces(draft)
@@ -330,6 +333,17 @@ impl Documents {
         }
     }
 
+    /// The document of the application, for a microservice that came of a template.
+    fn application_of(&self, object: &ObjectRef) -> Option<&Source> {
+        let (name, rest) =
+            object.name.split_once('/').filter(|_| object.kind == Kind::Microservice)?;
+        let tenant = rest.rfind('@').map_or("", |at| &rest[at..]);
+        let position = self.positions.get(&Kind::Application.named(format!("{name}{tenant}")))?;
+        let entry = self.entries.get(*position)?;
+        entry.spec::<Application>().filter(|it| it.template.is_some() || it.deferred.is_some())?;
+        entry.sources.first()
+    }
+
     fn place(&self, subject: &mut Subject) {
         if let Some((position, base)) =
             subject.object.as_ref().and_then(|object| self.microservices.get(object))
@@ -338,6 +352,10 @@ impl Documents {
         {
             let (path, line) = source.place_in_microservice(base, subject.field.as_deref());
             (subject.location, subject.field) = (Some(source.location(line)), Some(path));
+            return;
+        }
+        if let Some(source) = subject.object.as_ref().and_then(|it| self.application_of(it)) {
+            subject.location = Some(source.location(source.root.line));
             return;
         }
         let position = subject.object.as_ref().and_then(|object| self.positions.get(object));
@@ -360,6 +378,14 @@ impl Entry {
     fn spec<K: Object>(&self) -> Option<&K::Spec> {
         let Body::Object(declaration) = &self.body else { return None };
         (&**declaration as &dyn Any).downcast_ref::<Declared<K>>().map(|declared| &declared.0)
+    }
+
+    /// A `LocalAgent` that names no host, with the one that ioFog's tools give it.
+    fn local_agent(&self) -> Option<AgentSpec> {
+        let spec = self.spec::<Agent>().filter(|it| it.host.is_none())?;
+        let mut words = self.sources.iter().filter_map(|it| it.root.given("kind")?.text());
+        words.find(|word| word.trim().eq_ignore_ascii_case("LocalAgent"))?;
+        Some(AgentSpec { host: Some("localhost".into()), ..spec.clone() })
     }
 
     /// An `AgentConfig` and an `Agent` make one node, and the `AgentConfig` has the last word.

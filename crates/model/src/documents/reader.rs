@@ -55,19 +55,22 @@ impl Yaml {
     }
 
     fn number<T: std::str::FromStr>(&self, expected: &str) -> Result<T, Remark> {
-        let number = self.text().and_then(|text| text.trim().parse().ok());
+        let text = if self.is_deferred() { Some("0") } else { self.text() };
+        let number = text.and_then(|text| text.trim().parse().ok());
         number.ok_or_else(|| self.mismatch(expected))
     }
 
     fn entries(&self) -> Result<impl Iterator<Item = (&str, &Yaml)>, Remark> {
-        match &self.value {
-            Value::Map(map) => Ok(map.entries.iter().map(|(key, node)| (key.as_str(), node))),
+        let entries: Result<&[_], _> = match &self.value {
+            Value::Map(map) => Ok(&map.entries),
+            _ if self.is_deferred() => Ok(&[]),
             // The text is not shown: it may be a secret under the wrong key.
             Value::Text(_) => Err(de::Error::custom(
                 "expected keys and values, found text; check the indentation and the space after each colon",
             )),
             _ => Err(self.mismatch("keys and values")),
-        }
+        };
+        Ok(entries?.iter().map(|(key, node)| (key.as_str(), node)))
     }
 }
 
@@ -93,7 +96,7 @@ impl<'de> de::Deserializer<'de> for &Yaml {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Remark> {
-        if self.is_null() || self.text() == Some("") {
+        if self.is_null() || self.is_deferred() || self.text() == Some("") {
             visitor.visit_none()
         } else {
             visitor.visit_some(self)
@@ -104,6 +107,7 @@ impl<'de> de::Deserializer<'de> for &Yaml {
         match self.text().map(|text| text.trim().to_ascii_lowercase()).as_deref() {
             Some("true" | "yes" | "on") => visitor.visit_bool(true),
             Some("false" | "no" | "off") => visitor.visit_bool(false),
+            _ if self.is_deferred() => visitor.visit_bool(false),
             _ => Err(self.mismatch("true or false")),
         }
     }
@@ -127,10 +131,12 @@ impl<'de> de::Deserializer<'de> for &Yaml {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Remark> {
-        match &self.value {
-            Value::List(items) => visitor.visit_seq(Items(items.iter().enumerate())),
-            _ => Err(self.mismatch("a list, such as [a, b]")),
-        }
+        let items: &[_] = match &self.value {
+            Value::List(items) => items,
+            _ if self.is_deferred() => &[],
+            _ => return Err(self.mismatch("a list, such as [a, b]")),
+        };
+        visitor.visit_seq(Items(items.iter().enumerate().filter(|(_, item)| !item.is_deferred())))
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Remark> {

@@ -81,6 +81,7 @@ fn microservice_path(field: &str) -> String {
     let (head, rest) = field.split_at(field.find(['.', '[']).unwrap_or(field.len()));
     match head {
         "name" | "tenant" | "application" | "config" | "schedule" => field.into(),
+        "agent" | "container" | "rebuild" => field.into(),
         "agentName" => "agent.name".into(),
         "images" => "images".into(),
         "catalogItemId" => "images.catalogId".into(),

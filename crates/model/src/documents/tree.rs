@@ -1,6 +1,6 @@
 //! YAML as a tree that remembers its lines, and which of its keys somebody has understood.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 
 use serde::Deserialize;
@@ -16,6 +16,8 @@ pub struct Yaml {
     pub value: Value,
     /// Whether it is a number or a truth value, written without quotes.
     is_literal: bool,
+    /// Whether it is a template. It then passes for any type, and is read again once expanded.
+    is_deferred: Cell<bool>,
 }
 
 #[derive(Clone, Debug)]
@@ -92,20 +94,72 @@ impl Yaml {
                 Value::Map(Mapping { entries, ..Mapping::default() })
             }
         };
-        Self { line: raw.referenced.line(), value, is_literal }
+        Self { line: raw.referenced.line(), value, is_literal, is_deferred: Cell::default() }
     }
 
-    pub fn to_json(&self) -> serde_json::Value {
+    /// It has no lines.
+    pub fn from_json(json: &serde_json::Value) -> Self {
+        let value = match json {
+            serde_json::Value::Null => Value::Null,
+            serde_json::Value::String(text) => Value::Text(text.clone()),
+            serde_json::Value::Array(items) => {
+                Value::List(items.iter().map(Self::from_json).collect())
+            }
+            serde_json::Value::Object(fields) => {
+                let entries = fields.iter().map(|(key, it)| (key.clone(), Self::from_json(it)));
+                Value::Map(Mapping { entries: entries.collect(), ..Mapping::default() })
+            }
+            literal => Value::Text(literal.to_string()),
+        };
+        let is_literal = json.is_number() || json.is_boolean();
+        Self { line: 0, value, is_literal, is_deferred: Cell::default() }
+    }
+
+    /// With `is_exact`, a number that JSON would respell, such as the version `1.10`, is text.
+    pub fn to_json(&self, is_exact: bool) -> serde_json::Value {
         match &self.value {
             Value::Null => serde_json::Value::Null,
             Value::Text(text) => {
                 let literal = self.is_literal.then(|| text.to_ascii_lowercase().parse().ok());
-                literal.flatten().unwrap_or_else(|| text.as_str().into())
+                let is_kept = |it: &serde_json::Value| {
+                    !is_exact || it.is_boolean() || it.to_string().as_str() == text
+                };
+                literal.flatten().filter(is_kept).unwrap_or_else(|| text.as_str().into())
             }
-            Value::List(items) => items.iter().map(Yaml::to_json).collect(),
-            Value::Map(map) => {
-                map.entries.iter().map(|(key, node)| (key.clone(), node.to_json())).collect()
+            Value::List(items) => items.iter().map(|it| it.to_json(is_exact)).collect(),
+            Value::Map(map) => map
+                .entries
+                .iter()
+                .map(|(key, node)| (key.clone(), node.to_json(is_exact)))
+                .collect(),
+        }
+    }
+
+    /// Defers the texts at or under this node that `is_template` chooses. Returns whether any was.
+    pub fn defer(&self, is_template: &dyn Fn(&str) -> bool) -> bool {
+        let count = |found, node: &Yaml| node.defer(is_template) | found;
+        match &self.value {
+            Value::Null => false,
+            Value::Text(text) => {
+                self.is_deferred.set(is_template(text));
+                self.is_deferred()
             }
+            Value::List(items) => items.iter().fold(false, count),
+            Value::Map(map) => map.entries.iter().map(|(_, node)| node).fold(false, count),
+        }
+    }
+
+    pub fn is_deferred(&self) -> bool {
+        self.is_deferred.get()
+    }
+
+    /// Whether a text at or under this node, which is not deferred, passes `test`.
+    pub fn has_text(&self, test: fn(&str) -> bool) -> bool {
+        match &self.value {
+            Value::Null => false,
+            Value::Text(text) => !self.is_deferred() && test(text),
+            Value::List(items) => items.iter().any(|item| item.has_text(test)),
+            Value::Map(map) => map.entries.iter().any(|(_, node)| node.has_text(test)),
         }
     }
 
@@ -133,9 +187,9 @@ impl Yaml {
         })
     }
 
-    /// The node at `path`, unless it is null.
+    /// The node at `path`, unless it is null or deferred.
     pub fn given(&self, path: &str) -> Option<&Yaml> {
-        self.at(path).filter(|node| !node.is_null())
+        self.at(path).filter(|node| !node.is_null() && !node.is_deferred())
     }
 
     /// Notes that these keys of a mapping have a meaning.

@@ -32,6 +32,7 @@ impl Fleet {
             Kind::Registry => self.registries.find(&name)?.id > LOCAL_REGISTRY,
             Kind::Grant => !self.grants.get(&name)?.terms.every_tenant,
             Kind::Secret | Kind::VolumeMount | Kind::Application => true,
+            Kind::ConfigMap | Kind::ApplicationTemplate => true,
             Kind::Microservice | Kind::Service => true,
             _ => false,
         };

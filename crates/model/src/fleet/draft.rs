@@ -9,10 +9,11 @@ use super::check_links::Islands;
 use super::{Fleet, NextIds};
 use crate::api::{Action, ObjectChange};
 use crate::error::{Error, ObjectRef, Warning, quoted, suggestion};
-use crate::ids::NodeId;
+use crate::ids::{NodeId, TenantName};
 use crate::kind::{AnyObject, Object, Tie, Use};
 use crate::kinds::{Agent, DEFAULT_ROUTER, Kind, RouterRef};
 use crate::table::ONLY;
+use crate::template::{Budget, Expansion, Lookup, Syntax, Variables};
 
 /// What a change needs from the world outside.
 pub struct Context<'a> {
@@ -42,6 +43,7 @@ pub struct Draft<'a> {
     pub(super) created: Vec<(Kind, String)>,
     pub(super) islands: OnceCell<Islands>,
     pub(crate) warnings: RefCell<Vec<Warning>>,
+    pub(crate) template_budget: Budget,
 }
 
 impl Fleet {
@@ -60,6 +62,7 @@ impl Fleet {
             created: Vec::new(),
             islands: OnceCell::new(),
             warnings: RefCell::default(),
+            template_budget: Budget::default(),
         };
         edit(&mut draft)?;
         draft.finish()
@@ -168,6 +171,18 @@ impl Draft<'_> {
 
     pub fn deletes<K: Object>(&self, key: &str) -> bool {
         K::table(self.before).get(key).is_some() && K::table(&self.fleet).get(key).is_none()
+    }
+
+    /// For the `{{ }}` of the object `name` of `tenant`.
+    pub(crate) fn expansion<'e>(
+        &'e self,
+        syntax: Syntax,
+        name: &'e str,
+        tenant: Option<&'e TenantName>,
+        variables: &'e Variables,
+    ) -> Expansion<'e> {
+        let lookup = Lookup { fleet: &self.fleet, tenant };
+        Expansion { syntax, name, variables, lookup, budget: &self.template_budget }
     }
 
     pub fn now(&self) -> Timestamp {

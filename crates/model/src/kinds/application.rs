@@ -7,13 +7,16 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::microservice::{MAX_NAME_BYTES, yaml};
-use super::{IOFOG_API_VERSION, Kind, Microservice, MicroserviceSpec, declared_name, owned_name};
-use crate::documents::{Document, Remark, pruned};
+use super::{
+    IOFOG_API_VERSION, Kind, Microservice, MicroserviceSpec, TemplateUse, declared_name, owned_name,
+};
+use crate::documents::{Document, Remark, join, pruned, read_value};
 use crate::error::Error;
 use crate::fleet::{Draft, Fleet};
 use crate::ids::TenantName;
 use crate::kind::{About, History, Object, only};
 use crate::schema::{Definitions, object};
+use crate::template::{Syntax, Variables};
 use crate::values;
 
 /// Each agent's own application is this and the agent's name.
@@ -45,6 +48,12 @@ pub struct ApplicationSpec {
     /// They match by name and keep their uuids. Those that are not listed are deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub microservices: Option<Vec<MicroserviceSpec>>,
+    /// In place of `microservices`. It is expanded each time that this is applied, and not kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template: Option<TemplateUse>,
+    /// The two fields above as its document has them, if they hold templates.
+    #[serde(skip)]
+    pub deferred: Option<Value>,
 }
 
 impl Object for Application {
@@ -108,7 +117,18 @@ impl Object for Application {
             history: History::default(),
         };
         values::text("description", &application.description)?;
-        if let Some(listed) = spec.microservices {
+        let content = match &spec.deferred {
+            Some(deferred) => application.expanded(deferred, draft)?,
+            None => (spec.microservices, spec.template),
+        };
+        let listed = match content {
+            (Some(listed), Some(_)) if !listed.is_empty() => {
+                return Err(Error::invalid("template", "cannot stand beside microservices"));
+            }
+            (_, Some(template)) => Some(template.expand(name, application.tenant(), draft)?),
+            (listed, None) => listed,
+        };
+        if let Some(listed) = listed {
             application.replace_microservices(listed, &spec.tenant, draft)?;
         }
         Ok(application)
@@ -120,14 +140,14 @@ impl Object for Application {
             tenant: self.tenant().map(ToString::to_string),
             description: Some(self.description.clone()),
             is_activated: Some(self.activated),
-            microservices: None,
+            ..ApplicationSpec::default()
         }
     }
 
     fn patched(&self, patch: Value, fleet: &Fleet) -> Result<ApplicationSpec, Error> {
         let patched: ApplicationSpec = crate::kind::overlaid(json!(self.spec(fleet)), patch)?;
         let name = if patched.name.is_empty() { self.name.clone() } else { patched.name };
-        Ok(ApplicationSpec { name, microservices: None, ..patched })
+        Ok(ApplicationSpec { name, microservices: None, template: None, ..patched })
     }
 
     fn for_viewer(view: ApplicationSpec) -> ApplicationSpec {
@@ -135,23 +155,23 @@ impl Object for Application {
     }
 
     fn read(document: &Document<'_>) -> Result<ApplicationSpec, Remark> {
-        let keys = &["name", "tenant", "description", "isActivated", "microservices", "template"];
-        document.understand("spec", keys)?;
-        if document.uses("spec.template") {
-            let message = "Selvedge has no application templates; list the microservices";
-            return Err(document.remark("spec.template", message));
-        }
-        let listed = document.length("spec.microservices")?.map(|length| {
-            (0..length)
-                .map(|at| yaml::read(document, &format!("spec.microservices[{at}]")))
-                .collect()
-        });
+        document.understand("spec", &["name", "tenant", "description", "isActivated"])?;
+        let keys = ["microservices", "template"];
+        let deferred = keys.map(|key| document.defer(&join("spec", key), Syntax::Document));
+        let (microservices, template) = read_content(document)?;
         Ok(ApplicationSpec {
             name: document.name.into(),
             tenant: document.read("spec.tenant")?,
             description: Some(document.read("spec.description")?),
             is_activated: Some(document.read::<Option<_>>("spec.isActivated")?.unwrap_or(true)),
-            microservices: listed.transpose()?,
+            microservices,
+            template,
+            deferred: deferred.contains(&true).then(|| {
+                keys.map(|key| (key, document.value(&join("spec", key))))
+                    .into_iter()
+                    .filter(|it| !it.1.is_null())
+                    .collect()
+            }),
         })
     }
 
@@ -174,7 +194,37 @@ impl Object for Application {
     }
 }
 
+/// What says which microservices it has: their list, or a template.
+type Content = (Option<Vec<MicroserviceSpec>>, Option<TemplateUse>);
+
+fn read_content(document: &Document<'_>) -> Result<Content, Remark> {
+    document.understand("spec", &["template"])?;
+    let template =
+        document.uses("spec.template").then(|| TemplateUse::read(document, "spec.template"));
+    Ok((read_microservices(document, "spec")?, template.transpose()?))
+}
+
+/// The list in the mapping at `path`, if it has one.
+pub(super) fn read_microservices(
+    document: &Document<'_>,
+    path: &str,
+) -> Result<Option<Vec<MicroserviceSpec>>, Remark> {
+    document.understand(path, &["microservices"])?;
+    let path = join(path, "microservices");
+    let read =
+        |length| (0..length).map(|at| yaml::read(document, &format!("{path}[{at}]"))).collect();
+    document.length(&path)?.map(read).transpose()
+}
+
 impl Application {
+    fn expanded(&self, deferred: &Value, draft: &Draft<'_>) -> Result<Content, Error> {
+        let none = Variables::new();
+        let filled =
+            draft.expansion(Syntax::Document, &self.name, self.tenant(), &none).expand(deferred);
+        let content = filled.and_then(|it| read_value(Kind::Application, &it, read_content));
+        content.map_err(|it| Error::invalid(it.path, it.message))
+    }
+
     fn replace_microservices(
         &self,
         listed: Vec<MicroserviceSpec>,

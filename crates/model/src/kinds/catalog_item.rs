@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use super::microservice::{ImageKeys, checked_images, image_keys};
+use super::microservice::{ImageKeys, checked_images, image_keys, shown_images};
 use super::registry::unless_built_in;
-use super::{Arch, IOFOG_API_VERSION, Image, Kind, LOCAL_REGISTRY, NameOrId};
+use super::{IOFOG_API_VERSION, Image, Kind, LOCAL_REGISTRY, NameOrId};
 use crate::documents::{Document, Remark, pruned};
 use crate::error::Error;
 use crate::fleet::{Draft, Fleet};
@@ -127,6 +127,10 @@ impl Object for CatalogItem {
         CatalogItemSpec { name, description, category, images, registry_id }
     }
 
+    fn view(&self, fleet: &Fleet) -> CatalogItemSpec {
+        CatalogItemSpec { images: shown_images(self.images.clone(), None), ..self.spec(fleet) }
+    }
+
     fn for_viewer(view: CatalogItemSpec) -> CatalogItemSpec {
         only!(CatalogItemSpec from view: name, description, category, images, registry_id)
     }
@@ -162,7 +166,7 @@ impl CatalogItem {
             name: "Router".into(),
             description: "The router of a node whose engine is docker or podman".into(),
             category: "SYSTEM".into(),
-            images: vec![Image { arch_id: Arch::Auto.id(), container_image: ROUTER_IMAGE.into() }],
+            images: vec![Image { container_image: ROUTER_IMAGE.into(), ..Image::default() }],
             registry: LOCAL_REGISTRY,
             history: History::default(),
         }

@@ -2,8 +2,10 @@
 
 mod agent;
 mod application;
+mod application_template;
 mod catalog_item;
 mod cluster;
+mod config_map;
 mod grant;
 mod issuance;
 mod microservice;
@@ -18,8 +20,10 @@ use std::marker::PhantomData;
 
 pub use agent::*;
 pub use application::*;
+pub use application_template::*;
 pub use catalog_item::*;
 pub use cluster::*;
+pub use config_map::*;
 pub use grant::*;
 pub use issuance::*;
 pub use microservice::*;
@@ -106,9 +110,11 @@ kinds! {
     Tenant in tenants,
     Agent in agents,
     Secret in secrets,
+    ConfigMap in config_maps,
     Registry in registries,
     VolumeMount in volume_mounts,
     CatalogItem in catalog,
+    ApplicationTemplate in templates,
     Application in applications,
     Microservice in microservices,
     Service in services,

@@ -192,14 +192,14 @@ pub fn secret_name(typed: &str) -> Result<&str, Error> {
     values::unreserved(values::dotted_name(typed, MAX_NAME)?, typed.trim() == "yaml")
 }
 
-/// The data as it is stored. No message quotes a value.
-fn checked(kind: SecretType, data: SecretData) -> Result<SecretData, Error> {
+/// For the data of a secret or a config map.
+pub(super) fn check_files(data: &SecretData) -> Result<(), Error> {
     let size: usize = data.iter().map(|(key, value)| key.len() + value.len()).sum();
     if data.len() > MAX_ENTRIES || size > MAX_BYTES {
         let message = format!("may hold {MAX_ENTRIES} entries and {} MiB at most", MAX_BYTES >> 20);
         return Err(Error::invalid("data", message));
     }
-    // Keys become file names when a secret is mounted.
+    // Keys become file names when it is mounted.
     let is_file_name = |key: &String| {
         (1..=MAX_NAME).contains(&key.len())
             && key != "."
@@ -212,6 +212,12 @@ fn checked(kind: SecretType, data: SecretData) -> Result<SecretData, Error> {
             "each key must be a file name of letters, digits, `-`, `_` and `.`",
         ));
     }
+    Ok(())
+}
+
+/// The data as it is stored. No message quotes a value.
+fn checked(kind: SecretType, data: SecretData) -> Result<SecretData, Error> {
+    check_files(&data)?;
     if kind == SecretType::Opaque {
         return Ok(data);
     }

@@ -1,8 +1,9 @@
-//! `VolumeMount`: a secret that microservices may mount as a directory of files.
+//! `VolumeMount`: a secret or a config map that microservices may mount as a directory of files.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::{Agent, IOFOG_API_VERSION, Kind, declared_name, owned_name};
@@ -10,8 +11,9 @@ use crate::documents::{Document, Remark};
 use crate::error::Error;
 use crate::fleet::{Draft, Fleet};
 use crate::ids::{NodeId, TenantName};
-use crate::kind::{About, History, Object, Tie, Use, only};
-use crate::values::{self, present, required};
+use crate::kind::{About, History, Object, Tie, Use, only, overlaid};
+use crate::values::{self, present};
+use crate::workload::FileContent;
 
 /// Those of the nodes' own certificates.
 const RESERVED_PREFIXES: [&str; 2] = ["router-site-", "router-local-"];
@@ -22,13 +24,22 @@ pub struct VolumeMount {
     pub name: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tenant: Option<TenantName>,
-    pub secret: String,
+    #[serde(flatten)]
+    pub source: MountSource,
     /// How often its files have changed.
     #[serde(default)]
     pub updates: u64,
     /// The nodes that it was linked to. A node whose microservice mounts it needs no link.
     pub linked: BTreeSet<NodeId>,
     pub history: History,
+}
+
+/// The name of the object that has the files, within the mount's tenant.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum MountSource {
+    Secret(String),
+    ConfigMap(String),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -38,7 +49,7 @@ pub struct VolumeMountSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tenant: Option<String>,
     pub secret_name: Option<String>,
-    /// Refused: there are no config maps.
+    /// In place of `secretName`.
     pub config_map_name: Option<String>,
 }
 
@@ -54,6 +65,7 @@ impl Object for VolumeMount {
         columns: &[
             ("NAME", "/name"),
             ("SECRET", "/secretName"),
+            ("CONFIG-MAP", "/configMapName"),
             ("VERSION", "/version"),
             ("TENANT", "/tenant"),
         ],
@@ -75,7 +87,11 @@ impl Object for VolumeMount {
 
     fn uses(&self) -> Vec<Use> {
         let linked = self.linked.iter().map(|id| Tie::Follows.on(Kind::Agent, id, "fogUuids"));
-        linked.chain([Tie::Needs.on(Kind::Secret, self.secret_key(), "secretName")]).collect()
+        let (kind, name, field) = match &self.source {
+            MountSource::Secret(name) => (Kind::Secret, name, "secretName"),
+            MountSource::ConfigMap(name) => (Kind::ConfigMap, name, "configMapName"),
+        };
+        linked.chain([Tie::Needs.on(kind, owned_name(name, self.tenant()), field)]).collect()
     }
 
     fn declared_name(spec: &VolumeMountSpec) -> String {
@@ -94,14 +110,15 @@ impl Object for VolumeMount {
         let name = spec.name.trim();
         values::label("name", name)?;
         let is_own = RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-        if present(&spec.config_map_name).is_some() {
-            let message = "Selvedge has no config maps; use a Secret and secretName";
-            return Err(Error::invalid("configMapName", message));
-        }
+        let source = match (present(&spec.secret_name), present(&spec.config_map_name)) {
+            (Some(name), None) => MountSource::Secret(name.into()),
+            (None, Some(name)) => MountSource::ConfigMap(name.into()),
+            _ => return Err(Error::invalid("secretName", "give either this or configMapName")),
+        };
         Ok(Self {
             name: values::unreserved(name, is_own || name == "yaml")?.into(),
             tenant: values::tenant(&spec.tenant)?,
-            secret: required("secretName", present(&spec.secret_name))?.into(),
+            source,
             uuid: old.map_or_else(|| draft.new_id().to_string(), |old| old.uuid.clone()),
             updates: old.map_or(0, |old| old.updates),
             linked: old.map(|old| old.linked.clone()).unwrap_or_default(),
@@ -117,8 +134,7 @@ impl Object for VolumeMount {
                 .is_some_and(|now| tenant(draft.before).is_none_or(|old| old == now))
         });
         let Some(old) = draft.before.volume_mounts.get(&self.key()) else { return };
-        let (before, now) = (draft.before.secrets.get(&old.secret_key()), &draft.fleet.secrets);
-        self.updates = old.updates + u64::from(before != now.get(&self.secret_key()));
+        self.updates = old.updates + u64::from(old.files(draft.before) != self.files(&draft.fleet));
     }
 
     fn check(&self, draft: &Draft<'_>) -> Result<(), Error> {
@@ -127,16 +143,29 @@ impl Object for VolumeMount {
     }
 
     fn spec(&self, _: &Fleet) -> VolumeMountSpec {
+        let (secret_name, config_map_name) = match self.source.clone() {
+            MountSource::Secret(name) => (Some(name), None),
+            MountSource::ConfigMap(name) => (None, Some(name)),
+        };
         VolumeMountSpec {
             name: self.name.clone(),
             tenant: self.tenant().map(ToString::to_string),
-            secret_name: Some(self.secret.clone()),
-            config_map_name: None,
+            secret_name,
+            config_map_name,
         }
     }
 
+    fn patched(&self, patch: Value, fleet: &Fleet) -> Result<VolumeMountSpec, Error> {
+        let mut current = self.spec(fleet);
+        let is_given = |key| patch[key].as_str().is_some_and(|name| !name.is_empty());
+        if is_given("secretName") || is_given("configMapName") {
+            (current.secret_name, current.config_map_name) = (None, None);
+        }
+        overlaid(json!(current), patch)
+    }
+
     fn for_viewer(view: VolumeMountSpec) -> VolumeMountSpec {
-        only!(VolumeMountSpec from view: name, tenant, secret_name)
+        only!(VolumeMountSpec from view: name, tenant, secret_name, config_map_name)
     }
 
     fn read(document: &Document<'_>) -> Result<VolumeMountSpec, Remark> {
@@ -145,8 +174,13 @@ impl Object for VolumeMount {
 }
 
 impl VolumeMount {
-    pub fn secret_key(&self) -> String {
-        owned_name(&self.secret, self.tenant())
+    pub fn files(&self, fleet: &Fleet) -> BTreeMap<String, FileContent> {
+        let key = |name| owned_name(name, self.tenant());
+        let files = match &self.source {
+            MountSource::Secret(name) => fleet.secrets.get(&key(name)).map(|it| it.files()),
+            MountSource::ConfigMap(name) => fleet.config_maps.get(&key(name)).map(|it| it.files()),
+        };
+        files.unwrap_or_default()
     }
 }
 

@@ -10,7 +10,9 @@ mod manual;
 mod owners;
 mod services;
 mod stored;
+mod templates;
 mod tenants;
+mod workloads;
 
 use selvedge_model::api::ObjectChange;
 use selvedge_model::documents::{Documents, Reading};

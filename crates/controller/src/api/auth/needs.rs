@@ -40,10 +40,14 @@ const FLEET_VIEWERS: &[&str] = &[
 /// `/apply` and `/delete` must be dry runs.
 const ANY_VIEWERS: &[&str] = &[
     "GET /audit",
+    "GET /capabilities/applicationTemplates",
     "GET /connections",
     "GET /export",
+    "GET /flow",
+    "GET /flow/{id}",
     "GET /map",
     "GET /problems",
+    "GET /routes",
     "GET /volumeMounts/{name}/link",
     "POST /apply",
     "POST /delete",
@@ -52,6 +56,7 @@ const ANY_VIEWERS: &[&str] = &[
 const ANY_ADMINS: &[&str] = &[
     "DELETE /volumeMounts/{name}/link",
     "GET /iofog/{agent}/provisioning-key",
+    "PATCH /flow/{id}",
     "PATCH /microservices/{uuid}/rebuild",
     "PATCH /microservices/{uuid}/start",
     "PATCH /microservices/{uuid}/stop",

@@ -31,6 +31,9 @@ pub struct AgentStatus {
     uuid: NodeId,
     /// For an agent declared as `auto`, what the node said when it joined.
     arch_id: u8,
+    /// This and the next are the older names, which ioFog's tools before 3.8 read and send back.
+    fog_type_id: u8,
+    docker_url: Option<String>,
     arch: ArchObject,
     /// Whether its router is the default router.
     is_default: bool,
@@ -136,6 +139,8 @@ impl Resource for Agent {
         AgentStatus {
             uuid: id.clone(),
             arch_id: arch.id(),
+            fog_type_id: arch.id(),
+            docker_url: self.settings.container_engine_url.clone(),
             arch: ArchObject { id: arch.id(), name: arch },
             is_default,
             role: match (is_default, self.standby) {

@@ -32,6 +32,8 @@ pub fn routes() -> Api {
         Kind::Tenant => routes_of::<kinds::Tenant>(),
         Kind::Agent => routes_of::<kinds::Agent>(),
         Kind::Secret => routes_of::<kinds::Secret>(),
+        Kind::ConfigMap => routes_of::<kinds::ConfigMap>(),
+        Kind::ApplicationTemplate => routes_of::<kinds::ApplicationTemplate>(),
         Kind::Registry => routes_of::<kinds::Registry>(),
         Kind::VolumeMount => routes_of::<kinds::VolumeMount>(),
         Kind::CatalogItem => routes_of::<kinds::CatalogItem>(),
@@ -128,8 +130,8 @@ impl View<'_> {
 
     fn spec<K: Resource>(self, object: &K) -> K::Spec {
         let spec = object.view(&self.state.fleet);
-        let shows_all =
-            self.manages(object) && (K::KIND != Kind::Secret || self.occasion == Occasion::Read);
+        let has_data = matches!(K::KIND, Kind::Secret | Kind::ConfigMap);
+        let shows_all = self.manages(object) && (!has_data || self.occasion == Occasion::Read);
         if shows_all { spec } else { K::for_viewer(spec) }
     }
 }

@@ -1,12 +1,13 @@
-//! What workloads are supplied with: secrets, volume mounts, registries and the catalog. Nodes'
-//! certificates show here too, as secrets and mounts that are read-only.
+//! What workloads are supplied with: secrets, config maps, volume mounts, registries and the
+//! catalog. Nodes' certificates show here too, as secrets and mounts that are read-only.
 
 use axum::http::StatusCode;
 use jiff::Timestamp;
 use selvedge_model::error::Error;
 use selvedge_model::fleet::Fleet;
 use selvedge_model::kinds::{
-    Agent, CatalogItem, Registry, Secret, SecretSpec, SecretType, VolumeMount, VolumeMountSpec,
+    Agent, CatalogItem, ConfigMap, Registry, Secret, SecretSpec, SecretType, VolumeMount,
+    VolumeMountSpec,
 };
 use selvedge_model::node_plan::Credentials;
 use selvedge_model::schema::check_key;
@@ -30,6 +31,12 @@ pub struct SecretStatus {
     created_at: Timestamp,
     #[schema(value_type = String, format = DateTime)]
     updated_at: Timestamp,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ConfigMapStatus {
+    /// Those of its `data`.
+    keys: Vec<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -108,6 +115,15 @@ impl Resource for Secret {
         let known = ["name", "tenant", "type", "data", "id", "created_at", "updated_at"];
         let mut keys = body.as_object().into_iter().flat_map(|fields| fields.keys());
         keys.try_for_each(|key| check_key("", key, &known, false))
+    }
+}
+
+impl Resource for ConfigMap {
+    const STYLE: Style = Secret::STYLE;
+    type Status = ConfigMapStatus;
+
+    fn status(&self, _: View<'_>) -> ConfigMapStatus {
+        ConfigMapStatus { keys: self.data.keys().cloned().collect() }
     }
 }
 

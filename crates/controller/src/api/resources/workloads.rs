@@ -1,10 +1,11 @@
-//! Applications and microservices as the API returns them.
+//! Applications, their templates and microservices as the API returns them.
 
+use axum::http::StatusCode;
 use selvedge_model::error::Error;
 use selvedge_model::fleet::Fleet;
 use selvedge_model::kind::{Object, from_json};
 use selvedge_model::kinds::{
-    Application, ContainerSpec, Microservice, MicroserviceSpec, SYSTEM_PREFIX,
+    Application, ApplicationTemplate, ContainerSpec, Microservice, MicroserviceSpec, SYSTEM_PREFIX,
 };
 use serde::Serialize;
 use serde_json::Value;
@@ -44,6 +45,21 @@ pub struct MicroserviceState {
     /// False once it, or its application, is stopped.
     is_activated: bool,
     status: MicroserviceStatus,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct TemplateStatus {
+    /// Those of its `variables`.
+    keys: Vec<String>,
+}
+
+impl Resource for ApplicationTemplate {
+    const STYLE: Style = Style { put: true, updated: StatusCode::OK, ..Style::USUAL };
+    type Status = TemplateStatus;
+
+    fn status(&self, _: View<'_>) -> TemplateStatus {
+        TemplateStatus { keys: self.variables.iter().map(|it| it.key.clone()).collect() }
+    }
 }
 
 impl Resource for Application {
@@ -99,8 +115,12 @@ impl Resource for Microservice {
 
     fn listed<'a>(fleet: &'a Fleet, application: Option<&str>) -> Answer<Vec<&'a Self>> {
         let Some(name) = application else { return Ok(fleet.microservices.values().collect()) };
-        let application = fleet.applications.get(name).ok_or_else(|| Application::missing(name))?;
-        Ok(fleet.microservices_of(application).collect())
+        match fleet.applications.get(name) {
+            Some(application) => Ok(fleet.microservices_of(application).collect()),
+            // iofogctl asks by bare name for each that was listed, and gives up at a 404.
+            None if fleet.applications.values().any(|it| it.name == name) => Ok(Vec::new()),
+            None => Err(Application::missing(name)),
+        }
     }
 
     fn check_body(body: &Value, _: bool) -> Result<(), Error> {

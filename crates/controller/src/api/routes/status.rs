@@ -11,7 +11,8 @@ use super::Routes;
 use crate::api::app::Shared;
 
 /// The release of ioFog's controller whose API this one follows. Its clients check the number.
-const IOFOG_VERSION: &str = "3.8.0";
+/// With a last number under 2, iofogctl lists microservices with one request for each application.
+const IOFOG_VERSION: &str = "3.8.2";
 
 pub fn routes() -> Routes {
     Routes::new()

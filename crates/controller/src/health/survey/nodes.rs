@@ -146,6 +146,10 @@ fn too_old(agent: &str, feature: Feature) -> Problem {
             "it serves no Service that has proxyProtocol, and passes on no client's address"
         }
         Feature::AppProtocol => "its gateway answers 503 for Services of appProtocol h2c or https",
+        Feature::EngineOptions => {
+            "its containers run without their runtime, cdiDevices, ipcMode, pidMode, shmSize and \
+             workingDir, and without the devices that have a containerPath or permissions"
+        }
         Feature::Other => "it passes over a part of its plan",
     };
     let message = format!("{agent} runs an older release, so {loss}");

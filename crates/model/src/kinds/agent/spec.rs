@@ -174,7 +174,17 @@ impl AgentSettings {
         settings
     }
 
-    pub(super) fn checked(self) -> Result<Self, Error> {
+    pub(super) fn checked(mut self) -> Result<Self, Error> {
+        // ioFog's tools print 0 for those that are unset, and send that back.
+        for limit in [
+            &mut self.cpu_limit,
+            &mut self.disk_limit,
+            &mut self.memory_limit,
+            &mut self.log_limit,
+            &mut self.log_file_count,
+        ] {
+            limit.take_if(|it| it.0 == 0);
+        }
         for (field, value) in serde_json::json!(self).as_object().into_iter().flatten() {
             let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
             values::list(field, items)?;

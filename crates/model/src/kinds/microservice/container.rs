@@ -6,9 +6,11 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
+use super::Device;
 use super::HealthCheck;
 use crate::error::{Error, quoted};
 use crate::kind::only;
+use crate::kinds::Kind;
 use crate::values::{self, keywords, present};
 
 /// DNS, and the local API of ioFog's agent.
@@ -37,8 +39,19 @@ pub struct ContainerSpec {
     pub root_host_access: bool,
     pub cap_add: Vec<String>,
     pub cap_drop: Vec<String>,
-    /// Paths of the node's devices.
-    pub devices: Vec<String>,
+    pub devices: Vec<Device>,
+    /// Devices by their names in the Container Device Interface, such as `nvidia.com/gpu=all`.
+    pub cdi_devices: Vec<String>,
+    /// One that the node's engine has, such as `nvidia` or `runsc`.
+    pub runtime: Option<String>,
+    /// `host` shares the node's shared memory. The others are `private`, `shareable` and `none`.
+    pub ipc_mode: Option<String>,
+    /// `host` shows the container the node's processes.
+    pub pid_mode: Option<String>,
+    /// Of `/dev/shm`, in MiB.
+    pub shm_size: Option<u32>,
+    /// In place of the image's own.
+    pub working_dir: Option<String>,
     pub run_as_user: Option<String>,
     pub run_as_group: Option<String>,
     pub read_only_root_filesystem: bool,
@@ -82,9 +95,18 @@ pub struct EnvironmentVariable {
     /// `SECRET/KEY`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value_from_secret: Option<String>,
-    /// Refused: there are no config maps.
-    #[serde(skip_serializing)]
+    /// `CONFIGMAP/KEY`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub value_from_config_map: Option<String>,
+}
+
+/// The entry of a secret or a config map that a variable takes its value from.
+pub struct ValueSource<'a> {
+    pub kind: Kind,
+    pub name: &'a str,
+    pub key: &'a str,
+    /// The variable's field that names it.
+    pub field: &'static str,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -158,9 +180,13 @@ impl EnvironmentVariable {
         Self { key: key.into(), value: value.into(), ..Self::default() }
     }
 
-    /// The secret and the key that it takes its value from.
-    pub fn secret(&self) -> Option<(&str, &str)> {
-        self.value_from_secret.as_deref()?.split_once('/')
+    pub fn source(&self) -> Option<ValueSource<'_>> {
+        let (kind, field, path) = match &self.value_from_secret {
+            Some(path) => (Kind::Secret, "valueFromSecret", path),
+            None => (Kind::ConfigMap, "valueFromConfigMap", self.value_from_config_map.as_ref()?),
+        };
+        let (name, key) = path.split_once('/').unwrap_or((path, ""));
+        Some(ValueSource { kind, name, key, field })
     }
 
     fn tidy(&mut self) -> Result<(), Error> {
@@ -170,15 +196,20 @@ impl EnvironmentVariable {
         }
         values::text("key", &self.key)?;
         argument("value", &self.value)?;
-        if present(&self.value_from_config_map.take()).is_some() {
-            let message = "Selvedge has no config maps; use `value`, or a Secret";
-            return Err(Error::invalid("valueFromConfigMap", message));
-        }
         self.value_from_secret = present(&self.value_from_secret).map(String::from);
-        match (&self.value_from_secret, self.secret()) {
-            (Some(_), None) => Err(Error::invalid("valueFromSecret", "write it as SECRET/KEY")),
-            (Some(_), _) if !self.value.is_empty() => {
-                Err(Error::invalid("value", "cannot stand beside valueFromSecret"))
+        self.value_from_config_map = present(&self.value_from_config_map).map(String::from);
+        match self.source() {
+            Some(ValueSource { key: "", kind, field, .. }) => Err(Error::invalid(
+                field,
+                format!("write it as {}/KEY", kind.as_str().to_uppercase()),
+            )),
+            Some(ValueSource { field, .. }) if !self.value.is_empty() => {
+                Err(Error::invalid("value", format!("cannot stand beside {field}")))
+            }
+            Some(ValueSource { kind: Kind::Secret, .. })
+                if self.value_from_config_map.is_some() =>
+            {
+                Err(Error::invalid("valueFromConfigMap", "cannot stand beside valueFromSecret"))
             }
             _ => Ok(()),
         }
@@ -201,8 +232,7 @@ impl VolumeMapping {
         absolute_path("containerDestination", &mut self.container_destination)?;
         self.host_destination = self.host_destination.trim().into();
         let name = &self.host_destination;
-        let is_volume_name = name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte));
+        let is_volume_name = is_plain_name(name, "");
         // As with `docker run -v`, a name in place of a path is a volume.
         if self.mount_type == MountType::Bind && is_volume_name {
             self.mount_type = MountType::Volume;
@@ -249,6 +279,7 @@ impl ContainerSpec {
         self.is_privileged |= root_host_access;
         self.check_limits()?;
         self.health_check = self.health_check.take().map_or(Ok(None), HealthCheck::checked)?;
+        self.check_engine_options()?;
         each("tmpfs", &mut self.tmpfs, Tmpfs::tidy)?;
 
         each("env", &mut self.env, EnvironmentVariable::tidy)?;
@@ -259,7 +290,8 @@ impl ContainerSpec {
         each("cmd", &mut self.cmd, |word| argument("", word))?;
         each("capAdd", &mut self.cap_add, capability)?;
         each("capDrop", &mut self.cap_drop, capability)?;
-        each("devices", &mut self.devices, |path| absolute_path("", path))?;
+        each("devices", &mut self.devices, Device::tidy)?;
+        each("cdiDevices", &mut self.cdi_devices, cdi_name)?;
 
         let mut targets = BTreeSet::new();
         each("volumeMappings", &mut self.volume_mappings, |mapping| {
@@ -310,23 +342,45 @@ impl ContainerSpec {
         names.iter().try_for_each(|name| values::label("ulimits", name))
     }
 
+    fn check_engine_options(&mut self) -> Result<(), Error> {
+        // `container:NAME` is not among them, since the agent names containers anew at each change.
+        for (field, mode, choices) in [
+            ("ipcMode", &mut self.ipc_mode, &["host", "private", "shareable", "none"][..]),
+            ("pidMode", &mut self.pid_mode, &["host"]),
+        ] {
+            *mode = present(mode).map(str::to_ascii_lowercase);
+            if let Some(mode) = mode.as_deref().filter(|it| !choices.contains(it)) {
+                let message = format!("{} is not one of {}", quoted(mode), choices.join(", "));
+                return Err(Error::invalid(field, message));
+            }
+        }
+        self.runtime = present(&self.runtime).map(String::from);
+        if self.runtime.as_ref().is_some_and(|name| !is_plain_name(name, "")) {
+            return Err(Error::invalid("runtime", "must be a runtime's name, such as nvidia"));
+        }
+        values::text("runtime", self.runtime.as_deref().unwrap_or_default())?;
+        self.shm_size = self.shm_size.filter(|size| *size != 0);
+        self.working_dir = present(&self.working_dir).map(String::from);
+        self.working_dir.iter_mut().try_for_each(|path| absolute_path("workingDir", path))
+    }
+
     /// Without the parts in which people put passwords.
     pub(super) fn for_viewer(&self) -> Self {
-        let name_only =
-            |it: EnvironmentVariable| only!(EnvironmentVariable from it: key, value_from_secret);
+        let name_only = |it: EnvironmentVariable| only!(EnvironmentVariable from it: key, value_from_secret, value_from_config_map);
         let all = self.clone();
         Self {
             env: all.env.into_iter().map(name_only).collect(),
             ..only!(ContainerSpec from all: ports, volume_mappings, extra_hosts, host_network_mode,
                 is_privileged, cap_add, cap_drop, devices, run_as_user, run_as_group,
+                cdi_devices, runtime, ipc_mode, pid_mode, shm_size, working_dir,
                 read_only_root_filesystem, tmpfs, memory_limit, memory_swap, cpus, cpu_set_cpus, ulimits)
         }
     }
 
-    /// The secrets that its variables name, each with the variable's index and the secret's key.
-    pub fn secrets(&self) -> impl Iterator<Item = (usize, &str, &str)> {
-        let variables = self.env.iter().enumerate();
-        variables.filter_map(|(index, it)| it.secret().map(|(name, key)| (index, name, key)))
+    /// What its variables take their values from, each with the path of the field that says so.
+    pub fn value_sources(&self) -> impl Iterator<Item = (String, ValueSource<'_>)> {
+        let sources = self.env.iter().enumerate().filter_map(|(at, it)| Some((at, it.source()?)));
+        sources.map(|(at, source)| (format!("env[{at}].{}", source.field), source))
     }
 
     /// The volume mounts that it names, each with the index of its mapping.
@@ -360,12 +414,31 @@ pub(super) fn argument(field: &str, text: &str) -> Result<(), Error> {
     Ok(())
 }
 
-fn absolute_path(field: &str, path: &mut String) -> Result<(), Error> {
+pub(super) fn absolute_path(field: &str, path: &mut String) -> Result<(), Error> {
     *path = path.trim().into();
     if !path.starts_with('/') || path.contains(char::is_control) {
         return Err(Error::invalid(field, format!("{} is not an absolute path", quoted(path))));
     }
     values::text(field, path)
+}
+
+fn is_plain_name(name: &str, more: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c) || more.contains(c))
+}
+
+fn cdi_name(name: &mut String) -> Result<(), Error> {
+    *name = name.trim().into();
+    let parts =
+        name.split_once('=').and_then(|(kind, device)| Some((kind.split_once('/')?, device)));
+    if !parts.is_some_and(|((vendor, class), device)| {
+        is_plain_name(vendor, "") && is_plain_name(class, "") && is_plain_name(device, ":")
+    }) {
+        let message =
+            format!("{} is not VENDOR/CLASS=NAME, as nvidia.com/gpu=all is", quoted(name));
+        return Err(Error::invalid("", message));
+    }
+    values::text("", name)
 }
 
 fn capability(name: &mut String) -> Result<(), Error> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
@@ -13,12 +13,28 @@ use crate::kinds::Arch;
 use crate::values;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, from = "GivenImage", rename_all = "camelCase")]
 pub struct Image {
     /// 0 serves every architecture that has no image of its own.
-    #[serde(alias = "fogTypeId")]
     pub arch_id: u8,
+    /// An older name for `archId`, which ioFog's tools before 3.8 read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fog_type_id: Option<u8>,
     pub container_image: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct GivenImage {
+    arch_id: Option<u8>,
+    fog_type_id: u8,
+    container_image: String,
+}
+
+impl From<GivenImage> for Image {
+    fn from(GivenImage { arch_id, fog_type_id, container_image }: GivenImage) -> Self {
+        Self { arch_id: arch_id.unwrap_or(fog_type_id), fog_type_id: None, container_image }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -44,6 +60,17 @@ pub fn image_for(images: &[Image], arch: Arch) -> Option<&str> {
     let of = |arch: Arch| images.iter().find(|image| image.arch_id == arch.id());
     let first = images.first().filter(|_| arch == Arch::Auto);
     of(arch).or(of(Arch::Auto)).or(first).map(|image| image.container_image.as_str())
+}
+
+/// With the older name of each architecture. The tools that read it know no `auto`, so that image
+/// is shown as the one for the node's.
+pub(crate) fn shown_images(mut images: Vec<Image>, node: Option<Arch>) -> Vec<Image> {
+    let usual = node.filter(|arch| *arch == Arch::Arm64).unwrap_or(Arch::Amd64).id();
+    for image in &mut images {
+        image.fog_type_id =
+            Some(if image.arch_id == Arch::Auto.id() { usual } else { image.arch_id });
+    }
+    images
 }
 
 /// In order of architecture, without the blanks that clients send for those that have no image.
@@ -75,12 +102,18 @@ pub(crate) fn checked_images(given: &[Image]) -> Result<Vec<Image>, Error> {
 pub(crate) struct ImageKeys {
     auto: Option<String>,
     amd64: Option<String>,
+    #[serde(deserialize_with = "even_if_blank")]
     x86: Option<String>,
     arm64: Option<String>,
     riscv64: Option<String>,
     arm: Option<String>,
     #[serde(alias = "registryId")]
     registry: Option<String>,
+}
+
+/// The tools that have this key write it out for an image that is only for ARM, too.
+fn even_if_blank<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    String::deserialize(deserializer).map(Some)
 }
 
 impl ImageKeys {
@@ -91,10 +124,9 @@ impl ImageKeys {
             arm64 => (arm64, self.arm),
         };
         let names = [self.auto, self.amd64.or(self.x86), arm64, self.riscv64, arm];
-        let images = Arch::ALL
-            .into_iter()
-            .zip(names)
-            .filter_map(|(arch, name)| Some(Image { arch_id: arch.id(), container_image: name? }));
+        let images = Arch::ALL.into_iter().zip(names).filter_map(|(arch, name)| {
+            Some(Image { arch_id: arch.id(), fog_type_id: None, container_image: name? })
+        });
         (images.collect(), self.registry.map(NameOrId::Name))
     }
 }

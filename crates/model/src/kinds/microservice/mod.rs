@@ -1,6 +1,7 @@
 //! `Microservice`: a container, and the node that runs it.
 
 mod container;
+mod device;
 mod health_check;
 mod images;
 mod rules;
@@ -9,9 +10,10 @@ pub(super) mod yaml;
 use std::net::IpAddr;
 
 pub use container::*;
+pub use device::Device;
 pub use health_check::HealthCheck;
 pub use images::{Image, NameOrId, image_for};
-pub(super) use images::{ImageKeys, checked_images, image_keys};
+pub(super) use images::{ImageKeys, checked_images, image_keys, shown_images};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
@@ -24,6 +26,7 @@ use crate::ids::{NodeId, TenantName, namespace_of};
 use crate::kind::{About, History, Object, Tie, Use, only, overlaid};
 use crate::schema::Definitions;
 use crate::table::Term;
+use crate::template::Syntax;
 use crate::values;
 
 /// Of an application's name too. The two and the zone must fit in a DNS name.
@@ -84,6 +87,9 @@ pub struct MicroserviceSpec {
     pub rebuild: bool,
     #[serde(flatten)]
     pub container: ContainerSpec,
+    /// Its document's `spec`, if that has templates. Only its names are read from the rest then.
+    #[serde(skip)]
+    pub deferred: Option<Value>,
 }
 
 impl Object for Microservice {
@@ -105,10 +111,10 @@ impl Object for Microservice {
             ("MESSAGE", "/status/errorMessage"),
         ],
         ignored: &[
-            (&["id", "uuid", "status", "created", "flow", "isSystem"], ""),
-            (&["natsConfig"], NO_NATS),
+            (&["id", "uuid", "status", "created", "flow", "isSystem", "execStatus"], ""),
+            (&["natsConfig", "natsEnabled"], NO_NATS),
             (
-                &["routes", "msRoutes", "pubTags", "subTags", "public"],
+                &["routes", "msRoutes", "pubTags", "subTags", "public", "proxy"],
                 "message routes and public ports are ignored; connect microservices with a Service",
             ),
             (
@@ -124,17 +130,7 @@ impl Object for Microservice {
                 "is ignored: a named volume is shared by one owner's microservices on one node",
             ),
             (
-                &[
-                    "cdiDevices",
-                    "ipcMode",
-                    "memoryReservation",
-                    "pidMode",
-                    "platform",
-                    "runtime",
-                    "shmSize",
-                    "sysctls",
-                    "workingDir",
-                ],
+                &["memoryReservation", "platform", "sysctls"],
                 "is ignored: the container runs with the engine's default",
             ),
         ],
@@ -171,9 +167,8 @@ impl Object for Microservice {
                 None => Tie::Needs.on(Kind::Registry, self.registry, "registryId"),
             },
         ];
-        uses.extend(self.container.secrets().map(|(at, name, _)| {
-            Tie::Needs.on(Kind::Secret, own(name), format!("env[{at}].valueFromSecret"))
-        }));
+        let sources = self.container.value_sources();
+        uses.extend(sources.map(|(field, it)| Tie::Needs.on(it.kind, own(it.name), field)));
         uses.extend(self.container.mounts().map(|(at, name)| {
             Tie::Needs.on(
                 Kind::VolumeMount,
@@ -202,7 +197,7 @@ impl Object for Microservice {
         old: Option<&Self>,
         draft: &mut Draft<'_>,
     ) -> Result<Self, Error> {
-        rules::build(spec, old, draft)
+        rules::build(yaml::expanded(spec, draft)?, old, draft)
     }
 
     fn check(&self, draft: &Draft<'_>) -> Result<(), Error> {
@@ -225,7 +220,13 @@ impl Object for Microservice {
             schedule: Some(self.schedule),
             rebuild: false,
             container: self.container.clone(),
+            deferred: None,
         }
+    }
+
+    fn view(&self, fleet: &Fleet) -> MicroserviceSpec {
+        let (spec, arch) = (self.spec(fleet), fleet.agent(&self.node).map(|it| it.arch));
+        MicroserviceSpec { images: shown_images(spec.images, arch), ..spec }
     }
 
     fn patched(&self, patch: Value, fleet: &Fleet) -> Result<MicroserviceSpec, Error> {
@@ -255,7 +256,10 @@ impl Object for Microservice {
 
     /// The name is `APPLICATION/NAME`, or a bare name beside `spec.application`.
     fn read(document: &Document<'_>) -> Result<MicroserviceSpec, Remark> {
+        let keys = ["agent", "images", "container", "config", "schedule", "rebuild"];
+        let deferred = keys.map(|key| document.defer(&format!("spec.{key}"), Syntax::Document));
         let mut spec = yaml::read(document, "spec")?;
+        spec.deferred = deferred.contains(&true).then(|| document.value("spec"));
         spec.name = document.name.into();
         if let Some((application, name)) = document.name.split_once('/') {
             if !["", application].contains(&spec.application.trim()) {
@@ -283,6 +287,16 @@ impl Microservice {
     /// On a tenant's node, the operator's says so too.
     pub(super) fn written_tenant(&self, fleet: &Fleet) -> Option<&str> {
         fleet.agent(&self.node)?.tenant().map(|_| namespace_of(self.tenant()))
+    }
+
+    /// Absent if the secret or the map lacks the key.
+    pub fn value_from(&self, source: &ValueSource<'_>, fleet: &Fleet) -> Option<String> {
+        let name = owned_name(source.name, self.tenant());
+        if source.kind == Kind::ConfigMap {
+            return fleet.config_maps.get(&name)?.data.get(source.key).cloned();
+        }
+        let bytes = fleet.secrets.get(&name)?.files().remove(source.key)?.0;
+        Some(String::from_utf8_lossy(&bytes).into())
     }
 
     /// Its name on the node's bridge network.

@@ -4,7 +4,7 @@ use super::{MAX_NAME_BYTES, Microservice, MicroserviceSpec, NameOrId, checked_im
 use crate::error::{Error, quoted};
 use crate::fleet::Draft;
 use crate::kind::{AnyObject, History, Object};
-use crate::kinds::{REMOTE_REGISTRY, owned_name};
+use crate::kinds::{Kind, REMOTE_REGISTRY, owned_name};
 use crate::table::Term;
 use crate::values::{self, present, required};
 
@@ -78,7 +78,7 @@ fn check_keeps_secrets(microservice: &Microservice, draft: &Draft<'_>) -> Result
         return Ok(());
     };
     let registry = fleet.registry(fleet.images_of(microservice).1);
-    if container.secrets().next().is_none()
+    if container.value_sources().next().is_none()
         && container.mounts().next().is_none()
         && registry.is_none_or(|it| it.username.is_empty())
     {
@@ -98,11 +98,16 @@ pub fn check(microservice: &Microservice, draft: &Draft<'_>) -> Result<(), Error
     agent.check_holds(microservice.tenant(), "agentName")?;
     check_host_name(microservice, draft)?;
     container.ports.iter().try_for_each(|port| draft.check_port(agent, port.external))?;
-    for (index, name, key) in container.secrets() {
-        let secret = fleet.secrets.get(&owned_name(name, microservice.tenant()));
-        if secret.is_some_and(|secret| !secret.data.contains_key(key)) {
-            let message = format!("the Secret {name:?} has no key {key:?}");
-            return Err(Error::invalid(format!("env[{index}].valueFromSecret"), message));
+    for (field, source) in container.value_sources() {
+        let name = owned_name(source.name, microservice.tenant());
+        let data = match source.kind {
+            Kind::Secret => fleet.secrets.get(&name).map(|it| &it.data),
+            _ => fleet.config_maps.get(&name).map(|it| &it.data),
+        };
+        if data.is_some_and(|data| !data.contains_key(source.key)) {
+            let message =
+                format!("the {} {:?} has no key {:?}", source.kind, source.name, source.key);
+            return Err(Error::invalid(field, message));
         }
     }
     let old = draft.before.microservices.get(&microservice.key());

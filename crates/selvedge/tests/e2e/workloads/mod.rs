@@ -3,6 +3,7 @@
 mod engine;
 mod faults;
 mod lifecycle;
+mod options;
 mod pair;
 mod plant;
 mod rollouts;

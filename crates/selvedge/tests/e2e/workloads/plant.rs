@@ -51,10 +51,15 @@ impl Plant {
         let host = if name == "hub" { self.hub } else { self.fleet.ip(name) }.to_string();
         let spec = merged(json!({"host": host, "containerEngineUrl": engine::url()}), spec);
         self.fleet.apply(&document("Agent", name, &["service.iofog.org/tag: all"], spec))?;
+        self.join(name, &host, &[])
+    }
+
+    /// Starts the agent of a node that is declared, and returns its uuid.
+    pub fn join(&mut self, name: &str, host: &str, env: &[(&str, &str)]) -> Result<String> {
         let uuid = self.uuid(name)?;
         self.nodes.push(name.into());
         self.engine.own_node(&uuid);
-        self.fleet.join_with(name, &["--bind", &host], &[])?;
+        self.fleet.join_with(name, &["--bind", host], env)?;
         Ok(uuid)
     }
 

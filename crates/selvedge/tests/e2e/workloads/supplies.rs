@@ -16,8 +16,10 @@ use tokio::runtime::Runtime;
 use super::engine::{CONTAINERS, NETWORKS, docker, inspect, labelled};
 use super::plant::{Plant, document};
 
-/// `ops:open-sesame`
-const LOGIN: &str = "Basic b3BzOm9wZW4tc2VzYW1l";
+/// At any offset, the two kinds of base64 spell it differently.
+const PASSWORD: &str = "open~~~sesame???";
+/// `ops:` and the password.
+const LOGIN: &str = "Basic b3BzOm9wZW5+fn5zZXNhbWU/Pz8=";
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 
 /// Serves one image, of `layer`, under any name, to those who have the password.
@@ -82,7 +84,7 @@ fn an_image_is_pulled_once_the_registrys_password_is_right() -> Result<()> {
     let status = plant.wait_for_state("private", "FAILED")?.to_string();
     assert!(status.contains("wrong password"), "{status}");
 
-    registry("open-sesame")?;
+    registry(PASSWORD)?;
     plant.container("private")?;
     assert!(!plant.fleet.process("plant").log().contains("sesame"));
     Ok(())

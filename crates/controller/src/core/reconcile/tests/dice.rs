@@ -5,8 +5,8 @@ use selvedge_model::error::Error as Refused;
 use selvedge_model::fleet::Draft;
 use selvedge_model::kind::{Object, from_json};
 use selvedge_model::kinds::{
-    Agent, Application, CatalogItem, Cluster, Grant, Kind, Microservice, Registry, Secret, Service,
-    Tenant, VolumeMount,
+    Agent, Application, CatalogItem, Cluster, ConfigMap, Grant, Kind, Microservice, Registry,
+    Secret, Service, Tenant, VolumeMount,
 };
 use serde_json::{Value, json};
 
@@ -37,6 +37,8 @@ pub fn first_fleet(state: &mut State) -> Result<(), Error> {
            CatalogItem {name: item} {amd64: item, registry: own}
            Secret {name: one} {data: {key: a}}
            Secret {name: two} {data: {key: a}}
+           ConfigMap {name: one} {data: {key: a}}
+           ConfigMap {name: two} {data: {key: a}}
            VolumeMount {name: one} {secretName: one}
            VolumeMount {name: two} {secretName: two}"#,
     )
@@ -165,12 +167,16 @@ impl Dice {
         match self.0.u8(..14) {
             0 => put::<Application>(draft, json!({"name": "app", "isActivated": self.one_in(2)})),
             1 => draft.delete(&Kind::Microservice.named(format!("app/{name}"))),
-            2 => put::<VolumeMount>(draft, json!({"name": name, "secretName": other})),
+            2 => {
+                let source = self.pick(&["secretName", "configMapName"]);
+                put::<VolumeMount>(draft, json!({"name": name, source: other}))
+            }
             3 => {
                 let node = draft.agent_id("", self.pick(&AGENTS))?;
                 draft.edit::<VolumeMount>(name, |mount| mount.linked = [node].into())
             }
-            4 | 5 => put::<Secret>(draft, json!({"name": name, "data": {"key": value}})),
+            4 => put::<Secret>(draft, json!({"name": name, "data": {"key": value}})),
+            5 => put::<ConfigMap>(draft, json!({"name": name, "data": {"key": value}})),
             6 => {
                 let login = json!({"name": "own", "url": "own.example", "username": "u", "password": value});
                 put::<Registry>(draft, login)
@@ -198,8 +204,9 @@ impl Dice {
         };
         let volume =
             json!({"type": "volumeMount", "hostDestination": other, "containerDestination": "/m"});
+        let source = self.pick(&["valueFromSecret", "valueFromConfigMap"]);
         for (key, value) in [
-            ("env", json!({"key": "A", "valueFromSecret": format!("{other}/key")})),
+            ("env", json!({"key": "A", source: format!("{other}/key")})),
             ("volumeMappings", volume),
             ("extraHosts", json!({"name": "peer", "address": host})),
         ] {
