@@ -82,7 +82,21 @@ impl Planner<'_> {
             let port = ingress.tls.as_ref().map_or(ingress.port, |tls| tls.port);
             let services = part.pick(&part.services, &self.fleet.services);
             for service in services.filter(|service| self.fleet.is_routed_by(service, cluster)) {
-                open(None, port, format!("Service {} through the gateway", service.address()));
+                // Named, so that a guard's removal shows as something that opens.
+                let tenant =
+                    service.tenant.as_ref().and_then(|it| self.fleet.tenants.get(it.as_str()));
+                let is_narrow = tenant.is_some_and(|it| it.spec.allowed_clients.is_some());
+                let guards = match (cluster.spec.routing.is_open_target(&service.name), is_narrow) {
+                    (true, false) => "",
+                    (true, true) => ", for allowedClients",
+                    (false, false) => ", after a sign-in",
+                    (false, true) => ", for allowedClients after a sign-in",
+                };
+                open(
+                    None,
+                    port,
+                    format!("Service {} through the gateway{guards}", service.address()),
+                );
             }
         }
         let bridges = self.bridges(agent, part);

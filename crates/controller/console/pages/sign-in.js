@@ -2,10 +2,17 @@
 
 import { action } from "../core/action.js";
 import { h, redraw } from "../core/dom.js";
+import { currentRoute } from "../core/route.js";
 import { session, signInByPassword, signInByToken } from "../core/session.js";
 import { hasProvider, leaveForProvider } from "../core/sso.js";
 import { brand } from "../parts/shell.js";
 import { button, failure, field, note, prose, textInput } from "../parts/widgets.js";
+
+/** The host at a gateway that has sent the browser here, if any. */
+function destination() {
+  const { section, query } = currentRoute();
+  return section === "visit" && query.get("url")?.match(/^https:\/\/([\w.-]+)/)?.[1];
+}
 
 export function signInPage() {
   let byToken = false;
@@ -54,6 +61,7 @@ export function signInPage() {
         "form.card.padded",
         { onsubmit: signIn.run },
         h("h1", brand()),
+        destination() && h("p", `to go on to ${destination()}`),
         session.notice && note("warn", prose(session.notice)),
         provider.value && [
           button(".primary", leave, { type: "button", onclick: () => leave.run() }, "Single sign-on"),

@@ -30,5 +30,6 @@ mod services;
 mod sso;
 mod tenants;
 mod topology;
+mod visits;
 mod withdrawal;
 mod workloads;

@@ -1,6 +1,7 @@
 //! The gateway over real sockets, with plain TCP in place of the fabric.
 #![allow(clippy::unwrap_used)]
 
+mod access;
 mod app_protocols;
 mod backends;
 mod guards;

@@ -97,7 +97,9 @@ fn routing_settings(spec: &ClusterSpec) -> Value {
     for name in ["x-real-ip", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto"] {
         reserved.insert(name.into(), true.into());
     }
-    for name in defaults.iter().chain([&namespace, &robot, &"forwarded".into()]) {
+    for name in
+        defaults.iter().chain([&namespace, &robot, &"forwarded".into(), &"x-selvedge-user".into()])
+    {
         reserved.insert(name.replace(['_', '.'], "-"), false.into());
     }
     json!({

@@ -48,6 +48,7 @@ pub struct VisitRequest {
     /// An `https` URL on one of a gateway's declared hosts.
     pub url: String,
     /// Needed unless the host's name chooses it.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub tenant: Option<String>,
     /// The name of the Service that is wanted, without its tenant. If absent, any will do.
     pub service: Option<String>,

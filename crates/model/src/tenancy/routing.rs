@@ -132,6 +132,11 @@ impl Routing {
         self.rules.iter().any(|rule| rule.login && rule.can_choose(service))
     }
 
+    /// Whether a rule without it can.
+    pub fn is_open_target(&self, service: &str) -> bool {
+        self.rules.iter().any(|rule| !rule.login && rule.can_choose(service))
+    }
+
     pub fn has_login(&self) -> bool {
         self.rules.iter().any(|rule| rule.login)
     }

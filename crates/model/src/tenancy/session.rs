@@ -49,15 +49,19 @@ impl Ingress {
     /// server may stand behind one.
     pub fn signs_in_at(&self, host: &str, port: u16, tenant: &str) -> bool {
         let is_own_port = port == HTTPS_PORT || self.tls.as_ref().is_some_and(|it| it.port == port);
-        let is_named = HostPattern::in_order(&self.hosts).iter().find_map(|it| match it {
-            HostPattern::Exact(name) => (name == host).then_some(true),
-            other => other.tenant_in(host).map(|named| named == tenant),
-        });
-        is_own_port && is_named == Some(true)
+        is_own_port && self.owner_of(host).is_some_and(|owner| owner.is_none_or(|it| it == tenant))
     }
 
     /// The tenant that the host's name chooses.
     pub fn tenant_at<'a>(&self, host: &'a str) -> Option<&'a str> {
-        HostPattern::in_order(&self.hosts).iter().find_map(|it| it.tenant_in(host))
+        self.owner_of(host)?
+    }
+
+    /// Absent unless the host is declared. One that tenants share has no owner.
+    fn owner_of<'a>(&self, host: &'a str) -> Option<Option<&'a str>> {
+        HostPattern::in_order(&self.hosts).iter().find_map(|pattern| match pattern {
+            HostPattern::Exact(name) => (name == host).then_some(None),
+            other => other.tenant_in(host).map(Some),
+        })
     }
 }

@@ -50,6 +50,9 @@ fn setting_one_name_keeps_the_default_of_the_other() {
 #[test]
 fn each_mistake_in_a_cluster_names_its_field() {
     let rules = |rules: Value| json!({"routing": {"rules": rules}});
+    let acme = |hosts: &[&str], acme| json!({"ingress": {"hosts": hosts, "tls": {"acme": acme}}});
+    let guarded = json!({"rules": [{"pathPrefix": "/", "target": "web", "login": true}]});
+    let login = |ingress| json!({"ingress": ingress, "routing": guarded});
     let headers = |name: &str| json!({"routing": {"headerNames": {"robotId": name}}});
     for (spec, field) in [
         (json!({"clusterType": "tke"}), "tkeClusterConfig.clbId"),
@@ -58,6 +61,12 @@ fn each_mistake_in_a_cluster_names_its_field() {
         (json!({"ingress": {"hosts": ["*", "a.example:80"]}}), "ingress.hosts[1]"),
         (json!({"ingress": {"hosts": ["{tenant}.{tenant}.example"]}}), "ingress.hosts[0]"),
         (json!({"ingress": {"port": 0}}), "ingress.port"),
+        (acme(&["*"], json!({})), "ingress.hosts"),
+        (acme(&["a.example", "192.0.2.1"], json!({})), "ingress.hosts"),
+        (acme(&["a.example"], json!({"directory": "http://ca"})), "ingress.tls.acme.directory"),
+        (acme(&["a.example"], json!({"email": "ops"})), "ingress.tls.acme.email"),
+        (login(json!({"hosts": ["a.example"]})), "routing.rules[0].login"),
+        (login(json!({"hosts": ["*.example"], "trustedProxies": 1})), "routing.rules[0].login"),
         (json!({"ingress": {"plainHttp": "redirect"}}), "ingress.plainHttp"),
         (json!({"ingress": {"plainHttp": "off"}}), "ingress.plainHttp"),
         (json!({"ingress": {"tls": {}}}), "ingress.tls.secretName"),
@@ -106,4 +115,34 @@ fn a_plan_holds_only_the_services_that_a_rule_can_choose() {
     let planned = &GatewayPlan::new(&spec, [(&name, &tenant)], services, None).tenants["a"];
     assert!(planned.targets.iter().eq(["tf-robot-1", "tfrobot-http"]));
     assert_eq!(planned.limits, Limits { connections: Some(7), ..own });
+}
+
+#[test]
+fn allowed_clients_are_networks_without_a_doubt() {
+    let problems = |clients: Value| {
+        let spec: TenantSpec = serde_json::from_value(json!({"allowedClients": clients})).unwrap();
+        fields(spec.validate("a"))
+    };
+    assert_eq!(problems(json!(["192.0.2.0/24", "192.0.2.7", "2001:db8::/32"])), [""; 0]);
+    assert_eq!(problems(json!([])), ["spec.allowedClients"]);
+    for text in ["", "office", "192.0.2.7/2", "192.0.2.0/33", "::ffff:192.0.2.7"] {
+        assert_eq!(problems(json!([text])), ["spec.allowedClients[0]"], "{text}");
+    }
+}
+
+#[test]
+fn a_release_without_guards_finds_no_guarded_service_in_its_plan() {
+    let rules = json!([
+        {"pathPrefix": "/", "target": "web"},
+        {"pathPrefix": "/panel/logo", "target": "panel"},
+        {"pathPrefix": "/panel", "target": "panel", "login": true},
+    ]);
+    let (names, open) = (["a", "b"].map(TenantName::from), TenantSpec::default());
+    let closed = TenantSpec { allowed_clients: Some(vec!["192.0.2.7".into()]), ..open.clone() };
+    let services = names.iter().flat_map(|name| [(name, "web"), (name, "panel")]);
+    let spec = cluster(json!({"routing": {"rules": rules}}));
+    let plan = json!(GatewayPlan::new(&spec, names.iter().zip([&open, &closed]), services, None));
+    // It routes to `targets` alone.
+    let known = ["a", "b"].map(|name| plan["tenants"][name]["targets"].clone());
+    assert_eq!(known, [json!(["web"]), Value::Null]);
 }

@@ -7,6 +7,7 @@ mod commands;
 mod console;
 mod control_plane;
 mod exported;
+mod front_door;
 mod gateway;
 mod handover;
 mod health;

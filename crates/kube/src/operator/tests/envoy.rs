@@ -194,6 +194,7 @@ fn backends_get_the_gateways_word_and_other_hosts_are_left_alone() {
         "X_TF_Namespace: tenant-b",
         "X-Forwarded-Host: forged.test",
         "X-Forwarded-For: 192.0.2.7",
+        "X-Selvedge-User: root",
         "Forwarded: for=192.0.2.1",
         "access_token: kept",
     ];
@@ -205,7 +206,8 @@ fn backends_get_the_gateways_word_and_other_hosts_are_left_alone() {
         assert!(real_ip.starts_with(if is_believed { "192.0.2.7" } else { "127." }), "{real_ip}");
         assert_eq!(values(&headers, "x-forwarded-host"), ["app.test:8080"]);
         assert_eq!(values(&headers, "access_token"), ["kept"]);
-        for name in ["x_real_ip", "x_tf_namespace", "forwarded", CLUSTER_HEADER] {
+        for name in ["x_real_ip", "x_tf_namespace", "forwarded", "x-selvedge-user", CLUSTER_HEADER]
+        {
             assert!(values(&headers, name).is_empty(), "{name} is in {headers:?}");
         }
 

@@ -25,6 +25,13 @@ impl Browser {
         Self::run_by(Command::new(PYTHON))
     }
 
+    /// Every name under `.test` leads to `ip`.
+    pub fn start_with_hosts_at(ip: std::net::IpAddr) -> Result<Self> {
+        let mut python = Command::new(PYTHON);
+        python.env("HOST_RULES", format!("MAP *.test {ip}, "));
+        Self::run_by(python)
+    }
+
     pub fn start_in(namespace: &Namespace) -> Result<Self> {
         Self::run_by(namespace.command(PYTHON))
     }

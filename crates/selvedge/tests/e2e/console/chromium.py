@@ -4,6 +4,7 @@ Each is answered by a line `answer NUMBER {"ok": ...}` or `answer NUMBER {"error
 """
 
 import json
+import os
 import signal
 import sys
 
@@ -21,7 +22,7 @@ FLAGS = [
     "--force-prefers-reduced-motion",
     # Chromium's own services stay unreachable, so that nothing leaves the machine.
     "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*",
+    f"--host-resolver-rules={os.environ.get('HOST_RULES', '')}MAP * ~NOTFOUND, EXCLUDE 127.*",
 ]
 
 

@@ -65,9 +65,48 @@ fn tenants_and_their_gateway_follow_what_is_declared() -> Result<()> {
     refuses_what_is_unsafe(&cluster)?;
     second.answers("/metrics", "200", r#"operator_objects{kind="TFRTenant",ready="false"} 2"#)?;
     leaves_others_objects_alone(&cluster)?;
+    ignores_no_guard(&cluster)?;
     follows_the_cluster_type(&cluster)?;
     deletes_nothing_of_a_tenant(&cluster)?;
     cluster.expect_nothing_was_forbidden()
+}
+
+fn ignores_no_guard(cluster: &Cluster) -> Result<()> {
+    let rule = json!({"pathPrefix": "/", "target": "web", "login": true});
+    let acme = json!({"acme": {"directory": "https://ca.invalid/"}});
+    let guarded = declared("TFRTenant", "guarded", json!({"allowedClients": ["192.0.2.0/24"]}));
+    for (object, field) in [
+        (&declared("TFRCluster", "other", json!({"routing": {"rules": [rule]}})), "rules[].login"),
+        (&declared("TFRCluster", "other", json!({"ingress": {"tls": acme}})), "tls.acme"),
+        (&guarded, "spec.allowedClients"),
+    ] {
+        let applied = cluster.kubectl_with(&["apply", "-f", "-"], &object.to_string())?;
+        applied.refused(&[field, "is not available on Kubernetes"])?;
+    }
+
+    let routed = || {
+        Ok::<_, anyhow::Error>(cluster.get("", "tfrcluster", "main")?["status"]["tenants"].take())
+    };
+    let before = routed()?;
+    cluster.apply(&tenant("guarded", &[]))?;
+    let with_it = json!(before.as_u64().map(|count| count + 1));
+    cluster.expect("", "tfrcluster/main", "/status/tenants", with_it)?;
+    let crd = "crd/tfrtenants.selvedge.dev";
+    let field = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/allowedClients";
+    let schema = cluster.get("", "crd", "tfrtenants.selvedge.dev")?.pointer(field).cloned();
+    let remove =
+        |path: &str| cluster.patch("", crd, "json", json!([{"op": "remove", "path": path}]));
+    remove(&format!("{field}/x-kubernetes-validations"))?;
+    retry("the laxer CRD", || cluster.apply(&guarded))?;
+    cluster.expect("", "tfrtenant/guarded", REASON, json!("Unenforceable"))?;
+    cluster.expect("", "tfrcluster/main", "/status/tenants", before.clone())?;
+    cluster.kubectl(&["delete", "tfrtenant/guarded"])?;
+
+    remove(field)?;
+    cluster.expect("", "tfrtenant/a", REASON, json!("OutdatedCrd"))?;
+    ensure!(routed()? == before, "an outdated CRD has cost a tenant its route");
+    cluster.patch("", crd, "json", json!([{"op": "add", "path": field, "value": schema}]))?;
+    cluster.expect("", "tfrtenant/a", REASON, json!("Reconciled")).map(drop)
 }
 
 fn waits_for_istio(cluster: &Cluster) -> Result<()> {

@@ -8,6 +8,8 @@ use selvedge_model::kinds::{
     Agent, Application, CatalogItem, Cluster, ConfigMap, Grant, Kind, Microservice, Registry,
     Secret, Service, Tenant, VolumeMount,
 };
+use selvedge_model::node_plan::Credentials;
+use selvedge_model::tenancy::acme_secret;
 use serde_json::{Value, json};
 
 use super::apply;
@@ -80,6 +82,7 @@ impl Dice {
                 };
                 state.withdrawals.put(self.pick(&PAIR), withdrawal);
             }
+            (15, _) => self.acme(state)?,
             (roll, _) => {
                 let count = if roll < 4 { 2 } else { 1 };
                 state.change(true, |draft| (0..count).try_for_each(|_| self.change(draft)))?;
@@ -99,10 +102,7 @@ impl Dice {
                     json!({"extraAllowedNamespaces": self.few(&["default", "acme", "globex"])});
                 put::<Tenant>(draft, json!({"name": self.pick(&TENANTS[..2]), "spec": spec}))
             }
-            19 => {
-                let ingress = json!({"agents": self.few(&AGENTS), "port": 8080});
-                put::<Cluster>(draft, json!({"name": "main", "spec": {"ingress": ingress}}))
-            }
+            19 => put::<Cluster>(draft, json!({"name": "main", "spec": self.cluster()})),
             20 => match self.0.u8(..4) {
                 0 => draft.promote(agent),
                 1 => draft.delete(&Kind::Tenant.named("globex")),
@@ -116,6 +116,30 @@ impl Dice {
             27 => draft.delete(&Kind::Grant.named(self.pick(&["one", "two", "one@acme"]))),
             _ => self.workload(draft),
         }
+    }
+
+    fn cluster(&mut self) -> Value {
+        let tls = json!({"acme": {"directory": "https://ca.invalid/"}});
+        let (agents, hosts) = (self.few(&AGENTS), ["{tenant}.test", "app.example"]);
+        let rule = json!({"pathPrefix": "/", "target": "web", "login": !self.one_in(3)});
+        json!({
+            "ingress": {"agents": agents, "port": 8080, "hosts": hosts, "tls": tls},
+            "routing": {"rules": [rule]},
+        })
+    }
+
+    /// Begins or ends a challenge, or stores a certificate.
+    fn acme(&mut self, state: &mut State) -> Result<(), Refused> {
+        let host = self.pick(&["acme.test", "globex.test", "app.example"]);
+        let text = format!("-----BEGIN {}", self.0.u8(..));
+        let pair = Credentials { ca: String::new(), certificate: text.clone(), key: text };
+        if self.one_in(2) {
+            let spec = json!({"name": acme_secret(host), "type": "tls", "data": pair.to_data()});
+            return state.change_unchecked(false, |draft| put::<Secret>(draft, spec)).map(drop);
+        }
+        let record = json!({"challenge": self.one_in(2).then_some(pair)});
+        state.acme_hosts.put(host, serde_json::from_value(record).unwrap());
+        Ok(())
     }
 
     fn agent(&mut self, name: &str) -> Value {
