@@ -7,8 +7,8 @@ use std::time::Duration;
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use selvedge_model::api::{
     AUTHORITIES_HEADER, CONTROLLERS_HEADER, ConnectionReport, DEFAULT_WAIT_SECONDS, ErrorBody,
-    PREFIX, PlanQuery, ProvisionRequest, Provisioned, REPORT_HEADER, ReportQuery, SPREAD_HEADER,
-    StatusChanges, code,
+    OperationOrder, OperationReply, PREFIX, PlanQuery, ProvisionRequest, Provisioned,
+    REPORT_HEADER, ReportQuery, SPREAD_HEADER, StatusChanges, code,
 };
 use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::status::{NodeStatus, Probe};
@@ -274,6 +274,22 @@ impl Client {
     pub(crate) async fn answer_trace(&self, id: &str, probe: &Probe) -> Result<(), Fault> {
         let request = self.signed(Method::PUT, &format!("traces/{id}"))?;
         self.endpoint.send(request.json(probe)).await.map(drop)
+    }
+
+    pub(crate) async fn operation(&self, id: &str) -> Result<OperationOrder, Fault> {
+        let response =
+            self.endpoint.send(self.signed(Method::GET, &format!("operations/{id}"))?).await?;
+        serde_json::from_slice(&self.endpoint.body(response).await?)
+            .map_err(|_| Fault::Strange(self.endpoint.controllers.current()))
+    }
+
+    pub(crate) async fn answer_operation(
+        &self,
+        id: &str,
+        reply: &OperationReply,
+    ) -> Result<(), Fault> {
+        let request = self.signed(Method::PUT, &format!("operations/{id}"))?;
+        self.endpoint.send(request.json(reply)).await.map(drop)
     }
 
     pub(crate) async fn report_connections(&self, report: &ConnectionReport) -> Result<(), Fault> {

@@ -17,6 +17,7 @@ mod hosts;
 pub mod identity;
 mod join;
 mod node;
+pub mod operations;
 mod pins;
 mod placement;
 mod plan_store;
@@ -34,6 +35,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use selvedge_handover::{Handovers, Predecessor, Received};
+use selvedge_model::api::MAX_ORDERS_PER_NODE;
 use selvedge_model::invite::Invite;
 use tokio_util::sync::CancellationToken;
 
@@ -43,6 +45,7 @@ use crate::data_path::DataPath;
 use crate::directory::Directory;
 pub use crate::hosts::{THIS_NODE, localise};
 use crate::node::{Node, Offer};
+use crate::operations::RecentLog;
 use crate::traces::PollObserver;
 use crate::vitals::Vitals;
 
@@ -59,6 +62,10 @@ pub struct Options {
     pub drain: Duration,
     pub gateway_threads: Option<NonZeroUsize>,
     pub metrics: Option<SocketAddr>,
+    /// Whether admins may run commands in the node's containers. No plan changes it.
+    pub allows_exec: bool,
+    /// What the process logs.
+    pub log: RecentLog,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -176,7 +183,8 @@ async fn run_node(
     client.pins().learn(directory.authorities().iter().map(String::as_str));
     let keeping_pins = client.pins().keep(directory);
     let listed = client.controllers().listed();
-    let (observer, traces) = PollObserver::new(vitals.clone());
+    let (named, orders) = tokio::sync::mpsc::channel(MAX_ORDERS_PER_NODE);
+    let (observer, traces) = PollObserver::new(vitals.clone(), named);
     client.observer = Some(observer);
     let mut node = Node::new(options, directory, vitals, identity.node.clone(), &client);
     match inherited {
@@ -188,11 +196,13 @@ async fn run_node(
     selvedge_handover::notify_ready();
 
     let reporter = Reporter::new(&client, node.record());
+    let operations = node.operations(&client);
     let mut chores = pin!(async {
         tokio::select! {
             never = keeping_pins => never,
             never = controllers::keep(listed, directory) => never,
             never = traces.run(&client, vitals) => never,
+            never = operations.run(orders) => never,
             never = reporter.run() => never,
         }
     });

@@ -1,5 +1,6 @@
 //! What runs on this node, brought into line with the newest plan.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::{NodePlan, PlanVersion};
 use selvedge_model::status::{Feature, HeldCertificate, NodeStatus};
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::Options;
@@ -17,6 +19,7 @@ use crate::client::Client;
 use crate::data_path::DataPath;
 use crate::directory::Directory;
 use crate::follow::Received;
+use crate::operations::Operations;
 use crate::placement::{Placement, place};
 use crate::plan_store::PlanStore;
 use crate::transport::Http;
@@ -40,6 +43,9 @@ pub struct Node<'a> {
     workloads: Workloads,
     /// On a node with containers, the plan is applied again whenever their influence changes.
     with_containers: Option<(Arc<NodePlan>, Influence)>,
+    /// Where the agent takes operations' streams, and what the router was last told of that.
+    port: watch::Sender<Option<SocketAddr>>,
+    served_port: Option<SocketAddr>,
     store: PlanStore,
     newest: Option<Arc<NodePlan>>,
     /// The newest plan has yet to be put in force.
@@ -78,6 +84,8 @@ impl<'a> Node<'a> {
             vitals,
             workloads: Workloads::new(id.clone(), directory, options),
             with_containers: None,
+            port: watch::Sender::default(),
+            served_port: None,
             id,
             http: client.http().clone(),
             data_path: DataPath::new(client.passage()),
@@ -94,6 +102,13 @@ impl<'a> Node<'a> {
 
     pub fn record(&self) -> selvedge_router::Record {
         self.data_path.record.clone()
+    }
+
+    pub fn operations<'b>(&self, client: &'b Client) -> Operations<'b>
+    where
+        'a: 'b,
+    {
+        Operations::new(self.options, client, self.workloads.containers(), self.port.clone())
     }
 
     /// Runs the plan on disk, if there is a sound one.
@@ -166,13 +181,15 @@ impl<'a> Node<'a> {
         self.store.write();
     }
 
-    /// Brings the router into line with containers that have started, moved or stopped.
+    /// Brings the router into line with containers that have started, moved or stopped, and with the
+    /// port for operations.
     pub async fn follow_workloads(&mut self) {
-        let Some((plan, influence)) = &self.with_containers else { return };
-        if *influence == self.workloads.view().influence(&plan.workloads) {
-            return;
-        }
-        let plan = plan.clone();
+        let is_outdated = self.with_containers.as_ref().is_some_and(|(plan, influence)| {
+            *influence != self.workloads.view().influence(&plan.workloads)
+        });
+        let port = *self.port.borrow();
+        let has_moved = std::mem::replace(&mut self.served_port, port) != port;
+        let Some(plan) = self.newest.clone().filter(|_| is_outdated || has_moved) else { return };
         // In case this is cancelled, or fails.
         let was_pending = std::mem::replace(&mut self.is_pending, true);
         if self.apply(&plan).await.is_ok() {
@@ -196,6 +213,7 @@ impl<'a> Node<'a> {
         {
             attach::name_backends(status, planned, &plan.workloads, &view.network);
         }
+        router.iter_mut().for_each(|it| it.backends.retain(|one| one.address.agent().is_none()));
         let failures = self.store.error().into_iter().chain(self.failure.clone());
         let status = NodeStatus {
             applied: self.applied,
@@ -224,7 +242,9 @@ impl<'a> Node<'a> {
 
     /// Resolves when [`Self::status`] may have changed by itself.
     pub async fn changed(&self) {
+        let mut port = self.port.subscribe();
         tokio::select! {
+            _ = port.wait_for(|port| *port != self.served_port) => {}
             () = self.data_path.changed() => {}
             () = self.workloads.changed() => {}
             () = self.store.changed() => {}
@@ -304,7 +324,8 @@ impl<'a> Node<'a> {
     async fn apply(&mut self, plan: &Arc<NodePlan>) -> Result<(), String> {
         let view = self.workloads.view().clone();
         let Placement { inside, container } =
-            place(plan, &view, self.options.bind, self.data_path.router.is_some());
+            place(plan, &view, self.options.bind, self.data_path.router.is_some())
+                .serving_agent(&self.id, self.served_port);
         self.with_containers =
             (!plan.workloads.is_empty()).then(|| (plan.clone(), view.influence(&plan.workloads)));
         // The router goes first, as the containers' part may write files.

@@ -1,10 +1,12 @@
 //! Where the node's router runs, inside the agent or in a container, and on what config.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
+use selvedge_model::ids::{Address, NodeId};
+use selvedge_model::kinds::Protocol;
 use selvedge_model::node_plan::NodePlan;
-use selvedge_model::router_config::RouterConfig;
+use selvedge_model::router_config::{BridgeConnector, RouterConfig};
 use selvedge_model::workload::PublishedPort;
 
 use crate::hosts;
@@ -21,6 +23,29 @@ pub struct InContainer {
     pub config: RouterConfig,
     /// For the engine to publish, beside the ports that the plan names.
     pub exposed: Vec<PublishedPort>,
+}
+
+impl Placement {
+    /// Has the router bring the streams for the agent's own address to `port`, if that is open.
+    pub fn serving_agent(mut self, node: &NodeId, port: Option<SocketAddr>) -> Self {
+        let Some(port) = port else { return self };
+        let connector = BridgeConnector {
+            name: "@agent".into(),
+            host: port.ip().to_string(),
+            port: port.port(),
+            address: Address::of_agent(node),
+            protocol: Protocol::Tcp,
+            proxy_protocol: false,
+            either_loopback: false,
+            process_id: None,
+            down: false,
+        };
+        for config in self.inside.iter_mut().chain(self.container.as_mut().map(|it| &mut it.config))
+        {
+            config.bridges.connectors.insert(connector.name.clone(), connector.clone());
+        }
+        self
+    }
 }
 
 /// While a router's container is held up, a router inside the agent stands in for it, until the

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use futures_util::StreamExt;
 use reqwest::header::HeaderMap;
-use selvedge_model::api::{MAX_TRACES_PER_NODE, TRACE_HEADER};
+use selvedge_model::api::{MAX_ORDERS_PER_NODE, OPERATION_HEADER, TRACE_HEADER};
 use selvedge_model::ids::Address;
 use tokio::sync::mpsc;
 
@@ -15,26 +15,34 @@ use crate::vitals::Vitals;
 pub struct PollObserver {
     vitals: Vitals,
     traces: mpsc::Sender<(String, Address)>,
+    operations: mpsc::Sender<String>,
 }
 
 /// The traces that wait to be run.
 pub struct Traces(mpsc::Receiver<(String, Address)>);
 
 impl PollObserver {
-    pub fn new(vitals: Vitals) -> (Self, Traces) {
-        let (traces, received) = mpsc::channel(MAX_TRACES_PER_NODE);
-        (Self { vitals, traces }, Traces(received))
+    /// The ids of the operations that polls name go to `operations`.
+    pub fn new(vitals: Vitals, operations: mpsc::Sender<String>) -> (Self, Traces) {
+        let (traces, received) = mpsc::channel(MAX_ORDERS_PER_NODE);
+        (Self { vitals, traces, operations }, Traces(received))
     }
 
     /// Takes the headers of a poll's answer, if it had one.
     pub fn observe(&self, headers: Option<&HeaderMap>) {
         self.vitals.note_poll(headers.is_some());
-        let values = headers.into_iter().flat_map(|headers| headers.get_all(TRACE_HEADER));
-        for (id, address) in values.filter_map(|value| value.to_str().ok()?.split_once(' ')) {
-            if id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
-                // The controller sends no more than there is room for.
-                let _ = self.traces.try_send((id.into(), address.into()));
-            }
+        let values = |name| {
+            let values = headers.into_iter().flat_map(move |headers| headers.get_all(name));
+            values.filter_map(|value| value.to_str().ok())
+        };
+        // An id becomes a part of a path. The controller sends no more than there is room for.
+        let is_id = |id: &str| id.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        let traces = values(TRACE_HEADER).filter_map(|value| value.split_once(' '));
+        for (id, address) in traces.filter(|(id, _)| is_id(id)) {
+            let _ = self.traces.try_send((id.into(), address.into()));
+        }
+        for id in values(OPERATION_HEADER).filter(|id| is_id(id)) {
+            let _ = self.operations.try_send(id.into());
         }
     }
 }
@@ -49,7 +57,7 @@ impl Traces {
                 tracing::warn!("cannot answer a trace: {fault}");
             }
         };
-        traces.for_each_concurrent(MAX_TRACES_PER_NODE, trace).await;
+        traces.for_each_concurrent(MAX_ORDERS_PER_NODE, trace).await;
         std::future::pending().await
     }
 }

@@ -24,6 +24,8 @@ import { servicesPage } from "./pages/services.js";
 import { signInPage } from "./pages/sign-in.js";
 import { tenantPage, tenantsPage } from "./pages/tenants.js";
 import { visitPage } from "./pages/visit.js";
+import { workloadPage } from "./pages/workload.js";
+import { workloadsPage } from "./pages/workloads.js";
 import { shell } from "./parts/shell.js";
 import { empty } from "./parts/widgets.js";
 
@@ -35,6 +37,7 @@ const PAGES = new Map([
   ["problems", { list: problemsPage }],
   ["nodes", { list: nodesPage, one: nodePage }],
   ["services", { list: servicesPage, one: servicePage }],
+  ["workloads", { list: workloadsPage, one: workloadPage }],
   ["tenants", { list: tenantsPage, one: tenantPage }],
   ["certificates", { list: certificatesPage, allowed: views.fleet, only: "the fleet’s admins and viewers" }],
   ["people", { list: peoplePage }],

@@ -31,6 +31,7 @@ use crate::core::pki::api_tls::ApiTls;
 use crate::core::pki::renewal;
 use crate::core::reconcile::certificates::{API_AUTHORITY, PEOPLE_AUTHORITY, authority};
 use crate::core::state::State;
+use crate::health::operations::Operations;
 use crate::health::presence::Presence;
 use crate::health::survey::Surveyor;
 use crate::health::trace::Traces;
@@ -88,6 +89,7 @@ impl Controller {
                 api_tls: api_tls.clone(),
                 last: Default::default(),
             },
+            operations: Operations::new(presence.clone(), peers.clone()),
             traces: Traces::new(presence.clone(), peers.clone()),
             ledger,
             presence,

@@ -86,7 +86,20 @@ shared_text! {
 /// Starts every AMQP address and ends its namespace. No TCP address may hold it.
 const AMQP_MARK: char = '\0';
 
+/// No Service's name has a slash.
+const AGENT_PREFIX: &str = "agent/";
+
 impl Address {
+    /// Where a node's agent takes streams for logs and commands, while it expects one.
+    pub fn of_agent(node: &NodeId) -> Self {
+        format!("{AGENT_PREFIX}{node}").into()
+    }
+
+    /// The node, if this is an agent's address.
+    pub fn agent(&self) -> Option<&str> {
+        self.0.strip_prefix(AGENT_PREFIX)
+    }
+
     /// What AMQP clients of `namespace` call `name`.
     pub fn amqp(namespace: &str, name: &str) -> Self {
         format!("{AMQP_MARK}{namespace}{AMQP_MARK}{name}").into()

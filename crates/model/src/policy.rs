@@ -6,7 +6,9 @@ mod people;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use people::{EVERY, GrantEntry, MAX_GRANTS_IN_USE, Pass, People, Person, all_logins};
+pub use people::{
+    EVERY, GrantEntry, MAX_GRANTS_IN_USE, Operates, Pass, People, Person, admins_by, all_logins,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{Address, DEFAULT_NAMESPACE, KeyId, NodeId, TenantName, namespace_of};
@@ -210,6 +212,11 @@ impl Policy {
         if let Some((namespace, _)) = address.amqp_parts() {
             return self.may_speak_for(id, namespace).map(drop);
         }
+        if let Some(owner) = address.agent() {
+            return self
+                .node(id)
+                .and((owner == id.as_str()).then_some(()).ok_or(Denial::NotBackend));
+        }
         let (node, service) = (self.node(id)?, self.service(address)?);
         if service.backend.includes(id, node) { Ok(()) } else { Err(Denial::NotBackend) }
     }
@@ -242,6 +249,9 @@ impl Policy {
         match address.amqp_parts() {
             Some((namespace, _)) if namespace == namespace_of(stamp.tenant.as_ref()) => Ok(()),
             Some(_) => Err(Denial::OtherTenant),
+            None if address.agent().is_some() => {
+                stamp.person.as_ref().map(drop).ok_or(Denial::NoListener)
+            }
             None => self.admits(self.service(address)?, stamp),
         }
     }

@@ -14,7 +14,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use rustix::fs::{Mode, OFlags};
 use selvedge_link::limits::MAX_TEXT;
-use selvedge_model::api::MAX_TRACES_PER_NODE;
+use selvedge_model::api::MAX_ORDERS_PER_NODE;
 use selvedge_model::ids::Address;
 use selvedge_model::status::Probe;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -50,7 +50,7 @@ pub(crate) async fn answer_probes(path: &Path, router: &Router) -> Infallible {
                 Ok((socket, _)) => drop(timeout(EXCHANGE_LIMIT, answer(socket, router)).await),
                 Err(_) => sleep(ACCEPT_PAUSE).await,
             };
-            accepted.for_each_concurrent(MAX_TRACES_PER_NODE, serve).await;
+            accepted.for_each_concurrent(MAX_ORDERS_PER_NODE, serve).await;
         }
         Err(error) => warn!("traces will fail: cannot listen beside {}: {error}", path.display()),
     }

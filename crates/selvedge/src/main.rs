@@ -8,6 +8,7 @@ mod connect;
 mod doctor;
 #[cfg(target_env = "gnu")]
 mod heap;
+mod operate;
 mod output;
 mod places;
 mod process;
@@ -75,6 +76,12 @@ enum Command {
     Problems(client::problems::Arguments),
     /// Open a connection to a Service from a node, and name the hop that fails
     Trace(client::trace::Arguments),
+    /// Print a microservice's log, or an agent's
+    Logs(operate::Logs),
+    /// Run a command in a microservice's container
+    Exec(operate::Exec),
+    /// Stop and start a microservice, or try a release that was rolled back again
+    Restart(operate::Restart),
     /// Check this node: its agent, proxy, DNS, TLS, clock, certificates and ports
     Doctor(doctor::Arguments),
     /// Delete an object, or those in YAML files
@@ -180,6 +187,9 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Describe(arguments) => arguments.run().await,
             Command::Problems(arguments) => arguments.run().await,
             Command::Trace(arguments) => arguments.run().await,
+            Command::Logs(arguments) => arguments.run().await,
+            Command::Exec(arguments) => arguments.run().await,
+            Command::Restart(arguments) => arguments.run().await,
             Command::Doctor(arguments) => arguments.run().await,
             Command::Delete(arguments) => arguments.run().await,
             Command::Invite(arguments) => arguments.run().await,

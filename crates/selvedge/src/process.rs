@@ -6,7 +6,7 @@ use std::io::IsTerminal;
 use std::sync::OnceLock;
 
 use anyhow::Context;
-pub use log::{Log, flush as flush_log};
+pub use log::{Log, flush as flush_log, keep_recent as keep_recent_log};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;

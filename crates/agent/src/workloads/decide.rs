@@ -109,7 +109,6 @@ impl Attempts {
     }
 
     /// Stops and starts the declared release. One that was rolled back gets another try.
-    #[cfg(test)]
     pub fn restart(&mut self) {
         self.releases.iter_mut().for_each(|it| it.rejected = None);
         self.backoff.end_pause();

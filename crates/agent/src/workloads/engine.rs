@@ -37,7 +37,7 @@ const MAX_MESSAGE: usize = 1000;
 
 #[derive(Clone)]
 pub struct Engine {
-    docker: Docker,
+    pub(super) docker: Docker,
     pub node: NodeId,
     pub version: String,
 }
@@ -329,7 +329,7 @@ fn unless_absent<T>(result: Result<T, Error>) -> Result<Option<T>, String> {
     }
 }
 
-fn explain(error: Error) -> String {
+pub(super) fn explain(error: Error) -> String {
     let text = match error {
         Error::DockerResponseServerError { message, .. } => message,
         Error::DockerStreamError { error } => error,

@@ -9,6 +9,7 @@ mod decide;
 mod disk;
 mod engine;
 mod firewall;
+mod handle;
 mod health;
 mod names;
 mod reconciler;
@@ -16,6 +17,7 @@ mod releases;
 mod router_container;
 mod run;
 mod storage;
+mod streams;
 mod subnet;
 mod supervisor;
 mod volumes;
@@ -25,6 +27,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
+use selvedge_model::api::MAX_ORDERS_PER_NODE;
 use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::NodePlan;
 use selvedge_model::status::RouterStatus;
@@ -33,7 +36,7 @@ use selvedge_model::workload::{
 };
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
 
@@ -41,6 +44,9 @@ use crate::Options;
 use crate::directory::Directory;
 use crate::placement::InContainer;
 use disk::Disk;
+pub use handle::Containers;
+use handle::Restart;
+pub use streams::{Container, Input};
 
 /// Dropping it leaves the containers running, for the next agent to adopt.
 pub struct Workloads {
@@ -54,6 +60,9 @@ pub struct Workloads {
     view: watch::Sender<View>,
     changes: tokio::sync::Mutex<watch::Receiver<View>>,
     thread: Option<(Handle, DropGuard)>,
+    restarts: mpsc::Sender<Restart>,
+    /// Until the supervisor starts, and takes it.
+    restart_queue: Option<mpsc::Receiver<Restart>>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -110,6 +119,7 @@ pub struct Bridge {
 impl Workloads {
     pub fn new(node: NodeId, directory: &Directory, options: &Options) -> Self {
         let joined = directory.identity().ok().flatten().map(|identity| identity.controller);
+        let (restarts, restart_queue) = mpsc::channel(MAX_ORDERS_PER_NODE);
         let (view, changes) = watch::channel(View::default());
         Self {
             node,
@@ -125,6 +135,8 @@ impl Workloads {
             view,
             changes: changes.into(),
             thread: None,
+            restarts,
+            restart_queue: Some(restart_queue),
         }
     }
 
@@ -161,6 +173,11 @@ impl Workloads {
                 format!("cannot write the files of the router's container: {error}")
             })
         }
+    }
+
+    pub fn containers(&self) -> Containers {
+        let (desired, view) = (self.desired.subscribe(), self.view.subscribe());
+        Containers { node: self.node.clone(), desired, view, restarts: self.restarts.clone() }
     }
 
     pub fn router_status_file(&self) -> std::path::PathBuf {
@@ -210,7 +227,6 @@ impl Workloads {
         desired.serial += u64::from(desired != *self.latest);
         self.latest = desired.into();
         let desired = self.latest.clone();
-        let is_first = self.thread.is_none();
         let (thread, _) = match &self.thread {
             Some(thread) => thread,
             None if desired.plan.is_empty() && !self.disk.exists() => return Ok(None),
@@ -218,6 +234,7 @@ impl Workloads {
         };
         let (node, disk) = (self.node.clone(), self.disk.clone());
         let (wanted, view) = (self.desired.clone(), self.view.clone());
+        let restarts = self.restart_queue.take();
         Ok(Some(thread.spawn(async move {
             let written = desired.plan.router.as_ref().map_or(Ok(()), |router| {
                 disk.create_status_directory()?;
@@ -226,8 +243,8 @@ impl Workloads {
             if wanted.borrow().serial < desired.serial {
                 wanted.send_replace(desired);
             }
-            if is_first {
-                tokio::spawn(supervisor::run(node, disk, wanted.subscribe(), view));
+            if let Some(restarts) = restarts {
+                tokio::spawn(supervisor::run(node, disk, wanted.subscribe(), view, restarts));
             }
             written
         })))

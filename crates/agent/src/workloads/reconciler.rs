@@ -159,6 +159,11 @@ impl Reconciler {
         Ok(Report { statuses, network: Network { bridge, addresses }, problem, next_look })
     }
 
+    /// Returns whether there is such a workload. The next pass acts on it.
+    pub fn restart(&mut self, id: &str) -> bool {
+        self.slots.get_mut(id).map(|slot| slot.attempts.restart()).is_some()
+    }
+
     /// Resolves once a step has ended, with its outcome recorded. It may be cancelled.
     pub async fn step_finished(&mut self) {
         let Some(joined) = self.steps.join_next_with_id().await else { return pending().await };

@@ -10,11 +10,12 @@ use selvedge_model::ids::NodeId;
 use selvedge_model::workload::{
     EngineKind, EngineStatus, ReleaseState, WorkloadState, WorkloadStatus,
 };
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{sleep, sleep_until};
 
 use super::disk::{Disk, Site};
 use super::engine::{Engine, url_from_environment, usual_url};
+use super::handle::Restart;
 use super::reconciler::Reconciler;
 use super::{Desired, View, firewall, names, router_container, storage};
 
@@ -27,11 +28,12 @@ pub async fn run(
     disk: Disk,
     desired: watch::Receiver<Arc<Desired>>,
     view: watch::Sender<View>,
+    restarts: mpsc::Receiver<Restart>,
 ) {
     let status = router_container::follow_status(&disk, desired.clone(), &view);
     let supervisor =
         Supervisor { node, disk: disk.clone(), view: view.clone(), session: None, url: "".into() };
-    tokio::join!(status, supervisor.run(desired));
+    tokio::join!(status, supervisor.run(desired, restarts));
 }
 
 struct Supervisor {
@@ -49,7 +51,12 @@ struct Session {
 }
 
 impl Supervisor {
-    async fn run(mut self, mut plans: watch::Receiver<Arc<Desired>>) {
+    async fn run(
+        mut self,
+        mut plans: watch::Receiver<Arc<Desired>>,
+        mut restarts: mpsc::Receiver<Restart>,
+    ) {
+        let mut restarting: Option<oneshot::Sender<()>> = None;
         loop {
             let desired = plans.borrow_and_update().clone();
             let outcome = match desired.plan.is_empty() {
@@ -60,7 +67,15 @@ impl Supervisor {
                 self.report_outage(&desired, &cause);
                 Some(Instant::now() + RECONNECT)
             });
+            if let Some(asker) = restarting.take().filter(|_| self.session.is_some()) {
+                // The asker may have left.
+                let _ = asker.send(());
+            }
             tokio::select! {
+                Some((id, asker)) = restarts.recv() => {
+                    let has_begun = self.session.as_mut().is_some_and(|it| it.reconciler.restart(&id));
+                    restarting = has_begun.then_some(asker);
+                }
                 open = plans.changed() => if open.is_err() { return },
                 () = or_never(next_look.map(|at| sleep_until(at.into()))) => {}
                 () = or_never(self.session.as_mut().map(Session::activity)) => {}

@@ -5,6 +5,7 @@ import { h, redraw } from "../core/dom.js";
 import { feed } from "../core/feed.js";
 import { abridged, count, endpoint, words } from "../core/format.js";
 import { manages } from "../core/rights.js";
+import { href } from "../core/route.js";
 import { api, session } from "../core/session.js";
 import { exportPath } from "../parts/declaration.js";
 import { editor, readText, showLine } from "../parts/editor.js";
@@ -114,10 +115,14 @@ function pointAtLine(error) {
 function follow(concerned) {
   const rollout = feed(async () => {
     const answer = await api("/rollout", { body: concerned });
-    if (!answer.waiting.length) rollout.stop();
+    if (!answer.waiting.length && !answer.microservices?.some(isStarting)) rollout.stop();
     return answer;
   }, 1);
   return rollout;
+}
+
+function isStarting({ release }) {
+  return release === "pending";
 }
 
 function progress({ value, error }) {
@@ -126,14 +131,22 @@ function progress({ value, error }) {
       error ? "warn" : "idle",
       error ? `Stored, but ${error.message}.` : "Stored. Asking the nodes…",
     );
-  const { waiting, offline } = value;
+  const { waiting, offline, microservices = [] } = value;
+  const [starting, failed] = [microservices.filter(isStarting), microservices.filter((it) => !isStarting(it))];
+  const lines = (some) =>
+    some
+      .slice(0, REASONS_SHOWN)
+      .map(({ name, reason }) => h("p", h("a", { href: href("workloads", name) }, name), `: ${reason}`));
   const reasons = waiting
     .slice(0, REASONS_SHOWN)
     .map(({ agent, reason }) => h("p", named("nodes", agent), `: ${reason}`));
   return [
     waiting.length
       ? note("idle", `Stored. Waiting for ${count(waiting.length, "node")}…`, reasons)
-      : note("good", "Applied, and in force on every online node."),
+      : !microservices.length && note("good", "Applied, and in force on every online node."),
+    starting.length > 0 &&
+      note("idle", `Waiting for ${count(starting.length, "microservice")}…`, lines(starting)),
+    failed.length > 0 && note("bad", `Stored, but ${count(failed.length, "microservice")} failed.`, lines(failed)),
     offline.length > 0 && note("warn", `Not online, so still without it: ${abridged(offline)}`),
   ];
 }

@@ -10,6 +10,7 @@ import { api } from "../core/session.js";
 import { confirming } from "../parts/confirm.js";
 import { declaration } from "../parts/declaration.js";
 import { joining } from "../parts/join.js";
+import { logCard } from "../parts/log.js";
 import { problemCard } from "../parts/problems.js";
 import { list } from "../parts/table.js";
 import {
@@ -37,6 +38,7 @@ export function nodePage({ name }) {
   const agent = feed(`/iofog/${encodeURIComponent(name)}`);
   const problems = feed(`/problems?${new URLSearchParams({ agent: name })}`);
   const yaml = declaration("Agent", name);
+  const log = logCard({ agent: name });
   const join = joining();
   const revoke = revoking();
   const certificates = certificateList();
@@ -79,6 +81,7 @@ export function nodePage({ name }) {
           live.listeners.length > 0 && card("Listeners", listeners(live.listeners)),
           live.backends.length > 0 && card("Backends", backends(live.backends)),
           live.certificates.length > 0 && card("Certificates", certificates(live.certificates)),
+          live.online && manages.node(node) && log(),
         ),
         h(".stack", card("Details", details(declared, node)), yaml(manages.node(node))),
       ),

@@ -24,6 +24,7 @@ function sections() {
     ["problems", "Problems"],
     ["nodes", "Nodes"],
     ["services", "Services"],
+    ["workloads", "Workloads"],
     hasTenants && ["tenants", "Tenants"],
     views.fleet() && ["certificates", "Certificates"],
     ["people", "Access", ACCESS],

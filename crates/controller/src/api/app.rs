@@ -19,6 +19,7 @@ use crate::core::peers::Peers;
 use crate::core::pki::api_tls::ApiTls;
 use crate::core::state::records::UserRole;
 use crate::core::state::{Outcome, State};
+use crate::health::operations::Operations;
 use crate::health::presence::Presence;
 use crate::health::survey::Surveyor;
 use crate::health::trace::Traces;
@@ -42,6 +43,7 @@ pub struct App {
     pub started: Instant,
     pub surveyor: Surveyor,
     pub traces: Traces,
+    pub operations: Operations,
     pub requests: selvedge_monitor::Requests,
     /// Ends the long polls.
     pub stopping: CancellationToken,

@@ -76,6 +76,11 @@ impl ConnectionRecord {
                 *time = time.checked_add(skew.unwrap_or_default()).unwrap_or(now).min(now);
             }
             (*id, connection.node) = (format!("{} {id}", agent.uuid), Some(agent.name.clone()));
+            if let Some(reached) =
+                connection.service.agent().and_then(|id| state.fleet.agents.find(id))
+            {
+                connection.service = format!("agent/{}", reached.name).into();
+            }
             if connection.user.is_none() {
                 *series = format!("{} {series}", agent.uuid);
             }
@@ -217,6 +222,8 @@ fn entry(fleet: &Fleet, sighting: &Sighting, edge: Option<&str>) -> Entry {
     let Connection { service, user, seen_at, outcome, .. } = &sighting.connection;
     // Anyone can ask for any name, and must not be able to write into a tenant's record by that.
     let is_made_up = *outcome == Outcome::Refused && fleet.services.get(service.as_str()).is_none();
+    // An agent's address does not say whose the microservice was. Tenants have the record of changes.
+    let is_fleets = is_made_up || service.agent().is_some();
     let is_foreign = user.is_none() && edge.is_some_and(|it| it != owner(service));
     Entry {
         id: sighting.id.clone(),
@@ -228,7 +235,7 @@ fn entry(fleet: &Fleet, sighting: &Sighting, edge: Option<&str>) -> Entry {
         },
         began: sighting.connection.started_at,
         seen: *seen_at,
-        namespace: if is_made_up { FLEET_ONLY } else { owner(service) }.into(),
+        namespace: if is_fleets { FLEET_ONLY } else { owner(service) }.into(),
         service: service.to_string(),
         person: user.as_deref().unwrap_or_default().to_ascii_lowercase(),
         body: serde_json::json!(Stored { sighting: sighting.clone(), is_foreign }).to_string(),

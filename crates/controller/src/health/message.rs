@@ -1,8 +1,11 @@
 //! What one replica may tell the others.
 
+use selvedge_model::api::{OperationOrder, OperationReply};
+use selvedge_model::ids::NodeId;
 use serde::{Deserialize, Serialize};
 
 use crate::core::accounts::throttle::Attempt;
+use crate::health::orders::Order;
 use crate::health::presence::Sighting;
 use crate::health::trace;
 
@@ -12,6 +15,8 @@ use crate::health::trace;
 pub enum Message {
     Sighting(Sighting),
     FailedLogin(Attempt),
-    Trace(trace::Order),
+    Trace(Order<trace::Dial>),
     Traced(Box<trace::Answer>),
+    Operate(Order<OperationOrder>),
+    Operated { node: NodeId, id: String, reply: OperationReply },
 }

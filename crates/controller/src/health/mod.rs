@@ -2,6 +2,8 @@
 
 pub mod live;
 pub mod message;
+pub mod operations;
+pub mod orders;
 pub mod presence;
 pub mod rollout;
 pub mod survey;

@@ -175,7 +175,11 @@ fn act_on(app: &Arc<App>, from: PeerId, message: Message) {
         Message::FailedLogin(attempt) => app.passwords.count_failure(&attempt),
         // Past the limit, the replica that was asked hears nothing, and says so.
         Message::Trace(order) => drop(app.traces.hold_order(order, None)),
-        Message::Traced(answer) => drop(app.traces.settle(&answer)),
+        Message::Traced(answer) => drop(app.traces.settle(&answer.node, &answer.id, &answer.probe)),
+        Message::Operate(order) => drop(app.operations.orders.hold_order(order, None)),
+        Message::Operated { node, id, reply } => {
+            app.operations.orders.settle(&node, &id, &reply);
+        }
         Message::Sighting(sighting) => {
             if app.state().fleet.agent(&sighting.node).is_some() {
                 app.presence.take_in(from, sighting);

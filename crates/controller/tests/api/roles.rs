@@ -223,7 +223,9 @@ async fn an_agent_is_told_only_its_own_keys_and_secrets_whatever_it_asks() {
     let document = api.get("/openapi.json").await;
     let mut told = [String::new(), String::new()];
     for (method, route, operation) in operations(&document) {
-        if method == "GET" && operation["security"][0].get("agent").is_some() {
+        // An operation is found only by its random id, among the caller's own.
+        let has_answer = method == "GET" && route != "/agent/operations/{id}";
+        if has_answer && operation["security"][0].get("agent").is_some() {
             let path = format!("{}?wait=0&agent=a&uuid={}", &route["/agent".len()..], a.uuid);
             for (node, told) in [&a, &b].into_iter().zip(&mut told) {
                 *told += &texts(&node.get(&api, &path).await);

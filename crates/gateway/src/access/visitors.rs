@@ -129,5 +129,6 @@ fn person(session: &Session, grants: Vec<String>) -> Person {
         login: session.login.clone(),
         issued: session.issued,
         until: session.until,
+        operates: None,
     }
 }

@@ -12,7 +12,7 @@ use crate::node_plan::Credentials;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ConnectRequest {
-    /// `NAME`, or `NAME.TENANT`.
+    /// `NAME`, or `NAME.TENANT`; or the `subject` of an operation.
     pub service: String,
     /// Random, and the same at each renewal, so that the caller's streams stay its own.
     pub instance: u32,

@@ -5,8 +5,8 @@ use utoipa::ToSchema;
 
 /// On a poll's 204, once for each connection that the node is to try: an id, a space and an address.
 pub const TRACE_HEADER: &str = "selvedge-trace";
-/// How many connections one node tries at once.
-pub const MAX_TRACES_PER_NODE: usize = 8;
+/// How many traces, and how many operations, may wait for one node's answer.
+pub const MAX_ORDERS_PER_NODE: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct TraceRequest {

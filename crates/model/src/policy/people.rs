@@ -23,7 +23,7 @@ pub struct People {
     pub roots: String,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub grants: BTreeMap<String, GrantEntry>,
-    /// By login, or by [`all_logins`]: its certificates from before this version are refused. People are not listed, so
+    /// By login, [`all_logins`] or [`admins_by`]: its certificates from before this version are refused. People are not listed, so
     /// neither a sign-in nor a connection changes a plan.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub withdrawn: BTreeMap<String, PlanVersion>,
@@ -64,6 +64,17 @@ pub struct Person {
     pub login: String,
     pub issued: PlanVersion,
     pub until: Timestamp,
+    /// With this, the certificate reaches one agent and no Service.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operates: Option<Operates>,
+}
+
+/// The person is an admin of a node, or of a microservice on it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Operates {
+    pub node: NodeId,
+    /// The Grant that gives the role, unless it is the user's own.
+    pub grant: Option<String>,
 }
 
 /// Why a person may connect.
@@ -77,6 +88,11 @@ pub struct Pass {
 /// Stands for every login of the user.
 pub fn all_logins(user: &str) -> String {
     format!("@{user}")
+}
+
+/// Stands for every certificate that rests on the admin's role in this Grant.
+pub fn admins_by(grant: &str) -> String {
+    format!("#{grant}")
 }
 
 impl People {
@@ -112,7 +128,12 @@ impl Policy {
     /// Whether `person` may be at the far end of a link in the given role.
     pub fn may_visit(&self, person: &Person, role: Role, now: Timestamp) -> Result<(), Denial> {
         let keys = [&person.login, &all_logins(&person.user)];
-        let withdrawn = keys.into_iter().filter_map(|key| self.people.withdrawn.get(key)).max();
+        let role_key = person.operates.as_ref().and_then(|it| it.grant.as_deref()).map(admins_by);
+        let withdrawn = keys
+            .into_iter()
+            .chain(&role_key)
+            .filter_map(|key| self.people.withdrawn.get(key))
+            .max();
         if role != Role::Edge {
             Err(Denial::NotNode)
         } else if now >= person.until || withdrawn.is_some_and(|at| person.issued < *at) {
@@ -130,6 +151,11 @@ impl Policy {
         now: Timestamp,
     ) -> Result<Stamp, Denial> {
         self.may_visit(person, Role::Edge, now)?;
+        if let Some(Operates { node, .. }) = &person.operates {
+            let entry = self.nodes.get(node).filter(|_| address.agent() == Some(node.as_str()));
+            let tenant = entry.ok_or(Denial::NoGrant)?.tenant.clone();
+            return Ok(Stamp { tenant, person: Some(Box::default()), ..Stamp::default() });
+        }
         let service = self.services.get(address).ok_or(Denial::NoGrant)?;
         let held = self.grants_for(&person.pass, address, now);
         let held = held.filter(|(_, grant)| grant.names(&person.user, &person.groups));
@@ -148,7 +174,10 @@ impl Policy {
         address: &Address,
         now: Timestamp,
     ) -> Result<(), Denial> {
-        let is_granted = pass.admin || self.grants_for(pass, address, now).next().is_some();
+        // An agent does nothing for a stream that lacks its ticket.
+        let is_granted = pass.admin
+            || address.agent().is_some()
+            || self.grants_for(pass, address, now).next().is_some();
         if is_granted && !address.is_amqp() { Ok(()) } else { Err(Denial::NoGrant) }
     }
 

@@ -25,10 +25,12 @@ pub fn parser() -> impl TypedValueParser<Value = Kind> {
         let mut names = names(*kind).into_iter().map(|name| &*name.leak());
         PossibleValue::new(names.next().unwrap_or_default()).aliases(names)
     });
-    PossibleValuesParser::new(values).try_map(|typed| {
-        let is_it = |kind: &&Kind| names(**kind).contains(&typed.to_lowercase());
-        Kind::ALL.iter().find(is_it).copied().context("there is no such kind")
-    })
+    PossibleValuesParser::new(values)
+        .try_map(|typed| of_word(&typed).context("there is no such kind"))
+}
+
+pub fn of_word(typed: &str) -> Option<Kind> {
+    Kind::ALL.iter().find(|kind| names(**kind).contains(&typed.to_lowercase())).copied()
 }
 
 fn names(kind: Kind) -> Vec<String> {

@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use selvedge_model::kinds::Kind;
 use selvedge_model::values;
-use session::Session;
+pub use session::Session;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::client::kind::Tenant;
 use crate::output::{note, say};
 
 /// For the last bytes and acknowledgements of connections that have ended here.
-const LAST_BYTES: Duration = Duration::from_millis(500);
+pub const LAST_BYTES: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -68,7 +68,7 @@ impl Arguments {
 }
 
 /// ssh hangs up on its ProxyCommand as soon as it has closed the pipes, whose ends are yet to be passed on.
-fn stopped() -> std::io::Result<impl Future<Output = ()>> {
+pub fn stopped() -> std::io::Result<impl Future<Output = ()>> {
     let (mut hangup, mut terminate) =
         (signal(SignalKind::hangup())?, signal(SignalKind::terminate())?);
     let mut interrupt = signal(SignalKind::interrupt())?;

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
+use selvedge_agent::operations::RecentLog;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder};
 
 /// Further lines are dropped and counted.
@@ -17,6 +18,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 const FLUSH_POLL: Duration = Duration::from_millis(1);
 
 static QUEUE: OnceLock<NonBlocking> = OnceLock::new();
+static RECENT: OnceLock<RecentLog> = OnceLock::new();
 static OFFERED: AtomicUsize = AtomicUsize::new(0);
 static WRITTEN: AtomicUsize = AtomicUsize::new(0);
 static REPORTED_DROPS: AtomicUsize = AtomicUsize::new(0);
@@ -36,6 +38,11 @@ pub fn start() {
         std::mem::forget(guard);
         queue
     });
+}
+
+/// From now on, the last lines are kept in memory too.
+pub fn keep_recent() -> RecentLog {
+    RECENT.get_or_init(RecentLog::default).clone()
 }
 
 /// Waits for what has been logged to be written, unless its reader takes too long.
@@ -84,6 +91,7 @@ impl Write for Log {
 
 impl Write for Sink {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        RECENT.get().inspect(|recent| recent.push(line));
         // A log that cannot be written, as on a full disk, has nowhere to say so.
         let _ = io::stderr().write_all(line);
         WRITTEN.fetch_add(1, SeqCst);

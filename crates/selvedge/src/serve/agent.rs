@@ -24,6 +24,9 @@ pub struct Arguments {
     /// Listen on this address only. An edge's bridge ports are otherwise on loopback
     #[arg(long, env = "SELVEDGE_BIND", value_name = "IP")]
     bind: Option<IpAddr>,
+    /// Whether admins may run commands in this node's containers. The controller cannot change it
+    #[arg(long, env = "SELVEDGE_EXEC", value_name = "MODE", default_value = "on", value_parser = ["on", "off"])]
+    exec: String,
     #[command(flatten)]
     tuning: Tuning,
     #[command(flatten)]
@@ -59,6 +62,8 @@ impl Arguments {
             drain: self.tuning.drain.limit(),
             gateway_threads: self.tuning.gateway_threads,
             metrics: self.metrics.metrics_listen,
+            allows_exec: self.exec == "on",
+            log: process::keep_recent_log(),
         };
         let stop = process::become_server("info")?;
         // A successor's input is its predecessor.

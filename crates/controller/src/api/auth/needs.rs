@@ -61,6 +61,7 @@ const ANY_ADMINS: &[&str] = &[
     "PATCH /microservices/{uuid}/start",
     "PATCH /microservices/{uuid}/stop",
     "POST /iofog/{agent}/revoke",
+    "POST /operations",
     "POST /rollout",
     "POST /volumeMounts/{name}/link",
 ];

@@ -8,8 +8,8 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use selvedge_model::api::{
-    DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS, PlanQuery, REPORT_HEADER, ReportQuery, SPREAD_HEADER,
-    StatusChanges, TRACE_HEADER,
+    DEFAULT_WAIT_SECONDS, MAX_WAIT_SECONDS, OPERATION_HEADER, PlanQuery, REPORT_HEADER,
+    ReportQuery, SPREAD_HEADER, StatusChanges, TRACE_HEADER,
 };
 use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::status::NodeStatus;
@@ -38,7 +38,7 @@ pub fn routes() -> Routes {
 /// The caller's plan, as soon as its version differs from the one given.
 #[utoipa::path(get, path = "/agent/plan", tag = "agent protocol", params(PlanQuery), responses(
     (status = 200, body = Object, description = "The plan, with the node's certificates and keys; or, if `changes` allows it, a delta"),
-    (status = 204, description = "No change. With `selvedge-report: wanted`, the controller asks for the node's status. Each `selvedge-trace: ID ADDRESS` asks for a connection to be tried"),
+    (status = 204, description = "No change. With `selvedge-report: wanted`, the controller asks for the node's status. Each `selvedge-trace: ID ADDRESS` asks for a connection to be tried, and each `selvedge-operation: ID` for an operation to be fetched"),
 ))]
 async fn poll_plan(app: Shared, node: Node, Query(query): Query<PlanQuery>) -> Answer<Response> {
     let poll = node.contact.begin_poll()?;
@@ -50,7 +50,7 @@ async fn poll_plan(app: Shared, node: Node, Query(query): Query<PlanQuery>) -> A
 async fn await_news(app: &Arc<App>, node: &Node, query: PlanQuery) -> Answer<Response> {
     let known = PlanVersion { epoch: query.epoch, revision: query.revision };
     let wait = query.wait.unwrap_or(DEFAULT_WAIT_SECONDS).min(MAX_WAIT_SECONDS);
-    let (began, mut traces) = (Instant::now(), Vec::new());
+    let (began, mut orders) = (Instant::now(), Vec::new());
     let deadline = began + Duration::from_secs(wait);
     let seconds = app
         .presence
@@ -81,11 +81,16 @@ async fn await_news(app: &Arc<App>, node: &Node, query: PlanQuery) -> Answer<Res
             return Ok((spread, [(CONTENT_TYPE, "application/json")], plan).into_response());
         }
         drop(state);
-        traces.extend(app.traces.deliver(&node.id, began).into_iter().map(|it| (TRACE_HEADER, it)));
+        let (traces, operations) =
+            (app.traces.deliver(&node.id, began), app.operations.orders.deliver(&node.id, began));
+        orders.extend(
+            traces.iter().map(|it| (TRACE_HEADER, format!("{} {}", it.id, it.task.address))),
+        );
+        orders.extend(operations.into_iter().map(|it| (OPERATION_HEADER, it.id)));
         let is_due =
-            traces.is_empty() && node.contact.should_ask_for_report(app.presence.patience());
+            orders.is_empty() && node.contact.should_ask_for_report(app.presence.patience());
         wants_report |= is_due;
-        if is_due || !traces.is_empty() {
+        if is_due || !orders.is_empty() {
             break;
         }
         tokio::select! {
@@ -96,7 +101,7 @@ async fn await_news(app: &Arc<App>, node: &Node, query: PlanQuery) -> Answer<Res
     }
     let wanted =
         (wants_report || !node.contact.has_reported()).then_some([(REPORT_HEADER, "wanted")]);
-    Ok((StatusCode::NO_CONTENT, spread, wanted, AppendHeaders(traces), ()).into_response())
+    Ok((StatusCode::NO_CONTENT, spread, wanted, AppendHeaders(orders), ()).into_response())
 }
 
 /// Replaces what the controller knows of the caller's links, listeners and backends.

@@ -20,6 +20,7 @@ use crate::api::auth::bearer;
 use crate::api::auth::users::{Caller, Credential, identify};
 use crate::api::http::extract::{Body, Source};
 use crate::core::accounts::admission::admit;
+use crate::core::accounts::subject::Subject;
 use crate::core::accounts::visits::Destination;
 
 const MAX_LISTED_SERVICES: usize = 1000;
@@ -67,7 +68,9 @@ async fn connect(
 ) -> Answer<Json<Admission>> {
     let address = Address::from(request.service.as_str());
     let (name, tenant) = address.service_parts();
-    if ![name].into_iter().chain(tenant).all(is_dns_label) {
+    let is_subject =
+        Subject::referred_to(&app.state().fleet, &caller.rights, &request.service).is_some();
+    if !is_subject && ![name].into_iter().chain(tenant).all(is_dns_label) {
         return Err(Refusal::invalid(format!(
             "{} is not a Service's name; write NAME.TENANT, as in ssh.acme, or NAME if it has no tenant",
             quoted(&request.service)

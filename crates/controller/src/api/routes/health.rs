@@ -157,7 +157,7 @@ async fn answer_trace(
     Body(probe): Body<Probe>,
 ) -> StatusCode {
     let answer = trace::Answer { id, node: node.id, probe };
-    if app.traces.settle(&answer) {
+    if app.traces.settle(&answer.node, &answer.id, &answer.probe) {
         app.peers.tell(Message::Traced(answer.into()));
     }
     StatusCode::NO_CONTENT

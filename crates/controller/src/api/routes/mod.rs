@@ -10,6 +10,7 @@ mod connections;
 mod health;
 mod join;
 mod nodes;
+mod operations;
 mod sessions;
 mod sso;
 mod status;
@@ -28,6 +29,7 @@ pub fn all() -> Groups {
         connections::routes(),
         health::routes(),
         nodes::routes(),
+        operations::routes(),
         tokens::routes(),
         users::routes(),
     ];
@@ -45,6 +47,7 @@ pub fn all() -> Groups {
             connections::agent_routes(),
             health::agent_routes(),
             join::agent_routes(),
+            operations::agent_routes(),
         ]),
     }
 }

@@ -5,6 +5,7 @@ pub mod bootstrap;
 pub mod passwords;
 pub mod rights;
 pub mod sessions;
+pub mod subject;
 pub mod throttle;
 pub mod tokens;
 pub mod visits;

@@ -106,6 +106,7 @@ pub fn log(state: &State) {
 /// Adds the entry that describes a write, unless that is mere bookkeeping.
 pub fn record(author: Author, before: &State, after: &mut State, time: Timestamp) {
     let (mut objects, mut namespaces) = objects::changed(before, after);
+    after.deed = None;
     objects.extend(after.remark.take());
     if objects.is_empty() {
         return;

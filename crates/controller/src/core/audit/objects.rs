@@ -18,13 +18,16 @@ pub fn changed(before: &State, after: &State) -> (Vec<String>, Vec<Option<Tenant
         .map(|(object, action)| (object, json!(action).as_str().unwrap_or_default().into()));
     let enrolments = after.enrolments.changes_since(&before.enrolments);
     let enrolments = enrolments.filter_map(|change| enrolment(before, after, change.key));
-    let owned = declared.chain(enrolments).map(|(ObjectRef { kind, name }, verb): (_, String)| {
-        let namespace = |fleet: &Fleet| fleet.namespace_over(kind.objects()?.find(fleet, &name)?);
-        (
-            format!("{kind}/{name} {verb}"),
-            namespace(if verb == "deleted" { &before.fleet } else { &after.fleet }),
-        )
-    });
+    let owned = declared.chain(enrolments).chain(after.deed.clone()).map(
+        |(ObjectRef { kind, name }, verb): (_, String)| {
+            let namespace =
+                |fleet: &Fleet| fleet.namespace_over(kind.objects()?.find(fleet, &name)?);
+            (
+                format!("{kind}/{name} {verb}"),
+                namespace(if verb == "deleted" { &before.fleet } else { &after.fleet }),
+            )
+        },
+    );
     let (mut lines, namespaces): (Vec<_>, _) = owned.unzip();
     let (old, new) = (&before.fleet.default_routers, &after.fleet.default_routers);
     lines.extend(rows("Router", old, new, |_| "default-router".into()));

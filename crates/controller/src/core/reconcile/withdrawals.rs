@@ -1,7 +1,8 @@
 //! Voids the certificates and gateway sessions of people whose login has ended, or whose rights have shrunk.
 
 use jiff::{SignedDuration, Timestamp};
-use selvedge_model::policy::all_logins;
+use selvedge_model::kinds::{Grant, GrantRole};
+use selvedge_model::policy::{admins_by, all_logins};
 use selvedge_model::table::Term;
 use selvedge_plan::Facts;
 
@@ -35,8 +36,16 @@ pub fn note(before: &State, after: &mut State, now: Timestamp) {
         Some((it.old.filter(|old| old.is_current(now))?.user.as_str(), Some(it.key)))
     });
     let void: Vec<_> = ended.chain(logouts).chain(users.map(|it| (it.key, None))).collect();
-    if !void.is_empty() {
+    let grants = state.fleet.grants.changes_since(&before.fleet.grants);
+    let grants = grants.filter(|it| it.old.is_some_and(|old| loses_admins(old, it.new)));
+    let grants: Vec<_> = grants.map(|it| admins_by(it.key)).collect();
+    if !void.is_empty() || !grants.is_empty() {
         after.withdrawals.retain(|_, it| now.duration_since(it.at) < MAX_LIFETIME + MARGIN);
+    }
+    for key in grants {
+        after
+            .withdrawals
+            .put(&key, Withdrawal { user: key.clone(), version: state.version, at: now });
     }
     for (user, token) in void {
         let own: Vec<_> =
@@ -48,4 +57,17 @@ pub fn note(before: &State, after: &mut State, now: Timestamp) {
         let withdrawal = Withdrawal { user: user.into(), version: state.version, at: now };
         after.withdrawals.put(&token.map_or(all_logins(user), id_of), withdrawal);
     }
+}
+
+/// Whether someone whom `old` made an admin is none by `new`, or not for as long.
+fn loses_admins(old: &Grant, new: Option<&Grant>) -> bool {
+    let end = |grant: &Grant| grant.terms.until.unwrap_or(Timestamp::MAX);
+    let keeps_them = |new: &Grant| {
+        let (was, is) = (&old.terms, &new.terms);
+        (new.role, &is.tenant, is.every_tenant) == (old.role, &was.tenant, was.every_tenant)
+            && was.users.is_subset(&is.users)
+            && was.groups.is_subset(&is.groups)
+            && end(old) <= end(new)
+    };
+    old.role == Some(GrantRole::Admin) && !new.is_some_and(keeps_them)
 }

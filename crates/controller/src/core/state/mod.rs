@@ -71,6 +71,8 @@ pub struct State {
     pub records: Records,
     /// Something for this write's audit entry to say that no row shows.
     pub remark: Option<String>,
+    /// The same, of a declared object, so that its tenant sees the entry too.
+    pub deed: Option<(selvedge_model::error::ObjectRef, String)>,
 }
 
 impl State {

@@ -1,26 +1,50 @@
 //! Has a node open one real connection to a Service, and says where it got to.
 
-mod orders;
 mod path;
 mod verdict;
 
 use std::time::Duration;
 
-pub use orders::{Answer, Order, Traces};
 use selvedge_model::api::{Trace, TraceOutcome, TraceRequest};
-use selvedge_model::ids::Address;
+use selvedge_model::ids::{Address, NodeId};
 use selvedge_model::status::Probe;
+use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 use verdict::Case;
 
 use crate::core::Error;
 use crate::core::accounts::rights::Rights;
 use crate::core::ledger::Ledger;
+use crate::health::message::Message;
+use crate::health::orders::{Order, Orders, Task};
 use crate::health::presence::Presence;
 
 /// How long the backend's node has to report why its dial failed.
 const DETAIL_WAIT: Duration = Duration::from_secs(2);
 const DETAIL_POLL: Duration = Duration::from_millis(50);
+
+pub type Traces = Orders<Dial>;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Dial {
+    pub address: Address,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Answer {
+    pub id: String,
+    pub node: NodeId,
+    pub probe: Probe,
+}
+
+impl Task for Dial {
+    type Answer = Probe;
+    const PLURAL: &str = "traces";
+
+    fn message(order: Order<Self>) -> Message {
+        Message::Trace(order)
+    }
+}
 
 pub async fn run(
     ledger: &Ledger,
@@ -42,7 +66,7 @@ pub async fn run(
         return Ok(trace);
     }
     let address = Address::from(request.service.as_str());
-    let probe = traces.ask(node, address.clone()).await?;
+    let probe = traces.ask(node, Dial { address: address.clone() }).await?;
     if let Some(probe) = &probe {
         let _ = timeout(DETAIL_WAIT, backend_agrees(&presence, &address, probe)).await;
     }

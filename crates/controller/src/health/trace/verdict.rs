@@ -12,11 +12,11 @@ use selvedge_model::status::{BackendStatus, LinkState, LinkStatus, Probe};
 use selvedge_model::router_config::BridgeConnector;
 use selvedge_plan::Part;
 
-use super::orders::PATIENCE;
 use super::path;
 use crate::core::Error;
 use crate::core::state::State;
 use crate::health::live;
+use crate::health::orders::PATIENCE;
 use crate::health::presence::{Presence, Seen};
 use crate::health::survey::{self, Dial};
 

@@ -7,6 +7,7 @@ mod first_fleet;
 mod large_fleet;
 mod roles;
 mod sso;
+mod workloads;
 
 use selvedge_testkit::{Fleet, Result};
 

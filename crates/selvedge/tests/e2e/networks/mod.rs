@@ -7,5 +7,5 @@ mod grpc;
 mod links;
 mod managed;
 mod one_port;
-mod people;
+pub mod people;
 mod proxy;

@@ -16,18 +16,18 @@ use crate::people::provider::{Provider, USER};
 
 const PART: u64 = 1 << 20;
 
-struct Desk(TempDir);
+pub struct Desk(pub TempDir);
 
 impl Desk {
     /// `program` on `host`, with one home directory for all.
-    fn command(&self, host: &Host, program: &str) -> Command {
+    pub fn command(&self, host: &Host, program: &str) -> Command {
         let mut command = host.namespace.command(program);
         command.current_dir(&self.0).env_clear().env("HOME", self.0.path());
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command
     }
 
-    fn admin(&self, host: &Host, line: &str) -> Command {
+    pub fn admin(&self, host: &Host, line: &str) -> Command {
         let mut command = self.command(host, BIN);
         command.args(line.split(' ')).env("SELVEDGE_CONFIG", "controller/admin.yaml");
         command

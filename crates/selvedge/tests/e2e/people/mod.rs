@@ -2,6 +2,7 @@
 
 mod connect;
 mod forged;
+mod operations;
 pub mod provider;
 
 use std::net::SocketAddr;

@@ -3,9 +3,10 @@
 mod engine;
 mod faults;
 mod lifecycle;
+mod operations;
 mod options;
 mod pair;
-mod plant;
+pub mod plant;
 mod rollouts;
 mod supplies;
 mod surroundings;

@@ -42,6 +42,7 @@ fn a_crashing_release_leaves_the_good_one_serving_and_fails_the_apply() -> Resul
     let crashing = orders(&[plant.microservice("web", "plant", script, json!({}))]);
     let said = refusal(&plant, &crashing)?;
     assert_has(&said, &["orders/web on plant", "exited with code 3", "runs in its place"]);
+    assert_has(&said, &["The last lines from orders/web", "starting", "no licence"]);
     assert_eq!(status(&plant)?["containerId"], *first);
     wait_for_page(&first, &front, "good")?;
     let problems = plant.fleet.cli(&["problems"])?.stdout;
@@ -59,6 +60,10 @@ fn a_crashing_release_leaves_the_good_one_serving_and_fails_the_apply() -> Resul
         Ok(())
     })?;
     assert_eq!(inspect(&failed, "{{.State.StartedAt}}")?, last_try);
+
+    assert_has(&plant.fleet.cli(&["logs", "-p", "orders/web"])?.ok()?.stdout, &["starting"]);
+    plant.fleet.cli(&["restart", "orders/web"])?.refused(&["runs in its place", "no licence"])?;
+    assert_ne!(inspect(&failed, "{{.State.StartedAt}}")?, last_try);
 
     plant.fleet.apply(&orders(&[good]))?;
     assert_eq!(labelled(CONTAINERS, &node)?, [first]);
