@@ -99,8 +99,8 @@ impl Endpoint {
         Ok(Self { http, controllers: Controllers::new(url), pins, clock: Arc::default() })
     }
 
-    pub async fn provision(&self, key: &str) -> Result<Provisioned, Fault> {
-        let request = ProvisionRequest { key: key.to_owned(), arch_id: arch_id(), engine: None };
+    pub async fn provision(&self, request: ProvisionRequest) -> Result<Provisioned, Fault> {
+        let request = ProvisionRequest { arch_id: arch_id(), ..request };
         let response = self.send(self.request(Method::POST, "provision").json(&request)).await?;
         serde_json::from_slice(&self.body(response).await?)
             .map_err(|_| Fault::Strange(self.controllers.current()))

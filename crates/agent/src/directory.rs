@@ -1,5 +1,5 @@
 //! The agent's directory: `lock`, `identity`, `plan`, `controllers`, `authorities`, `doctor.sock`,
-//! `join-failure`, `certs/` for the node's own clients, and `workloads/` for its containers.
+//! `joining`, `join-failure`, `certs/` for the node's own clients, and `workloads/` for its containers.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::TaskTracker;
 
+use crate::attempt::Attempt;
 use crate::envelope::{self, Unreadable};
 use crate::files;
 use crate::identity::Identity;
@@ -21,6 +22,7 @@ const IDENTITY: &str = "identity";
 const PLAN: &str = "plan";
 const CONTROLLERS: &str = "controllers";
 const AUTHORITIES: &str = "authorities";
+const JOINING: &str = "joining";
 const JOIN_FAILURE: &str = "join-failure";
 const CERTIFICATES: &str = "certs";
 /// How the names of the credentials meant for a node's own programs begin.
@@ -131,9 +133,20 @@ impl Directory {
 
     pub fn keep_identity(&self, identity: &Identity) -> Result<(), Error> {
         self.write(IDENTITY, serde_json::json!(identity).to_string().as_bytes())?;
-        // It is read only while there is no identity.
-        let _ = fs::remove_file(self.path.join(JOIN_FAILURE));
+        // They are read only until the join has succeeded.
+        for name in [JOINING, JOIN_FAILURE] {
+            let _ = fs::remove_file(self.path.join(name));
+        }
         Ok(())
+    }
+
+    /// The join that was begun last, and has not succeeded.
+    pub fn attempt(&self) -> Option<Attempt> {
+        self.read(JOINING, |path, cause| Error::Identity { path, cause }).ok().flatten()
+    }
+
+    pub fn keep_attempt(&self, attempt: &Attempt) -> Result<(), Error> {
+        self.write(JOINING, serde_json::json!(attempt).to_string().as_bytes())
     }
 
     /// Why the last join ended the agent.
@@ -176,6 +189,11 @@ impl Directory {
         let modified = fs::metadata(path.join(PLAN)).and_then(|file| file.modified());
         let modified = modified.unwrap_or(SystemTime::UNIX_EPOCH);
         (Some(modified) != seen).then(|| (modified, Self::new(path, None).plan().ok().flatten()))
+    }
+
+    /// A node that has left the fleet has none.
+    pub fn has_plan(&self) -> bool {
+        self.path.join(PLAN).exists()
     }
 
     pub fn keep_plan(&self, plan: &NodePlan) -> Result<(), Error> {

@@ -1,8 +1,9 @@
-//! Trading an invite for an identity.
+//! Trading an invite or a join key for an identity.
 
 use reqwest::StatusCode;
 use selvedge_model::invite::Invite;
 
+use crate::attempt::Attempt;
 use crate::backoff::Backoff;
 use crate::client::{Endpoint, Fault};
 use crate::directory::Directory;
@@ -18,6 +19,11 @@ pub async fn identity(directory: &Directory, options: &Options) -> Result<Identi
     };
     match stored {
         Ok(Some(identity)) if identity.invite == sha256(invite.key.as_bytes()) => {
+            return Ok(identity);
+        }
+        // A fleet's settings get the next key when one ends, and that must not take its nodes down.
+        Ok(Some(identity)) if invite.is_join_key() && directory.has_plan() => {
+            tracing::info!("this directory holds a node already, so the join key is not used");
             return Ok(identity);
         }
         Ok(_) => {}
@@ -39,11 +45,15 @@ async fn join(
         Endpoint::new(&invite.url, invite.ca_fingerprint.as_deref(), &invite.entrances)?;
     endpoint.controllers.prefer(&options.controllers).map_err(Error::ControllerUrl)?;
     endpoint.controllers.learn(invite.others.iter().map(String::as_str));
+    let attempt = Attempt::begin(directory, invite, options.name.as_deref())?;
     let mut backoff = Backoff::default();
     let provisioned = loop {
-        match endpoint.provision(&invite.key).await {
+        match endpoint.provision(attempt.request(invite)).await {
             Ok(provisioned) => break provisioned,
             Err(fault) if may_pass(&fault) => backoff.failed(fault).await,
+            Err(Fault::Refused { body, .. }) if invite.is_join_key() => {
+                return Err(Error::JoinKeyRefused(body.message));
+            }
             Err(Fault::Refused { body, .. }) => return Err(Error::InviteRefused(body.message)),
             Err(fault) => return Err(Error::Join(fault)),
         }
@@ -53,7 +63,10 @@ async fn join(
         controller: invite.url.clone(),
         entrances: invite.entrances.clone(),
         ca_fingerprint: invite.ca_fingerprint.clone(),
-        private_key: provisioned.private_key,
+        // A controller that does not take a node's own key sends one.
+        private_key: Some(provisioned.private_key)
+            .filter(|key| !key.is_empty())
+            .unwrap_or_else(|| attempt.private_key()),
         invite: sha256(invite.key.as_bytes()),
     };
     // An earlier plan holds retired keys, and its version may be another controller's.

@@ -2,6 +2,7 @@
 //!
 //! This crate is a part of the `selvedge` program and offers no Rust API to outsiders.
 
+mod attempt;
 mod backoff;
 pub mod client;
 mod connections;
@@ -52,6 +53,8 @@ use crate::vitals::Vitals;
 pub struct Options {
     pub data_dir: PathBuf,
     pub join: Option<Invite>,
+    /// What a join key is asked to call the node; by default, the machine's host name.
+    pub name: Option<String>,
     /// URLs of the controller, to try before those that the node knows.
     pub controllers: Vec<String>,
     /// The one address that the node's listeners use.
@@ -90,6 +93,10 @@ pub enum Error {
          newer one replaces it; `selvedge invite AGENT` prints another"
     )]
     InviteRefused(String),
+    #[error("the controller refused the join: {0}")]
+    JoinKeyRefused(String),
+    #[error("cannot read this machine's host name: {0}; pass --name")]
+    HostName(std::io::Error),
     #[error("the node's key is unusable; join again with a new invite")]
     BadKey,
     #[error(
@@ -109,7 +116,11 @@ impl Error {
     pub fn needs_invite(&self) -> bool {
         matches!(
             self,
-            Self::NotJoined(_) | Self::InviteRefused(_) | Self::BadKey | Self::Dismissed(_)
+            Self::NotJoined(_)
+                | Self::InviteRefused(_)
+                | Self::JoinKeyRefused(_)
+                | Self::BadKey
+                | Self::Dismissed(_)
         )
     }
 }

@@ -129,7 +129,9 @@ fn carry_over(state: &mut State, later: &State) -> Vec<String> {
         |name: &TenantName| state.fleet.began(name.as_str()) == later.fleet.began(name.as_str());
     let mut grants = later.fleet.grants.clone();
     grants.retain(|_, it| it.terms.tenant.iter().all(is_same));
-    state.fleet.grants = grants;
+    let mut join_keys = later.join_keys.clone();
+    join_keys.retain(|_, it| it.tenant.iter().all(is_same));
+    (state.fleet.grants, state.records.join_keys) = (grants, join_keys);
     state.fleet.keep_clear_of(&later.fleet);
     let mut revoked = Vec::new();
     for agent in state.fleet.clone().agents() {

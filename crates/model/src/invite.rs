@@ -40,6 +40,11 @@ pub enum InviteError {
 }
 
 impl Invite {
+    /// Whether it is a join key's token, which many machines may use.
+    pub fn is_join_key(&self) -> bool {
+        self.key.starts_with(crate::api::JOIN_KEY_PREFIX)
+    }
+
     /// One word that needs no quoting in a shell. It is a secret.
     pub fn token(&self) -> String {
         let json = serde_json::json!(self).to_string();

@@ -66,12 +66,20 @@ enum Command {
     Apply(client::apply::Apply),
     /// As `apply`, but a node's document changes only the fields that it has, as in ioFog
     Deploy(client::apply::Apply),
+    /// Show what `apply` would change. Exits with 0 for nothing, 1 for something, 2 for an error
+    Diff(client::diff::Arguments),
+    /// Change objects in your editor
+    Edit(client::edit::Arguments),
     /// Print a JSON Schema of every kind of document, for editors
     Schema,
-    /// List objects, or show one
+    /// List objects, or show some
     Get(client::get::Arguments),
-    /// Show one object and its live state
+    /// Show objects in full, with their live state
     Describe(client::describe::Arguments),
+    /// Count the nodes, Services and microservices in each state, and the problems
+    Status(client::status::Status),
+    /// Print this program's release, and the controller's
+    Version(client::status::Version),
     /// List what is wrong in the fleet, with each cause
     Problems(client::problems::Arguments),
     /// Open a connection to a Service from a node, and name the hop that fails
@@ -84,10 +92,13 @@ enum Command {
     Restart(operate::Restart),
     /// Check this node: its agent, proxy, DNS, TLS, clock, certificates and ports
     Doctor(doctor::Arguments),
-    /// Delete an object, or those in YAML files
+    /// Delete objects, or those in YAML files
     Delete(client::apply::Delete),
     /// Print a token with which one machine can join as an agent
     Invite(client::nodes::Invite),
+    /// Make, list and revoke keys with which many machines can join
+    #[command(subcommand)]
+    JoinKey(client::join_keys::JoinKey),
     /// Make an agent's keys and certificates stop working. It stays declared
     Revoke(client::nodes::Revoke),
     /// Make a system agent's router the default router
@@ -128,9 +139,13 @@ enum Command {
 fn main() -> ExitCode {
     let Arguments { command, log_format } = Arguments::parse();
     log_format.choose();
+    let is_diff = matches!(command, Command::Diff(_));
     let outcome = run(command);
     process::flush_log();
     let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if error.is::<client::diff::Differs>() {
+        return ExitCode::FAILURE;
+    }
     // A reader such as `head` has seen enough.
     let reader_left = error.downcast_ref().map(std::io::Error::kind) == Some(ErrorKind::BrokenPipe);
     if process::logs_json() {
@@ -140,7 +155,7 @@ fn main() -> ExitCode {
         let _ = process::Log.write_all(line.as_bytes());
     }
     process::flush_log();
-    exit_code(&error)
+    if is_diff { 2.into() } else { exit_code(&error) }
 }
 
 fn exit_code(error: &anyhow::Error) -> ExitCode {
@@ -183,6 +198,11 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Schema => {
                 Ok(output::json(&format!("{:#}", selvedge_model::schema::documents()))?)
             }
+            Command::Diff(arguments) => arguments.run().await,
+            Command::Edit(arguments) => arguments.run().await,
+            Command::Status(arguments) => arguments.run().await,
+            Command::Version(arguments) => arguments.run().await,
+            Command::JoinKey(arguments) => arguments.run().await,
             Command::Get(arguments) => arguments.run().await,
             Command::Describe(arguments) => arguments.run().await,
             Command::Problems(arguments) => arguments.run().await,

@@ -18,7 +18,7 @@ use selvedge_agent::client::{Client, Endpoint};
 use selvedge_agent::follow::follow;
 use selvedge_agent::identity::Identity;
 use selvedge_agent::transport::{Caller, Http, Trust};
-use selvedge_model::api::{ClientConfig, PREFIX, ProvisioningKey};
+use selvedge_model::api::{ClientConfig, PREFIX, ProvisionRequest, ProvisioningKey};
 use selvedge_model::invite::Invite;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
@@ -124,7 +124,8 @@ impl Admin {
             self.http.send(request.bearer_auth(token), INVITE_LIMIT).await?.error_for_status()?;
         let invite: Invite = response.json::<ProvisioningKey>().await?.invite.parse()?;
         let endpoint = Endpoint::new(url, invite.ca_fingerprint.as_deref(), &invite.entrances)?;
-        let provisioned = endpoint.provision(&invite.key).await?;
+        let request = ProvisionRequest { key: invite.key.clone(), ..Default::default() };
+        let provisioned = endpoint.provision(request).await?;
         Ok(Client::new(&Identity {
             node: provisioned.uuid,
             controller: url.clone(),

@@ -8,6 +8,7 @@ pub mod controller_urls;
 mod error;
 pub mod freshness;
 mod history;
+pub mod join_keys;
 pub mod ledger;
 pub mod peers;
 pub mod pki;

@@ -24,6 +24,18 @@ pub struct ApplyRequest {
     pub partial_nodes: bool,
     /// For a deletion: it may take the objects that depend on those named.
     pub cascade: bool,
+    /// Makes the objects members of this set. With `tenant`, the set is that tenant's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub set: Option<String>,
+    /// Deletes the set's members that the files do not hold.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub prune: bool,
+    /// The set may take objects from another set, or from a join key.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub adopt: bool,
+    /// For a dry run: the answer has `differences`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub diff: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
@@ -63,6 +75,18 @@ pub struct ApplyResponse {
     pub closed_ports: Vec<OpenedPort>,
     /// The body to send to `/rollout`.
     pub concerned: Concerned,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub differences: Vec<Difference>,
+}
+
+/// An object's document as it is stored and as it would be, with secrets masked. The text is empty
+/// where there is no object.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Difference {
+    pub kind: String,
+    pub name: String,
+    pub before: String,
+    pub after: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -33,9 +33,17 @@ pub struct ProvisioningKey {
     pub warning: Option<String>,
 }
 
-#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct ProvisionRequest {
+    /// An invite's, or a join key.
     pub key: String,
+    /// With a join key: the name of the new node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The `x` of an Ed25519 key that the node has made. Such a request may be repeated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub public_key: Option<String>,
     /// The node's `archId`.
     #[serde(rename = "type", default)]
     pub arch_id: Option<u8>,
@@ -48,7 +56,7 @@ pub struct ProvisionRequest {
 #[serde(rename_all = "camelCase")]
 pub struct Provisioned {
     pub uuid: NodeId,
-    /// Standard base64 of the JSON of an [`AgentKey`].
+    /// Standard base64 of the JSON of an [`AgentKey`]. Empty if the node brought its own.
     pub private_key: String,
     pub namespace: String,
 }

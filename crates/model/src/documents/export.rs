@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, ObjectRef};
 use crate::fleet::Fleet;
 use crate::ids::TenantName;
 use crate::kind::AnyObject;
@@ -60,9 +60,19 @@ pub fn pruned(mut object: Value) -> Value {
 
 /// Each has its own marker, so that several exports can be joined into one file.
 fn document(object: &dyn AnyObject, fleet: &Fleet) -> Result<String, Error> {
-    let Value::Object(mut spec) = object.export(fleet)? else { return Ok(String::new()) };
-    let (reference, about) = (object.reference(), object.reference().kind.about());
-    let bare = object.owner().and_then(|it| reference.name.strip_suffix(&format!("@{it}")));
+    let text = yaml(&object.reference(), object.owner(), object.export(fleet)?)?;
+    Ok(if text.is_empty() { text } else { format!("---\n{text}") })
+}
+
+/// Empty if there is no spec.
+pub(super) fn yaml(
+    reference: &ObjectRef,
+    owner: Option<&TenantName>,
+    spec: Value,
+) -> Result<String, Error> {
+    let Value::Object(mut spec) = spec else { return Ok(String::new()) };
+    let about = reference.kind.about();
+    let bare = owner.and_then(|it| reference.name.strip_suffix(&format!("@{it}")));
     let name = spec.remove("name").unwrap_or(json!(bare.unwrap_or(&reference.name)));
     let envelope = Envelope {
         api_version: about.api_version,
@@ -70,7 +80,7 @@ fn document(object: &dyn AnyObject, fleet: &Fleet) -> Result<String, Error> {
         metadata: pruned(json!({"name": name, "tags": spec.remove("tags")})),
         spec: spec.into(),
     };
-    serde_saphyr::to_string(&envelope).map(|text| format!("---\n{text}")).map_err(|error| {
+    serde_saphyr::to_string(&envelope).map_err(|error| {
         Error::new(ErrorKind::Validation, format!("cannot be written as YAML: {error}"))
     })
 }

@@ -1,6 +1,7 @@
 //! YAML documents: from files to changes of the fleet, and from the fleet back to files.
 
 mod allowance;
+mod compare;
 mod document;
 mod export;
 mod keys;
@@ -12,6 +13,7 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use compare::{compared, stored_spec};
 pub(crate) use document::{API_VERSIONS, Declared, METADATA_KEYS, read_value};
 use document::{Body, Parsed};
 pub use document::{Declaration, Document};

@@ -191,12 +191,16 @@ impl Fleet {
         checked.unwrap_or(Ok(()))
     }
 
-    fn check_node(&self, before: &Fleet, agent: &Agent) -> Result<(), Error> {
-        let old = before.agent(&agent.uuid);
-        // Its certificate would pass for that hub's with any router that checks only names.
+    /// Its certificate would pass for that hub's with any router that checks only names.
+    pub fn has_host_of_hub(&self, agent: &Agent) -> bool {
         let hubs = self.interiors().map(|it| it.dialled_host().to_owned());
         let mut hubs = hubs.chain(self.endpoint(&RouterRef::Default).map(|it| it.host));
-        if old.is_none_or(|old| old.host != agent.host) && hubs.any(|it| Some(it) == agent.host) {
+        hubs.any(|it| Some(it) == agent.host)
+    }
+
+    fn check_node(&self, before: &Fleet, agent: &Agent) -> Result<(), Error> {
+        let old = before.agent(&agent.uuid);
+        if old.is_none_or(|old| old.host != agent.host) && self.has_host_of_hub(agent) {
             return Err(outside("host", "give a node the host of a hub"));
         }
         let router = agent.network_router().and_then(|it| self.router_agent(it));

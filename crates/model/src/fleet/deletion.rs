@@ -31,7 +31,7 @@ impl Draft<'_> {
         while let Some((object, cause)) = gone.get(next).cloned() {
             next += 1;
             for (user, tie) in self.tied_to(object, &asked) {
-                if tie == Tie::Depends {
+                if tie == Tie::Depends && !has_lost_its_whole(user, &asked) {
                     let message = format!("deleted with {}", object.reference());
                     self.warnings.get_mut().push(Warning::new(user.reference(), None, message));
                     taken.push((cause.clone(), user.reference()));
@@ -86,4 +86,10 @@ impl Draft<'_> {
             objects.remove(&mut self.fleet, &object.handles()[0]);
         }
     }
+}
+
+/// Such a part goes in any case, so no cascade is needed for it.
+fn has_lost_its_whole(part: &dyn AnyObject, fleet: &super::Fleet) -> bool {
+    let mut wholes = part.references().into_iter().filter(|it| it.tie == Tie::PartOf);
+    wholes.any(|it| fleet.object(&it.kind.named(&it.handle)).is_none())
 }

@@ -37,6 +37,8 @@ pub struct Draft<'a> {
     pub(super) context: Context<'a>,
     /// The objects that the batch names, whether or not it changes them.
     pub(crate) named: Vec<ObjectRef>,
+    /// Those that the batch has put, their parts included.
+    declared: BTreeSet<ObjectRef>,
     /// By name, so that references may point forwards.
     new_agents: BTreeMap<String, NodeId>,
     /// The keys of the new objects, in order of creation.
@@ -58,6 +60,7 @@ impl Fleet {
             fleet: self.clone(),
             context,
             named: Vec::new(),
+            declared: BTreeSet::new(),
             new_agents: BTreeMap::new(),
             created: Vec::new(),
             islands: OnceCell::new(),
@@ -95,6 +98,7 @@ impl Draft<'_> {
             Some(old) => *object.history() = *old.history(),
             None => self.created.push((K::KIND, key.clone())),
         }
+        self.declared.insert(object.reference());
         self.store(object);
         if K::table(&self.fleet).count() > K::ABOUT.limit {
             let message = format!("the limit of {} is reached; delete some", K::ABOUT.limit);
@@ -183,6 +187,10 @@ impl Draft<'_> {
     ) -> Expansion<'e> {
         let lookup = Lookup { fleet: &self.fleet, tenant };
         Expansion { syntax, name, variables, lookup, budget: &self.template_budget }
+    }
+
+    pub fn declared(&self) -> &BTreeSet<ObjectRef> {
+        &self.declared
     }
 
     pub fn now(&self) -> Timestamp {

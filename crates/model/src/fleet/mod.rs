@@ -25,6 +25,7 @@ pub use default_router::RouterInput;
 pub use draft::{Context, Draft, Outcome};
 use serde::{Deserialize, Serialize};
 
+use crate::error::ObjectRef;
 use crate::ids::NodeId;
 use crate::kind::{AnyObject, Object};
 use crate::kinds::{Agent, CatalogItem, DefaultRouter, Kind, Objects, Registry};
@@ -95,6 +96,11 @@ impl Fleet {
     /// By name, key or alias.
     pub fn find<K: Object>(&self, reference: &str) -> Option<&K> {
         K::find(self, reference)
+    }
+
+    /// The same, for a kind that is known only at run time.
+    pub fn object(&self, object: &ObjectRef) -> Option<&dyn AnyObject> {
+        object.kind.objects()?.find(self, &object.name)
     }
 
     /// The objects of one kind that refer to another by this handle, in order of key.

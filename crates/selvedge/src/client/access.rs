@@ -36,7 +36,7 @@ pub enum Token {
     },
     /// List the tokens, logins included
     List(Listing),
-    /// Make a token stop working, with the tokens and invites that it made
+    /// Make a token stop working, with the tokens, invites and join keys that it made
     Revoke {
         /// As `token list` shows it
         id: String,

@@ -4,38 +4,54 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use selvedge_model::api::{
-    ApplyRequest, ApplyResponse, Concerned, NamedObject, OpenedPort, Validation,
+    Action, ApplyRequest, ApplyResponse, Concerned, NamedObject, OpenedPort, Validation,
 };
 use selvedge_model::kinds::Kind;
 
 use super::api::Api;
-use super::kind::{self, Tenant};
+use super::kind::Tenant;
 use super::rollout::roll_out;
+use super::selection::Selection;
 use super::sources;
 use crate::output::{endpoint, indented, note, say, table, word};
 use crate::progress::Progress;
 
 #[derive(clap::Args)]
 pub struct Apply {
-    /// A YAML file, a directory with its subdirectories, or - for stdin. May be repeated
-    #[arg(short, long = "file", value_name = "FILE", required = true)]
-    files: Vec<PathBuf>,
+    #[command(flatten)]
+    declared: Declared,
     #[command(flatten)]
     change: Change,
 }
 
+/// The files to apply or compare, and the set that they are.
 #[derive(clap::Args)]
+#[group(skip)]
+pub struct Declared {
+    /// A YAML file, a directory with its subdirectories, or - for stdin. May be repeated
+    #[arg(short, long = "file", value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// The objects become members of this set. With --tenant, it is that tenant's set
+    #[arg(long, value_name = "NAME")]
+    set: Option<String>,
+    /// The set's members that the files no longer hold are deleted
+    #[arg(long, requires = "set")]
+    prune: bool,
+    /// The set may take objects from another set, or from a join key
+    #[arg(long, requires = "set")]
+    adopt: bool,
+}
+
+#[derive(clap::Args)]
+#[command(mut_arg("kind", |it| it.required(false).required_unless_present("files")))]
 #[command(
-    override_usage = "selvedge delete KIND NAME [OPTIONS]\n       selvedge delete -f FILE [OPTIONS]"
+    override_usage = "selvedge delete KIND NAME... [OPTIONS]\n       selvedge delete KIND --tag TAG [OPTIONS]\n       selvedge delete -f FILE [OPTIONS]"
 )]
 pub struct Delete {
-    #[arg(ignore_case = true, requires = "name", required_unless_present = "files")]
-    #[arg(conflicts_with = "files", value_parser = kind::parser())]
-    kind: Option<Kind>,
-    /// A tenant's is NAME@TENANT, or NAME.TENANT for a Service. A microservice is APPLICATION/NAME
-    name: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
     /// Delete what this YAML file, directory or - declares. May be repeated
-    #[arg(short, long = "file", value_name = "FILE")]
+    #[arg(short, long = "file", value_name = "FILE", conflicts_with_all = ["kind", "tags"])]
     files: Vec<PathBuf>,
     /// Also delete the objects that depend on those named
     #[arg(long)]
@@ -46,12 +62,19 @@ pub struct Delete {
 
 #[derive(clap::Args)]
 #[group(skip)]
-struct Change {
+pub struct Reading {
     #[command(flatten)]
     tenant: Tenant,
     /// What an unknown key in a document gives: an error, or a warning
     #[arg(long, value_name = "MODE", default_value = "strict", value_parser = ["strict", "warn"])]
     validate: String,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+struct Change {
+    #[command(flatten)]
+    reading: Reading,
     /// Check and show the changes, but store nothing
     #[arg(long, conflicts_with = "wait")]
     dry_run: bool,
@@ -73,32 +96,46 @@ pub struct Wait {
 
 impl Apply {
     pub async fn run(self, partial_nodes: bool) -> anyhow::Result<()> {
-        let files = sources::read(&self.files)?;
-        self.change.send("apply", ApplyRequest { files, partial_nodes, ..Default::default() }).await
+        self.change.send("apply", ApplyRequest { partial_nodes, ..self.declared.request()? }).await
+    }
+}
+
+impl Declared {
+    pub fn request(self) -> anyhow::Result<ApplyRequest> {
+        let Self { files, set, prune, adopt } = self;
+        Ok(ApplyRequest { files: sources::read(&files)?, set, prune, adopt, ..Default::default() })
+    }
+}
+
+impl Reading {
+    pub fn add_to(self, request: ApplyRequest) -> ApplyRequest {
+        let validate = if self.validate == "warn" { Validation::Warn } else { Validation::Strict };
+        ApplyRequest { tenant: self.tenant.tenant, validate, ..request }
     }
 }
 
 impl Delete {
     pub async fn run(self) -> anyhow::Result<()> {
-        let named = self
-            .kind
-            .zip(self.name)
-            .map(|(kind, name)| NamedObject { kind: kind.to_string(), name });
-        let (files, objects) = (sources::read(&self.files)?, named.into_iter().collect());
-        self.change
-            .send(
-                "delete",
-                ApplyRequest { files, objects, cascade: self.cascade, ..Default::default() },
-            )
-            .await
+        let (files, cascade) = (sources::read(&self.files)?, self.cascade);
+        let mut request = ApplyRequest { files, cascade, ..Default::default() };
+        if !self.files.is_empty() {
+            return self.change.send("delete", request).await;
+        }
+        let (api, tenant) = (Api::from_environment()?, self.change.reading.tenant.clone());
+        let named = self.selection.names(&api, &tenant).await?;
+        let object = |(kind, name): &(Kind, String)| NamedObject {
+            kind: kind.to_string(),
+            name: name.clone(),
+        };
+        request.objects = named.iter().map(object).collect();
+        let sent = self.change.send("delete", request).await;
+        api.or_suggest(sent, &named, &tenant).await
     }
 }
 
 impl Change {
     async fn send(self, route: &str, request: ApplyRequest) -> anyhow::Result<()> {
-        let validate = if self.validate == "warn" { Validation::Warn } else { Validation::Strict };
-        let request =
-            ApplyRequest { dry_run: self.dry_run, tenant: self.tenant.tenant, validate, ..request };
+        let request = ApplyRequest { dry_run: self.dry_run, ..self.reading.add_to(request) };
         let api = Api::from_environment()?;
         let response =
             Progress::during("Checking the documents", api.post(&[route], &request)).await?;
@@ -112,8 +149,13 @@ pub fn show(response: &ApplyResponse, dry_run: bool) -> anyhow::Result<()> {
         note(format!("warning: {warning}"));
     }
     let suffix = if dry_run { " (dry run)" } else { "" };
-    for change in &response.changes {
+    let (unchanged, changed): (Vec<_>, Vec<_>) =
+        response.changes.iter().partition(|it| it.action == Action::Unchanged);
+    for change in changed {
         say(format!("{}/{} {}{suffix}", change.kind, change.name, word(change.action)))?;
+    }
+    if !unchanged.is_empty() {
+        say(format!("{} unchanged{suffix}", unchanged.len()))?;
     }
     let row = |port: &OpenedPort| {
         let more = if port.more > 0 { format!(" and {} more", port.more) } else { String::new() };

@@ -10,23 +10,33 @@ use serde_json::Value;
 
 use super::api::Api;
 use super::get::{self, cell};
-use super::kind::{self, Tenant};
+use super::kind::Tenant;
 use super::problems;
+use super::selection::Selection;
 use crate::output::{endpoint, indented, milliseconds, say, table, word};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    #[arg(ignore_case = true, value_parser = kind::parser())]
-    kind: Kind,
-    /// A tenant's is NAME@TENANT, or NAME.TENANT for a Service. A microservice is APPLICATION/NAME
-    name: String,
+    #[command(flatten)]
+    selection: Selection,
     #[command(flatten)]
     tenant: Tenant,
 }
 
 impl Arguments {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (api, kind, name) = (Api::from_environment()?, self.kind, self.name.as_str());
+        let api = Api::from_environment()?;
+        for (at, (kind, name)) in self.selection.names(&api, &self.tenant).await?.iter().enumerate()
+        {
+            if at > 0 {
+                say("\n---\n")?;
+            }
+            self.describe(api.clone(), *kind, name).await?;
+        }
+        Ok(())
+    }
+
+    async fn describe(&self, api: Api, kind: Kind, name: &str) -> anyhow::Result<()> {
         let object = api.fetch(kind, Some(name), &self.tenant).await?;
         let text = |pointer| cell(&object, pointer);
         let related = async |title, kind, is_related: &dyn Fn(&Value) -> bool| {

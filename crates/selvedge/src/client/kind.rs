@@ -4,14 +4,15 @@ use anyhow::{Context, ensure};
 use clap::builder::{
     NonEmptyStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser,
 };
-use reqwest::Method;
-use selvedge_model::kinds::{Kind, SYSTEM_PREFIX};
+use reqwest::{Method, StatusCode};
+use selvedge_model::error::suggestion;
+use selvedge_model::kinds::{Kind, SYSTEM_PREFIX, owned_name};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::api::Api;
+use super::api::{Api, Refusal};
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default)]
 #[group(skip)]
 pub struct Tenant {
     /// The tenant that owns the objects, or `default` for none
@@ -51,13 +52,45 @@ fn names(kind: Kind) -> Vec<String> {
 }
 
 impl Api {
-    /// One object, or all of a kind. Each node's router is read from the system routes.
+    /// One object, or all of a kind.
     pub async fn fetch(
         &self,
         kind: Kind,
         name: Option<&str>,
         tenant: &Tenant,
     ) -> anyhow::Result<Value> {
+        let named = Vec::from_iter(name.map(|name| (kind, name.to_owned())));
+        self.or_suggest(self.read(kind, name, tenant).await, &named, tenant).await
+    }
+
+    /// If one of the objects was not found, adds the nearest name among those that the user sees.
+    pub async fn or_suggest<T>(
+        &self,
+        outcome: anyhow::Result<T>,
+        named: &[(Kind, String)],
+        tenant: &Tenant,
+    ) -> anyhow::Result<T> {
+        let Err(mut error) = outcome else { return outcome };
+        let refusal = error.downcast_mut::<Refusal>();
+        if let Some(refusal) = refusal.filter(|it| it.status == StatusCode::NOT_FOUND) {
+            let is_missing = |(_, name): &&(Kind, String)| {
+                // Messages quote it, perhaps with its tenant.
+                named.len() == 1
+                    || ['"', '@', '.']
+                        .iter()
+                        .any(|end| refusal.message.contains(&format!("\"{name}{end}")))
+            };
+            if let Some((kind, name)) = named.iter().find(is_missing) {
+                let all = self.read(*kind, None, tenant).await.and_then(|all| items(*kind, all));
+                let known: Vec<_> = all.iter().flatten().map(|it| name_of(*kind, it)).collect();
+                refusal.message += &nearest(name, &known);
+            }
+        }
+        Err(error)
+    }
+
+    /// Each node's router is read from the system routes.
+    async fn read(&self, kind: Kind, name: Option<&str>, tenant: &Tenant) -> anyhow::Result<Value> {
         let (one, all, _) = kind.about().routes;
         let route = if name.is_some() { one } else { all };
         let (mut path, mut application): (Vec<_>, _) = (route.split('/').skip(1).collect(), None);
@@ -101,4 +134,26 @@ pub fn items<T: DeserializeOwned>(kind: Kind, mut list: Value) -> anyhow::Result
     let items =
         kind.about().routes.2.and_then(|key| list.get_mut(key)).map(Value::take).unwrap_or(list);
     serde_json::from_value(items).context("cannot read the controller's list")
+}
+
+/// What commands call a REST object, whatever its tenant.
+pub fn name_of(kind: Kind, object: &Value) -> String {
+    let text = |key| object[key].as_str().unwrap_or_default();
+    match kind {
+        Kind::Service => text("address").into(),
+        Kind::Microservice => text("key").into(),
+        Kind::Agent => text("name").into(),
+        _ => {
+            let tenant = object["tenant"].as_str().filter(|it| !["*", "default"].contains(it));
+            owned_name(text("name"), tenant.map(Into::into).as_ref())
+        }
+    }
+}
+
+/// A name that lacks only its tenant or application goes before one that is spelt alike.
+fn nearest(typed: &str, known: &[String]) -> String {
+    let mut known = known.iter().map(String::as_str).filter(|it| *it != typed);
+    let alike = suggestion(typed, known.clone());
+    let fuller = known.find(|it| it.split(['@', '.', '/']).any(|part| part == typed));
+    fuller.map_or(alike, |name| format!("; did you mean `{name}`?"))
 }

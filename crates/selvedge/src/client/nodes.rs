@@ -1,9 +1,11 @@
 //! `selvedge invite`, `selvedge revoke` and `selvedge promote`
 
 use selvedge_model::api::{ApplyResponse, ProvisioningKey};
+use selvedge_model::kinds::Kind;
 
 use super::api::Api;
 use super::apply::{self, Wait};
+use super::kind::Tenant;
 use crate::output::{note, say};
 
 #[derive(clap::Args)]
@@ -30,7 +32,8 @@ pub struct Promote {
 
 impl Invite {
     pub async fn run(self) -> anyhow::Result<()> {
-        let key = Api::from_environment()?.invite(&self.agent).await?;
+        let api = Api::from_environment()?;
+        let key = api.of_node(&self.agent, api.invite(&self.agent).await).await?;
         say(&key.invite)?;
         if let Some(warning) = key.warning {
             note(format!("warning: {warning}"));
@@ -43,7 +46,8 @@ impl Revoke {
     pub async fn run(self) -> anyhow::Result<()> {
         let api = Api::from_environment()?;
         let path = ["iofog", &self.agent, "revoke"];
-        let response: ApplyResponse = api.post(&path, &serde_json::json!({})).await?;
+        let response: ApplyResponse =
+            api.of_node(&self.agent, api.post(&path, &serde_json::json!({})).await).await?;
         if self.agent == selvedge_model::kinds::DEFAULT_ROUTER {
             say("default-router has new keys")?;
         } else {
@@ -60,7 +64,8 @@ impl Promote {
     pub async fn run(self) -> anyhow::Result<()> {
         let api = Api::from_environment()?;
         let path = ["iofog", &self.agent, "promote"];
-        let response: ApplyResponse = api.post(&path, &serde_json::json!({})).await?;
+        let response: ApplyResponse =
+            api.of_node(&self.agent, api.post(&path, &serde_json::json!({})).await).await?;
         apply::show(&response, false)?;
         say(format!("{} is the default router", self.agent))?;
         self.wait.if_asked(&api, &response.concerned).await
@@ -68,6 +73,10 @@ impl Promote {
 }
 
 impl Api {
+    async fn of_node<T>(&self, name: &str, outcome: anyhow::Result<T>) -> anyhow::Result<T> {
+        self.or_suggest(outcome, &[(Kind::Agent, name.into())], &Tenant::default()).await
+    }
+
     pub async fn invite(&self, agent: &str) -> anyhow::Result<ProvisioningKey> {
         self.get(&["iofog", agent, "provisioning-key"]).await
     }

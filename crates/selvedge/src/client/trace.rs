@@ -51,7 +51,8 @@ impl Arguments {
 
 /// A Service that only the gateway reaches has none, and is tried from there.
 async fn first_listener(api: &Api, name: &str) -> anyhow::Result<String> {
-    let service: Service = api.get(&["services", name]).await?;
+    let service = api.fetch(Kind::Service, Some(name), &Default::default()).await?;
+    let service: Service = serde_json::from_value(service)?;
     let listeners =
         service.live.listeners.into_iter().filter(|it| it.state != EndState::Unreported);
     if let Some(listener) = listeners.min_by_key(|it| it.state == EndState::Offline) {

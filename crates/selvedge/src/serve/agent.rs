@@ -5,16 +5,21 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use selvedge_model::invite::Invite;
 
 use super::{Grace, Metrics, NodeDrain};
+use crate::output::note;
 use crate::{places, process};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A token from `selvedge invite`. The same token may be given at every start
+    /// A token from `selvedge invite` or `join-key create`. The same token may be given at every start
     // It is parsed later, because clap would quote a damaged token in its error.
     #[arg(long, env = "SELVEDGE_JOIN", value_name = "TOKEN", hide_env_values = true)]
     join: Option<String>,
+    /// With a join key: the new node's name [default: this machine's host name]
+    #[arg(long, env = "SELVEDGE_NAME", value_name = "NAME")]
+    name: Option<String>,
     /// Where the node keeps its identity and last plan [default: ~/.local/share/selvedge/agent]
     #[arg(long, env = "SELVEDGE_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
@@ -53,8 +58,15 @@ impl Arguments {
         // What `--join "$(selvedge invite x)"` gives when the invite failed.
         let is_blank = self.join.as_ref().is_some_and(|token| token.trim().is_empty());
         ensure!(!is_blank, "the token for --join is empty; `selvedge invite AGENT` prints one");
+        let join: Option<Invite> = self.join.map(|token| token.parse()).transpose()?;
+        if self.name.is_some() && join.as_ref().is_some_and(|it| !it.is_join_key()) {
+            note(
+                "warning: --name is for a join key; an invite is for the node that it was made for",
+            );
+        }
         let options = selvedge_agent::Options {
-            join: self.join.map(|token| token.parse()).transpose()?,
+            join,
+            name: self.name,
             data_dir: places::agent_dir(self.data_dir)?,
             controllers: self.controller,
             bind: self.bind,

@@ -63,7 +63,7 @@ fn a_file_saved_on_windows_means_the_same() -> Result<()> {
     fleet.apply(&declared(&fleet))?;
     let saved = format!("\u{feff}{}", declared(&fleet).replace('\n', "\r\n"));
     let again = apply_file(&fleet, "my fleet.yaml", saved)?.ok()?;
-    assert_eq!(again.stdout, "Agent/hub unchanged\nAgent/plant unchanged\nService/web unchanged\n");
+    assert_eq!(again.stdout, "3 unchanged\n");
     assert_eq!(again.stderr, "");
     Ok(())
 }
@@ -113,8 +113,7 @@ fn every_kind_can_be_listed_described_exported_applied_again_and_deleted() -> Re
         }
         let yaml = fleet.cli(&["get", kind, "-o", "yaml"])?.ok()?.stdout;
         let again = fleet.apply(&yaml)?;
-        assert!(again.stdout.contains(&format!("{kind}/{name} unchanged")), "{again:?}");
-        assert!(again.stdout.lines().all(|line| line.ends_with("unchanged")), "{again:?}");
+        assert_eq!(again.stdout, format!("{} unchanged\n", yaml.matches("\nkind: ").count()));
         assert!(!again.stderr.contains("warning"), "{again:?}");
     }
     fleet.cli(&["delete", "tenant", "tenant-b"])?.refused(&["site-b"])?;
@@ -212,7 +211,7 @@ fn workloads_are_listed_described_written_out_and_deleted() -> Result<()> {
         assert!(shown.contains(expected) && !shown.contains("sesame"), "{command}: {shown}");
     }
     let exported = fleet.cli(&["get", "application", "shop", "-o", "yaml"])?.ok()?.stdout;
-    assert_eq!(fleet.apply(&exported)?.stdout, "Application/shop unchanged\n");
+    assert_eq!(fleet.apply(&exported)?.stdout, "1 unchanged\n");
     fleet.cli(&["delete", "catalog", "till"])?.refused(&["shop/till"])?;
     fleet.cli(&["delete", "microservice", "shop/till"])?.ok()?;
     assert_eq!(fleet.get("application", "shop")?["microservices"], json!([]));

@@ -35,7 +35,7 @@ fn a_tag_that_leaves_a_nodes_file_takes_its_access_along() -> Result<()> {
     let untagged =
         format!("kind: Agent\nmetadata: {{name: office}}\nspec: {{host: {}}}", front.ip());
     let deployed = fleet.cli_with_input(&["deploy", "-f", "-"], &untagged)?.ok()?;
-    assert_eq!(deployed.stdout, "Agent/office unchanged\n");
+    assert_eq!(deployed.stdout, "1 unchanged\n");
     assert!(fleet.apply(&untagged)?.stdout.contains("Agent/office updated"));
     wait_until_closed(front)
 }

@@ -37,12 +37,12 @@ fn every_example_shows_real_answers_twice_over_and_stops_cleanly() -> Result<()>
     for entry in examples {
         let fleet = Fleet::prepare(BIN)?;
         let yaml = at_own_addresses(&fleet, &fs::read_to_string(entry.path())?);
-        for action in ["created", "unchanged"] {
+        for action in ["Agent/hub created", " unchanged"] {
             let up = up(&fleet, &yaml)?;
             up.wait_for_line(&["Ready."])?;
             let answers = up.lines_with(&["Hello from"]).len();
             assert_eq!(answers, yaml.matches("kind: Service").count());
-            assert_eq!(up.lines_with(&["Agent/hub", action]).len(), 1);
+            assert_eq!(up.lines_with(&[action]).len(), 1);
             up.signal(Signal::INT)?;
             let log = up.finish()?;
             assert!(!log.to_lowercase().contains("warn"), "{log}");

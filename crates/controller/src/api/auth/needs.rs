@@ -54,13 +54,16 @@ const ANY_VIEWERS: &[&str] = &[
     "POST /trace",
 ];
 const ANY_ADMINS: &[&str] = &[
+    "DELETE /join-keys/{name}",
     "DELETE /volumeMounts/{name}/link",
     "GET /iofog/{agent}/provisioning-key",
+    "GET /join-keys",
     "PATCH /flow/{id}",
     "PATCH /microservices/{uuid}/rebuild",
     "PATCH /microservices/{uuid}/start",
     "PATCH /microservices/{uuid}/stop",
     "POST /iofog/{agent}/revoke",
+    "POST /join-keys",
     "POST /operations",
     "POST /rollout",
     "POST /volumeMounts/{name}/link",

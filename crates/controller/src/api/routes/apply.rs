@@ -19,14 +19,17 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
+use super::diff::differences;
 use super::{Answer, Refusal, Routes};
 use crate::api::app::{App, Shared};
 use crate::api::auth::needs;
 use crate::api::auth::users::Caller;
 use crate::api::http::extract::{Body, FLEET_BODY_LIMIT, Query};
 use crate::api::resources::check_owner;
+use crate::core::accounts::rights::Rights;
 use crate::core::ledger::{Mode, Written};
 use crate::core::reconcile;
+use crate::core::state::sets::Set;
 use crate::core::state::{Report, State};
 use crate::health::rollout::rollout;
 
@@ -60,6 +63,9 @@ async fn apply_files(
     if !request.objects.is_empty() || request.cascade {
         return Err(Refusal::invalid("objects and cascade are for /delete"));
     }
+    if request.diff && !request.dry_run {
+        return Err(Refusal::invalid("diff: needs dryRun"));
+    }
     let documents = read_files(&app, &caller, &mut request).await?;
     let (rights, is_owned) =
         (&caller.rights, |kind| ![Kind::Tenant, Kind::Cluster, Kind::CatalogItem].contains(&kind));
@@ -85,7 +91,35 @@ async fn apply_files(
             "a viewer does not see all of a {kind}, so its dry run needs the role admin"
         )));
     }
-    write_files(&app, &caller, mode(&request), documents, State::apply).await
+    let set = set_of(&request, rights, needed)?;
+    let edit = move |state: &mut State, documents: &Documents| match &set {
+        Some(set) => state.apply_set(documents, set),
+        None => state.apply(documents),
+    };
+    let written = write_files(&app, &caller, mode(&request), documents, edit).await?;
+    if !request.diff {
+        return respond(written).await;
+    }
+    let compared = app.read(move |_, _| Ok((differences(&written, &caller.rights)?, written)));
+    let (differences, written) = compared.await?;
+    Ok(Json(ApplyResponse { differences, ..respond(written).await?.0 }))
+}
+
+fn set_of(request: &ApplyRequest, rights: &Rights, needed: UserRole) -> Answer<Option<Set>> {
+    let ApplyRequest { set, tenant, prune, adopt, .. } = request;
+    let Some(name) = set else {
+        let refusal = || Refusal::invalid("set: is required with prune and adopt");
+        return if *prune || *adopt { Err(refusal()) } else { Ok(None) };
+    };
+    values::label("set", name)?;
+    let namespace = tenant.as_deref().map(str::trim);
+    if namespace.map_or(rights.fleet, |it| rights.in_namespace(it)) < needed {
+        return Err(Refusal::forbidden(
+            "your role is not in the whole fleet, so a set of yours is a tenant's; name one of yours with `--tenant`",
+        ));
+    }
+    let namespace = namespace.map(Into::into);
+    Ok(Some(Set { name: name.clone(), namespace, prune: *prune, adopt: *adopt }))
 }
 
 /// Deletes every object that is named, or none. In files, one that is already gone gives a warning.
@@ -96,14 +130,15 @@ async fn delete_by_files(
     Extension(caller): Extension<Caller>,
     Body(mut request): Body<ApplyRequest>,
 ) -> Answer<Json<ApplyResponse>> {
+    if request.set.is_some() || request.prune || request.adopt || request.diff {
+        return Err(Refusal::invalid("set, prune, adopt and diff are for /apply"));
+    }
     let cascade = request.cascade;
     request.tenant = request.tenant.or(caller.rights.implied_tenant());
     if request.objects.is_empty() {
         let documents = read_files(&app, &caller, &mut request).await?;
-        return write_files(&app, &caller, mode(&request), documents, move |state, documents| {
-            state.delete_declared(documents, cascade)
-        })
-        .await;
+        let edit = move |state: &mut State, it: &Documents| state.delete_declared(it, cascade);
+        return respond(write_files(&app, &caller, mode(&request), documents, edit).await?).await;
     } else if !request.files.is_empty() {
         return Err(Refusal::invalid("give files or objects, not both"));
     }
@@ -224,13 +259,13 @@ async fn write_files(
     mode: Mode,
     documents: Documents,
     edit: impl Fn(&mut State, &Documents) -> Result<Report, Refused> + Send + 'static,
-) -> Answer<Json<ApplyResponse>> {
+) -> Answer<Written<Report>> {
     let written = app.write_as(caller, mode, move |state| {
         let report = edit(state, &documents).map_err(|error| documents.locate(error))?;
         let warnings = [documents.notes(), documents.locate_warnings(report.warnings)].concat();
         Ok::<_, Refusal>(Report { warnings, ..report })
     });
-    respond(written.await?).await
+    written.await
 }
 
 pub async fn respond(written: Written<Report>) -> Answer<Json<ApplyResponse>> {
@@ -244,6 +279,7 @@ pub async fn respond(written: Written<Report>) -> Answer<Json<ApplyResponse>> {
             concerned: concerned(&written, effects.services),
             changes: written.value.changes,
             warnings: written.value.warnings.iter().map(ToString::to_string).collect(),
+            differences: Vec::new(),
         })
     })
     .await

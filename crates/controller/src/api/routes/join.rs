@@ -5,21 +5,23 @@ use std::time::Duration;
 use axum::Json;
 use axum::http::StatusCode;
 use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use jiff::Timestamp;
-use selvedge_model::api::{ProvisionRequest, Provisioned, ProvisioningKey};
+use selvedge_model::api::{JOIN_KEY_PREFIX, ProvisionRequest, Provisioned, ProvisioningKey};
 use selvedge_model::ids::{NodeId, loopback_address};
 use selvedge_model::invite::Invite;
 use selvedge_model::kinds::{Agent, Arch, ROUTER_CATALOG_ID};
+use selvedge_model::table::Term;
 use selvedge_model::way::Entrances;
 use utoipa_axum::routes;
 
 use super::{Answer, Refusal, Routes, find_agent};
-use crate::api::app::Shared;
+use crate::api::app::{App, Shared};
 use crate::api::auth::agents::{Node, generate_key};
 use crate::api::auth::users::Caller;
 use crate::api::http::extract::{Body, Name};
 use crate::core::audit::Author;
+use crate::core::join_keys::JoinKey;
 use crate::core::state::State;
 use crate::core::state::records::{Invitation, UserRole};
 use crate::core::{hash, random};
@@ -65,16 +67,9 @@ async fn invite_agent(
         Ok((key, host, entrances, expires_at))
     });
     let (key, host, entrances, expires_at) = written.await?.value;
-    let (url, others) = app.urls.for_invite(&app.state());
-    let warning = host.and_then(|host| out_of_reach(&url, &host));
+    let invite = invite_with(&app, key, entrances);
+    let warning = host.and_then(|host| out_of_reach(&invite.url, &host));
     let root = app.api_tls.root();
-    let invite = Invite {
-        url,
-        others,
-        entrances,
-        ca_fingerprint: root.as_ref().map(|root| root.fingerprint.clone()),
-        key,
-    };
     let body = ProvisioningKey {
         expiration_time: expires_at.as_millisecond(),
         ca_cert: root.map(|root| BASE64_STANDARD.encode(&root.pem)).unwrap_or_default(),
@@ -85,7 +80,14 @@ async fn invite_agent(
     Ok((StatusCode::CREATED, Json(body)))
 }
 
-fn out_of_reach(url: &str, node_host: &str) -> Option<String> {
+/// The key, with what a machine needs to find the controller and to trust it.
+pub(super) fn invite_with(app: &App, key: String, entrances: Entrances) -> Invite {
+    let (url, others) = app.urls.for_invite(&app.state());
+    let ca_fingerprint = app.api_tls.root().map(|root| root.fingerprint.clone());
+    Invite { url, others, entrances, ca_fingerprint, key }
+}
+
+pub(super) fn out_of_reach(url: &str, node_host: &str) -> Option<String> {
     loopback_address(url::Url::parse(url).ok()?.host_str()?)?;
     loopback_address(node_host).is_none().then(|| {
         format!(
@@ -95,21 +97,43 @@ fn out_of_reach(url: &str, node_host: &str) -> Option<String> {
     })
 }
 
-/// Trades a provisioning key for the agent's own. Joining again retires all of its earlier keys.
+/// Trades an invite's key or a join key for the agent's own. Joining again retires all of its earlier keys.
 #[utoipa::path(post, path = "/agent/provision", tag = "agent protocol", request_body = ProvisionRequest,
     responses((status = 200, body = Provisioned)))]
 async fn provision(
     app: Shared,
     author: Author,
-    Body(request): Body<ProvisionRequest>,
+    Body(mut request): Body<ProvisionRequest>,
 ) -> Answer<Json<Provisioned>> {
+    request.key = request.key.trim().into();
+    let (public_key, private_key) = match request.public_key.clone() {
+        Some(own) if BASE64_URL_SAFE_NO_PAD.decode(&own).is_ok_and(|it| it.len() == 32) => {
+            (own, String::new())
+        }
+        Some(_) => return Err(Refusal::invalid("publicKey: is not the x of an Ed25519 JWK")),
+        None => {
+            let key = generate_key()?;
+            (key.x.clone(), BASE64_STANDARD.encode(serde_json::json!(key).to_string()))
+        }
+    };
+    let state = app.state();
+    let namespace = state.fleet.environment().namespace.clone();
+    if let Some(uuid) = joined_already(&state, &request) {
+        return Ok(Json(Provisioned { uuid, private_key, namespace }));
+    }
     // Asked first without the write lock, so that strangers cannot fill the queue of writes.
-    let id = invited(&app.state(), &request.key)?;
-    let author = author.agent(app.state().fleet.name_of(&id));
-    let key = generate_key()?;
-    let public_key = key.x.clone();
+    let by_join_key = request.key.starts_with(JOIN_KEY_PREFIX);
+    let name = match by_join_key {
+        true => admitted(&state, &request)?.1,
+        false => state.fleet.name_of(&invited(&state, &request.key)?).to_owned(),
+    };
+    drop(state);
     let written = app.write(move |state| {
-        let id = invited(state, &request.key)?;
+        let id = match joined_already(state, &request) {
+            Some(id) => return Ok(id),
+            None if by_join_key => use_join_key(state, &request)?,
+            None => invited(state, &request.key)?,
+        };
         let mut enrolment = state.enrolment(&id);
         if enrolment.public_key.is_some() || has_keys_from_before_the_epoch(state, &id) {
             state.retire_keys(&id);
@@ -118,19 +142,54 @@ async fn provision(
         enrolment.revoked_at = None;
         enrolment.public_key = Some(public_key);
         enrolment.joined_at = Some(Timestamp::now());
+        enrolment.joined_by = Some(hash(&request.key));
         enrolment.detected_arch_id = request.arch_id.filter(|id| *id != Arch::Auto.id());
         enrolment.acknowledged = Timestamp::UNIX_EPOCH;
         state.enrolments.put(id.as_str(), enrolment);
         correct_declaration(state, &id, request)?;
         Ok(id)
     });
-    let written = author.behind(written).await?;
-    tracing::info!(agent = written.after.fleet.name_of(&written.value), "agent joined");
-    Ok(Json(Provisioned {
-        uuid: written.value,
-        private_key: BASE64_STANDARD.encode(serde_json::json!(key).to_string()),
-        namespace: written.after.fleet.environment().namespace.clone(),
-    }))
+    let uuid = author.agent(&name).behind(written).await?.value;
+    tracing::info!(agent = name, "agent joined");
+    Ok(Json(Provisioned { uuid, private_key, namespace }))
+}
+
+/// The node that this very request has made. The answer is of use only with the private key, which
+/// has never left the machine.
+fn joined_already(state: &State, request: &ProvisionRequest) -> Option<NodeId> {
+    let of_invite = request.key.split_once('.').map(|(id, _)| id);
+    let agent = state.fleet.agents.find(of_invite.or(request.name.as_deref())?)?;
+    let enrolment = state.enrolments.get(agent.uuid.as_str())?;
+    let is_same = enrolment.public_key.as_ref() == Some(request.public_key.as_ref()?)
+        && enrolment.joined_by == Some(hash(&request.key));
+    is_same.then(|| agent.uuid.clone())
+}
+
+/// The join key, and the name of the new node.
+fn admitted(state: &State, request: &ProvisionRequest) -> Answer<(JoinKey, String)> {
+    let key = state.join_keys.with(Term::Alias(hash(&request.key).into())).next();
+    let key = key.ok_or_else(|| {
+        Refusal::not_found(
+            "the join key is unknown or revoked; `selvedge join-key create` makes another",
+        )
+    })?;
+    let name = request.name.clone().ok_or_else(|| {
+        Refusal::invalid("name: is required with a join key; upgrade selvedge on this machine")
+    })?;
+    key.admits(state, &name, Timestamp::now())?;
+    Ok((key.clone(), name))
+}
+
+fn use_join_key(state: &mut State, request: &ProvisionRequest) -> Answer<NodeId> {
+    let (key, name) = admitted(state, request)?;
+    let (id, _) = key.declare(state, &name, Timestamp::now()).map_err(|mut error| {
+        tracing::warn!(key = key.full_name(), agent = name, %error, "a join key's node is refused");
+        // A suggestion may name an object that is none of this machine's business.
+        error.message.truncate(error.message.find("; did you mean").unwrap_or(usize::MAX));
+        error
+    })?;
+    state.join_keys.put(&key.full_name(), JoinKey { used: key.used + 1, ..key });
+    Ok(id)
 }
 
 /// The node gives up its keys. The agent stays declared, ready for a new invite.
@@ -155,7 +214,6 @@ async fn confirm_deletion(app: Shared, node: Node) -> Answer<StatusCode> {
 
 /// A key starts with its agent's uuid.
 fn invited(state: &State, key: &str) -> Answer<NodeId> {
-    let key = key.trim();
     let id = key.split_once('.').map_or("", |(id, _)| id);
     let invitation = state.enrolments.get(id).and_then(|node| node.invitation.as_ref());
     match invitation.filter(|invitation| invitation.key_hash == hash(key)) {

@@ -7,8 +7,10 @@ mod authorities;
 mod backup;
 mod connect;
 mod connections;
+mod diff;
 mod health;
 mod join;
+mod join_keys;
 mod nodes;
 mod operations;
 mod sessions;
@@ -28,6 +30,7 @@ pub fn all() -> Groups {
         connect::routes(),
         connections::routes(),
         health::routes(),
+        join_keys::routes(),
         nodes::routes(),
         operations::routes(),
         tokens::routes(),

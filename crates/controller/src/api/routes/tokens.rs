@@ -72,7 +72,7 @@ async fn create_token(
     Ok((StatusCode::CREATED, Json(written.await?.value)))
 }
 
-/// Revokes a lasting token, with the tokens and invites that it made.
+/// Revokes a lasting token, with the tokens, invites and join keys that it made.
 #[utoipa::path(delete, path = "/tokens/{id}", tag = "users", params(("id" = String, Path)),
     responses((status = 204)))]
 async fn delete_token(app: Shared, Name(id): Name) -> Answer<StatusCode> {

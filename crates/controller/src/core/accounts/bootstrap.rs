@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use super::passwords::{check_length, hash_password, password_matches};
 use super::tokens;
 use crate::core::Error;
+use crate::core::join_keys::JoinKey;
 use crate::core::state::State;
 use crate::core::state::records::{OwnSecret, Token, User, UserRole};
 use crate::core::{hash, random};
@@ -120,6 +121,10 @@ fn rename(state: &mut State, old: &str, new: &str) {
     state.tokens.retain(|_, token| token.user != new);
     for (hash, token) in state.tokens.clone().iter().filter(|(_, token)| token.user == old) {
         state.tokens.put(hash, Token { user: new.into(), ..token.clone() });
+    }
+    state.join_keys.retain(|_, key| key.user != new);
+    for (name, key) in state.join_keys.clone().iter().filter(|(_, key)| key.user == old) {
+        state.join_keys.put(name, JoinKey { user: new.into(), ..key.clone() });
     }
 }
 

@@ -41,7 +41,18 @@ impl State {
     /// Absent if the user is gone, or must sign in again. A token never has more than its user. A
     /// login stands for the user, and so follows a promotion too.
     pub fn rights(&self, name: &str, token: Option<&Token>, now: Timestamp) -> Option<Rights> {
-        let user = self.users.get(name).filter(|it| it.until().is_none_or(|end| now < end))?;
+        self.users.get(name).filter(|it| it.until().is_none_or(|end| now < end))?;
+        self.standing_rights(name, token, now)
+    }
+
+    /// The same, by what the identity provider last said, even if that sign-in has ended.
+    pub fn standing_rights(
+        &self,
+        name: &str,
+        token: Option<&Token>,
+        now: Timestamp,
+    ) -> Option<Rights> {
+        let user = self.users.get(name)?;
         let most = token.filter(|it| !it.from_login).map_or(UserRole::Admin, |it| it.role);
         let (mut fleet, mut tenants) = (user.role.min(most), BTreeMap::new());
         for grant in self.grants_in_force(name, now) {

@@ -56,7 +56,7 @@ pub fn store(state: &mut State, token: Token) -> Result<IssuedToken, Error> {
     Ok(IssuedToken { id: id_of(&hash), token: text, expires_at })
 }
 
-/// Removes the token, those that it made, and theirs. Returns whether there was one with this id.
+/// Removes the token, the tokens and join keys that it made, and theirs. Returns whether there was one with this id.
 pub fn revoke(state: &mut State, id: &str) -> bool {
     let all = state.tokens.clone();
     let mut made = BTreeMap::<_, Vec<_>>::new();
@@ -66,6 +66,7 @@ pub fn revoke(state: &mut State, id: &str) -> bool {
         all.iter().map(|(hash, _)| hash).filter(|hash| id_of(hash) == id).collect();
     while let Some(hash) = pending.pop() {
         state.tokens.remove(hash);
+        state.join_keys.retain(|_, key| key.token.as_deref() != Some(hash));
         pending.extend(made.remove(&Some(hash)).into_iter().flatten());
     }
     state.tokens.count() < all.count()

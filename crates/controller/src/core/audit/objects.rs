@@ -4,6 +4,7 @@ use selvedge_model::error::ObjectRef;
 use selvedge_model::fleet::Fleet;
 use selvedge_model::ids::TenantName;
 use selvedge_model::kind::AnyObject;
+use selvedge_model::kinds::Kind;
 use selvedge_model::table::{Row, Table};
 use serde_json::json;
 
@@ -28,7 +29,17 @@ pub fn changed(before: &State, after: &State) -> (Vec<String>, Vec<Option<Tenant
             )
         },
     );
-    let (mut lines, namespaces): (Vec<_>, _) = owned.unzip();
+    let keys = after.join_keys.changes_since(&before.join_keys).map(|change| {
+        let verb = match (change.old, change.new) {
+            (_, None) => "revoked",
+            (None, _) => "created",
+            _ => "used",
+        };
+        let namespace = change.both().next().map(|key| key.namespace().into());
+        (format!("JoinKey/{} {verb}", change.key), namespace)
+    });
+    let (mut lines, namespaces): (Vec<_>, _) =
+        owned.chain(keys).chain(moved(before, after)).unzip();
     let (old, new) = (&before.fleet.default_routers, &after.fleet.default_routers);
     lines.extend(rows("Router", old, new, |_| "default-router".into()));
     lines.extend(rows(
@@ -45,6 +56,17 @@ pub fn changed(before: &State, after: &State) -> (Vec<String>, Vec<Option<Tenant
         lines = rows("Certificate", &before.leaves, &after.leaves, str::to_owned);
     }
     (lines, namespaces)
+}
+
+/// The objects that were there, and have entered a set.
+fn moved(before: &State, after: &State) -> Vec<(String, Option<TenantName>)> {
+    let lines = after.members.changes_since(&before.members).filter_map(|change| {
+        let (kind, name) = change.key.split_once('/')?;
+        let object = Kind::of_word(kind)?.named(name);
+        let namespace = before.fleet.namespace_over(before.fleet.object(&object)?);
+        Some((format!("{} put in set {}", change.key, after.set_of(&object)?), namespace))
+    });
+    lines.collect()
 }
 
 fn rows<T: Row>(

@@ -44,6 +44,8 @@ pub fn run(before: &State, after: &mut State, pass: Pass) -> Result<Scope, Error
         nodes.insert(NodeId::from(change.key));
     }
     forget_oldest_deletions(after);
+    after.forget_deleted_members(before);
+    super::join_keys::remove_orphans(before, after);
     nodes.extend(
         after
             .leaves

@@ -51,8 +51,17 @@ impl State {
         Ok(Report { changes: outcome.changes, warnings: outcome.warnings })
     }
 
-    /// A secret may hold an authority, and a certificate fills a secret that other objects use.
     pub fn apply(&mut self, documents: &Documents) -> Result<Report, Error> {
+        self.apply_with(documents, |_| Ok(()))
+    }
+
+    /// `more` edits the same batch, after the documents.
+    pub(super) fn apply_with(
+        &mut self,
+        documents: &Documents,
+        more: impl FnOnce(&mut Draft<'_>) -> Result<(), Error>,
+    ) -> Result<Report, Error> {
+        // A secret may hold an authority, and a certificate fills a secret that other objects use.
         let (mut early, mut issued) = (Vec::new(), Vec::new());
         if documents.issuances().next().is_some() {
             let mut secrets = documents.specs::<Secret>().filter(|spec| spec.tenant.is_none());
@@ -65,7 +74,8 @@ impl State {
                 issued.push(ObjectChange::new(issuance.object(), self.apply_issuance(issuance)?));
             }
         }
-        let mut report = self.change(false, |draft| documents.apply(draft))?;
+        let mut report =
+            self.change(false, |draft| documents.apply(draft).and_then(|()| more(draft)))?;
         for change in report.changes.iter_mut().filter(|it| it.kind == Kind::Secret.as_str()) {
             let earlier =
                 early.iter().find(|it| (&it.kind, &it.name) == (&change.kind, &change.name));
@@ -118,7 +128,7 @@ impl State {
         if is_managed { Err(refusal()) } else { Ok(()) }
     }
 
-    fn delete_issued(&mut self, object: &ObjectRef) -> Result<(), Error> {
+    pub(super) fn delete_issued(&mut self, object: &ObjectRef) -> Result<(), Error> {
         match object.kind {
             Kind::CertificateAuthority => self.delete_authority(&object.name),
             _ => self.delete_certificate(&object.name),

@@ -29,13 +29,14 @@ impl Outcome for Report {
 impl State {
     /// It has no key, no user, and of other tenants' objects only what its own refer to.
     pub fn part_for(&self, namespaces: &Namespaces) -> State {
-        let Records { enrolments, stamps, provisions, deliveries, registrations, .. } =
+        let Records { enrolments, stamps, members, provisions, deliveries, registrations, .. } =
             self.records.clone();
         State {
             fleet: self.fleet.part_for(namespaces),
             records: Records {
                 enrolments,
                 stamps,
+                members,
                 provisions,
                 deliveries,
                 registrations,
@@ -56,7 +57,9 @@ impl State {
         let mut trial = own.clone();
         let tried = edit(&mut trial)?;
         trial.fleet.check_confined(&own.fleet, namespaces)?;
-        if trial.fleet.changes_since(&own.fleet).is_empty() {
+        if trial.fleet.changes_since(&own.fleet).is_empty()
+            && !trial.members.has_changed_since(&own.members)
+        {
             return Ok(tried);
         }
         let before = self.clone();

@@ -3,6 +3,7 @@
 mod changes;
 mod confined;
 pub mod records;
+pub mod sets;
 
 use std::ops::{Deref, DerefMut};
 
@@ -28,6 +29,7 @@ use super::accounts::visits::SignIns;
 use super::audit::Entry;
 use super::cluster::{Delivery, Provision, Registration};
 use super::controller_urls::ControllerUrl;
+use super::join_keys::JoinKey;
 use super::pki::acme::{AcmeAccount, AcmeHost};
 use super::reconcile::certificates::PEOPLE_AUTHORITY;
 
@@ -56,6 +58,8 @@ selvedge_model::tables! {
         /// Kept apart, so that no node or viewer can push an admin's entries out.
         admins_audit: Entry<true>,
         others_audit: Entry<false>,
+        join_keys: JoinKey,
+        members: sets::Member,
         provisions: Provision,
         deliveries: Delivery,
         registrations: Registration,

@@ -142,6 +142,9 @@ pub struct Enrolment {
     /// The `x` of its Ed25519 JWK. Absent before it joins and after it is deprovisioned.
     pub public_key: Option<String>,
     pub joined_at: Option<Timestamp>,
+    /// The hash of the invite or join key that it joined by, so that it can ask again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub joined_by: Option<String>,
     /// Set from a revocation until the next join.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revoked_at: Option<Timestamp>,
