@@ -44,7 +44,8 @@ fn holds_the_fleet(mut fleet: Fleet, fixture: &Path) -> Result<()> {
     // Format 1 had Services open on the hub, which the same file now closes.
     let (changes, closed) = again.split_once("\nPorts that ").unwrap_or((&again, ""));
     assert_eq!(closed.contains("the network"), fixture.ends_with("0.1.0"), "{again}");
-    assert!(changes.lines().count() > 10, "{again}");
+    let unchanged = changes.lines().find_map(|it| it.strip_suffix(" unchanged")?.parse().ok());
+    assert!(changes.lines().count() + unchanged.unwrap_or(0) > 10, "{again}");
     for line in changes.lines().filter(|line| !line.ends_with("unchanged")) {
         let name = line.strip_prefix("Service/").and_then(|it| it.strip_suffix(" updated"));
         assert!(line.is_empty() || name.is_some_and(|name| closed.contains(name)), "{again}");
