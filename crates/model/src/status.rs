@@ -63,7 +63,7 @@ pub enum Feature {
     Acme,
     /// The gateway enforces `login` and `allowedClients`.
     GatewayGuards,
-    /// A hub serves its `sharedPort`.
+    /// A hub serves its `sharedPort`, and a node finds its hubs'.
     SharedPort,
     /// It has UDP listeners and connectors, and as a hub passes on that a stream is a flow.
     Udp,
@@ -256,6 +256,15 @@ pub struct Probe {
     pub listeners: Vec<ListenerStatus>,
     /// The links that the router dials, and the one to `via`, once it was over.
     pub links: Vec<LinkStatus>,
+}
+
+impl ListenerStatus {
+    /// Nobody asks for this port, and a broker on the same machine often has it.
+    pub fn is_plain_amqp(&self) -> bool {
+        self.port == crate::kinds::AMQP_PORT
+            && self.address.is_none()
+            && self.name.ends_with("-amqp")
+    }
 }
 
 impl Probe {

@@ -111,7 +111,10 @@ impl Planner<'_> {
             (Feature::People, self.is_visited(agent)),
             (Feature::Acme, ingress.is_some_and(|it| it.acme().is_some())),
             (Feature::GatewayGuards, self.has_guards(agent)),
-            (Feature::SharedPort, agent.shared_port().is_some()),
+            (
+                Feature::SharedPort,
+                agent.shared_port().is_some() || !self.fleet.entrances(Some(agent)).is_empty(),
+            ),
             (Feature::Udp, carries(UDP_SERVICES, |it| !it.protocol.is_tcp())),
             (Feature::ProxyProtocol, carries(PROXIED_SERVICES, |it| it.proxy_protocol)),
             (Feature::AppProtocol, backends::has_app_protocols(self.fleet, agent)),

@@ -48,7 +48,9 @@ impl Subject for Router {
             return Err("a policy is required, and it is missing or damaged".into());
         }
         let RouterStatus { links, listeners, .. } = self.status().await;
-        if let Some(own) = listeners.iter().find(|it| it.address.is_none() && !it.bound) {
+        if let Some(own) =
+            listeners.iter().find(|it| it.address.is_none() && !it.bound && !it.is_plain_amqp())
+        {
             let cause = own.error.as_deref().unwrap_or_default();
             return Err(format!("cannot bind port {}: {cause}", own.port));
         }

@@ -28,7 +28,12 @@ pub fn check(plan: &NodePlan, status: Option<&NodeStatus>, bind: Option<IpAddr>)
     findings.extend(status.handover_error.iter().map(|error| Finding::failed("handover", error)));
     let gateway = status.gateway.iter().flat_map(|gateway| &gateway.listeners);
     let listeners = status.router.iter().flat_map(|router| &router.listeners).chain(gateway);
-    let ports = listeners.map(|listener| {
+    let (taken, listeners): (Vec<_>, Vec<_>) =
+        listeners.partition(|it| !it.bound && it.is_plain_amqp());
+    let advice =
+        "another program has port 5672, so there is no plain AMQP; `messagingPort: 0` closes AMQP";
+    findings.extend(taken.iter().map(|_| Finding::warning("ports", advice)));
+    let ports = listeners.iter().map(|listener| {
         let cause = listener.error.as_deref().unwrap_or_default();
         (!listener.bound).then(|| cannot_listen(&listener.host, listener.port, cause))
     });

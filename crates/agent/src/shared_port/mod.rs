@@ -1,6 +1,7 @@
 //! A hub's one port for links, the controller and the gateway. It reads each client's TLS hello,
 //! and decrypts nothing. It has a thread of its own, on which its links shake hands too.
 
+mod crowd;
 mod hello;
 mod lobby;
 mod passage;
@@ -134,7 +135,7 @@ async fn accept(listener: Listener, mut arrivals: mpsc::Receiver<Carried>, mut l
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(_) => {
-                lobby.drop_oldest();
+                lobby.waiting.make_room();
                 sleep(ACCEPT_RETRY).await;
             }
         }

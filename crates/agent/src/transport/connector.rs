@@ -40,8 +40,8 @@ struct State {
     tls: Arc<ClientConfig>,
     caller: Caller,
     given: Entrances,
-    /// The plan's shared ports, which replace the given ones.
-    planned: Mutex<Option<Vec<HostPort>>>,
+    /// The plan's shared ports, which replace the given ones, and the node's own.
+    planned: Mutex<(Option<Vec<HostPort>>, Option<u16>)>,
     finder: Finder,
     direct: watch::Sender<Option<Way>>,
 }
@@ -60,7 +60,7 @@ impl Connector {
     }
 
     pub(crate) fn follow(&self, plan: &NodePlan) {
-        *self.0.planned.lock() = Some(plan.entrances.clone());
+        *self.0.planned.lock() = (Some(plan.entrances.clone()), plan.shared_port);
     }
 
     pub(super) fn finder(&self) -> &Finder {
@@ -78,11 +78,15 @@ impl State {
         let is_command = self.caller == Caller::Command;
         let is_local = is_command && loopback_address(&to.host).is_some();
         let own = to.way(if is_local { WayKind::Local } else { WayKind::Own });
-        let planned = self.planned.lock().clone();
+        let (planned, own_port) = self.planned.lock().clone();
         let mut shared = planned.unwrap_or_else(|| self.given.shared_ports.clone());
         shared.truncate(MAX_SHARED_PORTS);
         let local = self.given.local.iter().filter(|it| *it != to).map(|it| it.way(WayKind::Local));
         let mut ways: Vec<_> = local.chain(Way::all(own, &shared)).collect();
+        // A hub that joined before it had a shared port may be cut off from its own public address.
+        if self.given.local.is_none() && own_port.is_some_and(|port| port != to.port) {
+            ways.push(HostPort::new("127.0.0.1", to.port).way(WayKind::Local));
+        }
         if is_command && !is_local && shared.is_empty() {
             let likely = if to.port == DEFAULT_PORT { HTTPS_PORT } else { to.port };
             let likely = HostPort { port: likely, ..to.clone() };

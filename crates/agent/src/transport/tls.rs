@@ -41,6 +41,8 @@ pub fn config(trust: Trust<'_>) -> Result<ClientConfig, Error> {
     let mut config = builder.with_no_client_auth();
     config.alpn_protocols =
         vec![API_PROTOCOL.into(), DIRECT_API_PROTOCOL.into(), b"http/1.1".into()];
+    // A resumed handshake is small enough to cross a path that would drop the plan behind it.
+    config.resumption = rustls::client::Resumption::disabled();
     Ok(config)
 }
 

@@ -5,7 +5,7 @@ use selvedge_model::api::{
     ServiceLive,
 };
 use selvedge_model::ids::{Address, NodeId};
-use selvedge_model::kinds::{AMQP_PORT, Agent, Cluster, Service};
+use selvedge_model::kinds::{Agent, Cluster, Service};
 use selvedge_model::policy::Role;
 use selvedge_model::router_config::{BridgeConnector, BridgeListener};
 use selvedge_model::status::{LinkState, ListenerStatus, RouterStatus};
@@ -34,10 +34,8 @@ pub fn node_health(state: &State, id: &NodeId, seen: &Seen) -> NodeHealth {
     };
     let mut listeners = status.router.iter().flat_map(|it| &it.listeners).chain(gateway_port(seen));
     let mut links = status.router.iter().flat_map(|router| &router.links);
-    let is_spare =
-        |port| state.fleet.agents.get(id.as_str()).is_some_and(|it| is_plain_amqp(it, port));
     if status.error.is_some()
-        || listeners.any(|it| !it.bound && !is_spare(it))
+        || listeners.any(|it| !it.bound && !it.is_plain_amqp())
         || links.any(|it| it.state != LinkState::Up)
     {
         NodeHealth::Degraded
@@ -46,11 +44,6 @@ pub fn node_health(state: &State, id: &NodeId, seen: &Seen) -> NodeHealth {
     } else {
         NodeHealth::Ready
     }
-}
-
-/// Nobody asks for this port, and a broker on the same machine often has it.
-pub fn is_plain_amqp(agent: &Agent, listener: &ListenerStatus) -> bool {
-    agent.has_plain_amqp() && listener.port == AMQP_PORT && listener.address.is_none()
 }
 
 pub fn service_health(live: &ServiceLive, provisioning: ProvisioningStatus) -> ServiceHealth {

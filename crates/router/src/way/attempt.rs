@@ -76,8 +76,8 @@ async fn secure(way: &Way, socket: TcpStream, goal: &Goal) -> Result<TlsStream<T
     };
     let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await;
     let stream = stream.map_err(|_| Fault::Network("the TLS handshake timed out".into()))??;
-    let wanted = goal.tls.alpn_protocols.first().map(Vec::as_slice);
-    if way.is_through_hub() && stream.get_ref().1.alpn_protocol() != wanted {
+    let is_ours = stream.get_ref().1.alpn_protocol().is_some_and(|it| it.starts_with(b"selvedge"));
+    if way.is_through_hub() && !is_ours {
         return Err(Fault::Network("another server answers there".into()));
     }
     Ok(stream)

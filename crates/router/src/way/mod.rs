@@ -33,7 +33,7 @@ const MEMORY: SignedDuration = SignedDuration::from_hours(1);
 /// What must answer at the end of a way.
 pub struct Goal {
     pub name: ServerName<'static>,
-    /// Through a hub, its first ALPN name must be agreed, or this is some other server.
+    /// Through a hub, one of our own ALPN names must be agreed, or this is some other server.
     pub tls: Arc<ClientConfig>,
     /// Sets options on the socket that faces the network.
     pub prepare: fn(&TcpStream) -> io::Result<()>,

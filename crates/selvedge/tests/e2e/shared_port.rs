@@ -3,11 +3,18 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
+use std::sync::Arc;
+
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use selvedge_agent::identity::Identity;
 
 use selvedge_testkit::fleet::Output;
 use selvedge_testkit::mesh::wait_for_echo;
-use selvedge_testkit::{Backend, Fleet, Flow, Relay, Result, connect, ensure, retry};
+use selvedge_testkit::{
+    Backend, Context, Fleet, Flow, Relay, Result, connect, ensure, free_address, retry,
+};
 use serde_json::Value;
+use tokio_rustls::rustls::{self, ClientConfig, ClientConnection, RootCertStore};
 
 use crate::BIN;
 
@@ -114,6 +121,71 @@ fn slow_silent_oversized_and_plain_clients_are_dropped_and_harm_nobody() -> Resu
         assert!(matches!(outcome, Ok(0) | Err(std::io::ErrorKind::ConnectionReset)), "{outcome:?}");
     }
     flow.finish().map(drop)
+}
+
+#[test]
+fn clients_that_hold_every_place_shut_nobody_out() -> Result<()> {
+    let site = Site::start()?;
+    let hub = Pid::from_raw(site.fleet.process("hub").id().try_into()?);
+    prlimit(hub, Resource::Nofile, Rlimit { current: Some(256), maximum: Some(256) })?;
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let tls =
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let tls = tls.with_root_certificates(RootCertStore::empty()).with_no_client_auth();
+    let mut hello = Vec::new();
+    ClientConnection::new(tls.into(), "hub.test".try_into()?)?.write_tls(&mut hello)?;
+
+    let mut holders = Vec::new();
+    for _ in 0..150 {
+        let mut stalled = connect(site.port)?;
+        stalled.write_all(&hello)?;
+        // The controller's answer, so it has a place.
+        stalled.read_exact(&mut [0])?;
+        holders.extend([stalled, connect(site.port)?]);
+    }
+    site.fleet.process("hub").wait_for_line(&["closes the oldest"])?;
+    site.relay.cut();
+    wait_for_echo(site.front)?;
+    site.fleet.apply(&site.fleet.edge_yaml("office", &["echo", "more"])).map(drop)
+}
+
+#[test]
+fn only_a_hub_with_one_is_believed_about_a_clients_address() -> Result<()> {
+    let Site { fleet, .. } = &Site::start()?;
+    let source_by = |node: &str| {
+        let file = std::fs::read_to_string(fleet.dir(node).join("identity"))?;
+        let identity: Identity =
+            serde_json::from_str(file.split_once('\n').context("no header")?.1)?;
+        let token =
+            identity.signer(Arc::default()).context("no key")?.vouch_for([192, 0, 2, 7].into())?;
+        let controller = fleet.controller_address();
+        let pass_on = move |client: &TcpStream| {
+            let mut server = &connect(controller)?;
+            server.write_all(
+                &[&[0][..], &(token.len() as u16).to_be_bytes(), token.as_bytes()].concat(),
+            )?;
+            let pump = |mut from: &TcpStream, mut to: &TcpStream| {
+                let _ = std::io::copy(&mut from, &mut to);
+                let _ = to.shutdown(std::net::Shutdown::Both);
+            };
+            std::thread::scope(|scope| {
+                scope.spawn(|| pump(client, server));
+                pump(server, client);
+            });
+            Ok(())
+        };
+        let front = Backend::serve(free_address(controller.ip())?, pass_on)?;
+        let config = std::fs::read_to_string(fleet.dir("controller/admin.yaml"))?;
+        std::fs::write(
+            fleet.dir("by.yaml"),
+            config.replace(&controller.to_string(), &front.address().to_string()),
+        )?;
+        let mut invite = fleet.command(&["invite", "office"]);
+        Output::of(invite.env("SELVEDGE_CONFIG", fleet.dir("by.yaml")), "")?.ok()?;
+        anyhow::Ok(fleet.cli(&["audit", "-o", "json"])?.ok()?.stdout.contains("192.0.2.7"))
+    };
+    assert_eq!([source_by("plant")?, source_by("hub")?], [false, true]);
+    Ok(())
 }
 
 #[test]

@@ -140,7 +140,9 @@ fn too_old(agent: &str, feature: Feature) -> Problem {
         Feature::GatewayGuards => {
             "its gateway serves no Service that is behind login or allowedClients"
         }
-        Feature::SharedPort => "its sharedPort leads to neither its links nor the controller",
+        Feature::SharedPort => {
+            "it neither serves a sharedPort nor uses one, and needs the other ports open"
+        }
         Feature::Udp => "it carries no UDP Service",
         Feature::ProxyProtocol => {
             "it serves no Service that has proxyProtocol, and passes on no client's address"

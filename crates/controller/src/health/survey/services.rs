@@ -9,7 +9,6 @@ use selvedge_model::status::{BackendStatus, ListenerStatus};
 use selvedge_model::tenancy::GatewayFault;
 
 use super::{Node, Snapshot, error, error_if};
-use crate::health::live::is_plain_amqp;
 
 pub(super) fn survey(snapshot: &Snapshot, problems: &mut Vec<Problem>) {
     let mut unrouted = BTreeMap::<&Address, (&str, usize)>::new();
@@ -27,7 +26,7 @@ pub(super) fn survey(snapshot: &Snapshot, problems: &mut Vec<Problem>) {
         let at_fault =
             bridges.chain(gateway).filter(|it| !(it.bound && it.routed) || it.error.is_some());
         for listener in at_fault.filter(|it| it.address.as_ref().is_none_or(listens)) {
-            if !listener.bound && is_plain_amqp(node.agent, listener) {
+            if !listener.bound && listener.is_plain_amqp() {
                 let hint = format!("if {name} needs no AMQP, give it `messagingPort: 0`");
                 let problem = port_problem(name, listener);
                 problems.push(Problem { severity: Severity::Warning, hint, ..problem });

@@ -175,7 +175,11 @@ fn a_taken_plain_port_is_a_warning_and_amqp_can_be_turned_off() -> Result<()> {
     let mut fleet = Fleet::start(crate::BIN)?;
     let _squatter = std::net::TcpListener::bind((fleet.ip("hub"), 5672))?;
     fleet.apply(&fleet.hub_yaml("hub"))?;
-    fleet.join("hub")?;
+    let metrics = selvedge_testkit::free_address(fleet.ip("hub"))?;
+    fleet.join_with("hub", &[&format!("--metrics-listen={metrics}")], &[])?;
+    assert_eq!(crate::gateway::http::get(metrics, "/readyz", &[])?.status(), "200");
+    let doctor = fleet.cli(&["doctor", "--data-dir", &fleet.dir("hub").to_string_lossy()])?.ok()?;
+    assert!(doctor.stdout.contains("another program has port 5672"), "{doctor:?}");
     retry("the port's error in the status", || {
         let live = fleet.get("agent", "hub")?["live"].to_string();
         anyhow::ensure!(live.contains("stop whatever holds the port"), "{live}");
