@@ -1,8 +1,8 @@
 //! A browser's way to the controller's sign-in and back, and which pages may use its cookie.
 //!
 //! The gateway gives the browser a secret in a cookie, and the controller the hash of it. The session
-//! that comes back names that hash. So nobody can plant a session in another's browser, and one that
-//! is read from a log or a history opens nothing.
+//! that comes back names that hash. So no other site can plant a session in a browser, and one that
+//! is read from a log or a history opens nothing without that secret.
 
 use std::collections::BTreeMap;
 

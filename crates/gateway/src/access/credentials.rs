@@ -87,7 +87,7 @@ pub fn own_cookies(headers: &HeaderMap) -> impl Iterator<Item = (&str, &str)> {
 }
 
 /// On every route, since a browser sends its cookies to the open ones too. A backend's own pass.
-pub fn remove(headers: &mut HeaderMap, is_signed_in: bool) {
+pub fn remove(headers: &mut HeaderMap, has_logins: bool) {
     edit(
         headers,
         COOKIE,
@@ -99,7 +99,7 @@ pub fn remove(headers: &mut HeaderMap, is_signed_in: bool) {
     );
     let is_ours = |token: &[u8]| {
         token.starts_with(session::PREFIX.as_bytes())
-            || (is_signed_in && token.starts_with(CONTROLLER_TOKEN))
+            || (has_logins && token.starts_with(CONTROLLER_TOKEN))
     };
     edit(headers, AUTHORIZATION, |line| bearer(line).is_some_and(is_ours), |_| None);
 }

@@ -55,6 +55,8 @@ struct Applicant<'a> {
 /// What the guards have to say of a request that they let through.
 #[derive(Default)]
 pub struct Clearance {
+    /// Some rule has `login`, so clients may send the controller's tokens to any route by mistake.
+    has_logins: bool,
     user: Option<HeaderValue>,
     watch: Option<Watch>,
 }
@@ -105,12 +107,13 @@ impl Applicant<'_> {
         answer: &mut HeaderMap,
     ) -> Result<(Route<'a>, Clearance), Refusal> {
         let (guards, head) = (&self.config.guards, self.head);
+        let has_logins = guards.sign_in.is_some();
         // Any WebSocket is watched, since a guard may be put up while it is open.
         if login_for.is_none()
             && !guards.networks.contains_key(tenant)
             && !head.headers.contains_key(UPGRADE)
         {
-            return Ok((route?, Clearance::default()));
+            return Ok((route?, Clearance { has_logins, ..Clearance::default() }));
         }
         let ip = self.config.headers.real_ip(head.headers, self.client).to_canonical();
         if !guards.allow(tenant, ip) {
@@ -129,7 +132,7 @@ impl Applicant<'_> {
             ip,
             visitor,
         });
-        Ok((route, Clearance { user, watch: Some(watch) }))
+        Ok((route, Clearance { has_logins, user, watch: Some(watch) }))
     }
 
     fn identify(
@@ -192,7 +195,7 @@ impl Clearance {
     /// Takes our credentials out of a backend's head, and names the user. What this returns is to be
     /// held for as long as the request lasts.
     pub fn vouch(self, headers: &mut HeaderMap) -> Option<Watch> {
-        credentials::remove(headers, self.user.is_some());
+        credentials::remove(headers, self.has_logins);
         if let Some(user) = self.user {
             headers.insert(USER, user);
         }

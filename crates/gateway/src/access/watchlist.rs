@@ -81,11 +81,11 @@ impl Entry {
     ) -> Option<&'static str> {
         match &self.visitor {
             _ if !config.guards.allow(&self.tenant, self.ip) => Some("the address is not allowed"),
-            _ if !config.routes.needs_login(&self.path) => None,
+            // Even if its rule is gone: the Service may still be guarded, under another path.
             Some((session, _)) => {
                 visitors.judge(session, &self.address, now).err().map(super::reason)
             }
-            None => Some("it needs a sign-in"),
+            None => config.routes.needs_login(&self.path).then_some("it needs a sign-in"),
         }
     }
 }

@@ -205,14 +205,15 @@ impl Node {
         now: Instant,
     ) {
         let end = &mut self.ends[key];
-        let held = end.inbound.queue.len();
+        let (held, is_flow) = (end.inbound.queue.len(), end.is_flow());
         self.stranded -= held;
         end.leg = Some(leg);
         end.outbound.rewind();
         // Between two sockets here, each byte is charged as it is sent.
-        let charge = share.map(|share| Charge::new(share, leg.link != LOOP_IN, leg.link > LOOP_IN));
+        let charge =
+            share.map(|share| Charge::new(share, leg.link != LOOP_IN, leg.link > LOOP_IN, is_flow));
         let channel = Channel::new(Partner::End(key), resumed.then_some(held), now);
-        self.add_leg(leg, Channel { charge, ..channel }, now);
+        self.add_leg(leg, Channel { charge, is_flow, ..channel }, now);
         self.send_more(key);
         self.wake(key);
     }

@@ -10,6 +10,7 @@ use selvedge_model::policy::{Denial, Role};
 
 use super::shares::Charge;
 use super::transit::Transit;
+use super::turns::Turns;
 use crate::Certified;
 use crate::limits::{
     CONTROL_BACKLOG, MAX_EDGE_LINK_STREAMS, MAX_INTERIOR_LINK_STREAMS, OPENING_WINDOW, SUSPECT_COST,
@@ -45,6 +46,7 @@ pub(super) struct Channel {
     pub ack_due: Option<u64>,
     pub peer_finished: bool,
     pub sent_since_sweep: bool,
+    pub is_flow: bool,
     pub in_turns: bool,
     pub in_signals: bool,
     /// On the leg by which a crossing stream leaves towards its backend.
@@ -67,6 +69,7 @@ impl Channel {
             ack_due: None,
             peer_finished: false,
             sent_since_sweep: true,
+            is_flow: false,
             in_turns: false,
             in_signals: false,
             transit: None,
@@ -110,7 +113,7 @@ pub(super) struct Link {
     /// Channels with credit or an acknowledgement to send.
     pub signals: VecDeque<u32>,
     /// Channels with data to send.
-    pub turns: VecDeque<u32>,
+    pub turns: Turns,
 
     /// What the edge at the far end serves, whether or not the policy allows it yet.
     pub offers: BTreeSet<Address>,
@@ -155,7 +158,7 @@ impl Link {
             routes_due: BTreeSet::new(),
             pages_due: BTreeSet::new(),
             signals: VecDeque::new(),
-            turns: VecDeque::new(),
+            turns: Turns::default(),
             offers: BTreeSet::new(),
             wants: BTreeMap::new(),
         }
@@ -210,7 +213,7 @@ impl Link {
     pub fn remove(&mut self, number: u32) -> Option<Channel> {
         let channel = self.channels.remove(&number)?;
         self.spent -= channel.window.growth();
-        for queue in [&mut self.signals, &mut self.turns] {
+        for queue in self.turns.queues.iter_mut().chain([&mut self.signals]) {
             if queue.len() > 2 * self.channels.len() + 1024 {
                 queue.retain(|number| self.channels.contains_key(number));
             }

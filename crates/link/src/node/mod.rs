@@ -21,6 +21,7 @@ mod snapshot;
 mod timers;
 mod transit;
 mod transmit;
+mod turns;
 mod visits;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};

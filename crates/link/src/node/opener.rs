@@ -272,7 +272,7 @@ impl Node {
             Ok(stamp) => stamp,
             Err(denial) => return self.conclude(key, Reason::Denied(denial), now),
         };
-        let share = match self.share_for(&address, &stamp, intent, now) {
+        let share = match self.share_for(&address, &stamp, intent, self.ends[key].is_flow(), now) {
             Ok(share) => share,
             Err(reason) => return self.attempt_refused(key, reason, now),
         };
@@ -285,7 +285,10 @@ impl Node {
             server: path.server,
             stamp,
             path: crossed,
-            caller: if intent == Intent::Dial { self.ends[key].caller } else { Caller::default() },
+            caller: Caller {
+                addresses: self.ends[key].caller.addresses.filter(|_| intent == Intent::Dial),
+                ..self.ends[key].caller
+            },
             tail: Vec::new(),
         };
         let leg = Leg { link: path.link, channel: self.links[path.link].next_channel() };

@@ -21,6 +21,7 @@ pub(super) struct Charge {
     pub is_counted: bool,
     /// Its bytes go to a socket here, so they are charged as they arrive and not as they leave.
     pub meters_input: bool,
+    is_flow: bool,
     pub is_parked: bool,
     /// Orders parked legs: the one that has waited longest goes first.
     pub last_turn: u64,
@@ -40,6 +41,8 @@ pub(super) struct Shares {
 #[derive(Debug)]
 struct Share {
     streams: usize,
+    /// Those of the streams that are UDP's. They linger, and so may take only half.
+    flows: usize,
     legs: usize,
     max_streams: usize,
     opens: Bucket,
@@ -57,8 +60,8 @@ struct Bucket {
 }
 
 impl Charge {
-    pub fn new(share: ShareKey, is_counted: bool, meters_input: bool) -> Self {
-        Self { share, is_counted, meters_input, is_parked: false, last_turn: 0 }
+    pub fn new(share: ShareKey, is_counted: bool, meters_input: bool, is_flow: bool) -> Self {
+        Self { share, is_counted, meters_input, is_flow, is_parked: false, last_turn: 0 }
     }
 }
 
@@ -78,6 +81,7 @@ impl Shares {
         tenant: &TenantName,
         settings: &Settings,
         is_dial: bool,
+        is_flow: bool,
         now: Instant,
     ) -> Result<ShareKey, Reason> {
         let key = self.by_tenant.get(tenant).copied().unwrap_or_else(|| {
@@ -90,7 +94,10 @@ impl Shares {
             let has_room =
                 share.streams.saturating_sub(share.max_streams) < settings.tenant_streams;
             return if has_room { Ok(key) } else { Err(Reason::Busy) };
-        } else if share.streams >= share.max_streams || share.opens.fill(now) < 1.0 {
+        } else if share.streams >= share.max_streams
+            || (is_flow && share.flows >= share.max_streams.div_ceil(2))
+            || share.opens.fill(now) < 1.0
+        {
             self.has_news |= !share.is_limited(now);
             share.refused_at = Some(now);
             return Err(Reason::TenantLimit);
@@ -109,12 +116,14 @@ impl Shares {
         let share = &mut self.all[charge.share.0 as usize];
         share.legs += 1;
         share.streams += usize::from(charge.is_counted);
+        share.flows += usize::from(charge.is_counted && charge.is_flow);
     }
 
     pub fn remove_leg(&mut self, charge: &Charge) {
         let share = &mut self.all[charge.share.0 as usize];
         share.legs -= 1;
         share.streams -= usize::from(charge.is_counted);
+        share.flows -= usize::from(charge.is_counted && charge.is_flow);
     }
 
     pub fn spend(&mut self, charge: &mut Charge, bytes: usize) {
@@ -166,8 +175,15 @@ impl Shares {
 impl Share {
     fn new(tenant: &TenantName, settings: &Settings, now: Instant) -> Self {
         let opens = Bucket::new(0.0, f64::INFINITY, None, now);
-        let mut share =
-            Self { streams: 0, legs: 0, max_streams: 0, opens, bytes: None, refused_at: None };
+        let mut share = Self {
+            streams: 0,
+            flows: 0,
+            legs: 0,
+            max_streams: 0,
+            opens,
+            bytes: None,
+            refused_at: None,
+        };
         share.set_limits(tenant, settings, now);
         share
     }

@@ -113,13 +113,14 @@ impl Node {
         address: &Address,
         stamp: &Stamp,
         intent: Intent,
+        is_flow: bool,
         now: Instant,
     ) -> Result<Option<ShareKey>, Reason> {
         let access = &self.settings.access;
         let is_charged = self.is_interior() && intent != Intent::Abandon;
         let tenant = access.payer(address, stamp).filter(|_| is_charged);
         tenant
-            .map(|it| self.shares.admit(it, &self.settings, intent == Intent::Dial, now))
+            .map(|it| self.shares.admit(it, &self.settings, intent == Intent::Dial, is_flow, now))
             .transpose()
     }
 
@@ -153,12 +154,13 @@ impl Node {
         if !link.has_room() {
             return Err(Reason::Busy);
         }
+        let is_flow = !open.caller.protocol.is_tcp();
         // A stream from this node to itself was admitted as it left.
         let share = match leg.link {
             LOOP_IN => {
                 self.channel(Leg { link: LOOP_OUT, ..leg }).and_then(|it| Some(it.charge?.share))
             }
-            _ => self.share_for(&open.address, &open.stamp, open.intent, now)?,
+            _ => self.share_for(&open.address, &open.stamp, open.intent, is_flow, now)?,
         };
         if open.server.node == self.me.node {
             return self.arrive(leg, open, stamped_here, share, now);
@@ -175,7 +177,8 @@ impl Node {
             let transit =
                 Some(Box::new(Transit { opener, address, server, stamped_here, accepted: false }));
             let channel = |partner, is_counted| Channel {
-                charge: share.map(|share| Charge::new(share, is_counted, false)),
+                charge: share.map(|share| Charge::new(share, is_counted, false, is_flow)),
+                is_flow,
                 ..Channel::new(Partner::Leg(partner), held, now)
             };
             self.add_leg(leg, channel(next, true), now);

@@ -47,13 +47,16 @@ impl Node {
         while out.len() < full && self.send_routing_frame(key, out) {}
         while out.len() < full && self.send_signals(key, now, out) {}
         while out.len() < full
-            && let Some(channel) = self.links[key].turns.pop_front()
+            && let Some(channel) = self.links[key].turns.pop()
         {
             let leg = Leg { link: key, channel };
             let more = self.send_turn(leg, now, out);
             if let Some(state) = self.channel(leg) {
                 state.in_turns = more;
-                self.links[key].turns.extend(more.then_some(channel));
+                if more {
+                    let is_flow = state.is_flow;
+                    self.links[key].turns.push(channel, is_flow);
+                }
             }
         }
         self.links[key].liveness.count_traffic(out.len() - start);
@@ -75,9 +78,10 @@ impl Node {
 
     /// Puts `leg` in line, if it is not there already.
     pub(super) fn take_turn(&mut self, leg: Leg) {
-        if self.channel(leg).is_some_and(|channel| !std::mem::replace(&mut channel.in_turns, true))
-        {
-            self.links[leg.link].turns.push_back(leg.channel);
+        if let Some(channel) = self.channel(leg).filter(|channel| !channel.in_turns) {
+            channel.in_turns = true;
+            let is_flow = channel.is_flow;
+            self.links[leg.link].turns.push(leg.channel, is_flow);
             self.list_writable(leg.link);
         }
     }

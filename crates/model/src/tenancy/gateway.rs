@@ -46,8 +46,8 @@ pub struct GatewayTenant {
     /// The tenant's Services that a rule can choose, by name without the tenant.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub targets: BTreeSet<String>,
-    /// The same, for those behind `login` or `allowedClients`. A release that would pass over the
-    /// guard passes over these too, and so cannot serve them.
+    /// The same, with `allowedClients` or any rule with `login`. A release that would pass over the
+    /// guard, or hand sessions to a backend, passes over these too, and so cannot serve them.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub guarded_targets: BTreeSet<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -126,7 +126,7 @@ impl GatewayPlan {
             if let Some(tenant) = tenants.get_mut(tenant)
                 && cluster.routing.is_target(name)
             {
-                match tenant.allowed_clients.is_some() || cluster.routing.is_login_target(name) {
+                match tenant.allowed_clients.is_some() || cluster.routing.has_login() {
                     true => tenant.guarded_targets.insert(name.to_owned()),
                     false => tenant.targets.insert(name.to_owned()),
                 };

@@ -127,12 +127,7 @@ impl Routing {
         self.rules.iter().any(|rule| rule.can_choose(service))
     }
 
-    /// Whether a rule with `login` can.
-    pub fn is_login_target(&self, service: &str) -> bool {
-        self.rules.iter().any(|rule| rule.login && rule.can_choose(service))
-    }
-
-    /// Whether a rule without it can.
+    /// Whether a rule without `login` can.
     pub fn is_open_target(&self, service: &str) -> bool {
         self.rules.iter().any(|rule| !rule.login && rule.can_choose(service))
     }

@@ -30,6 +30,8 @@ pub(super) struct Core {
     /// Sources that had more to do than one turn allows.
     pub unfinished: Vec<Source>,
     pub read_buffer: Vec<u8>,
+    /// When a flow last gave up each local port.
+    pub freed_ports: foldhash::HashMap<u16, Instant>,
     pub failures: Failures,
     pub totals: Totals,
 }
@@ -68,6 +70,7 @@ impl Core {
             phase: Phase::Serving,
             unfinished: Vec::new(),
             read_buffer: vec![0; READ_BUFFER],
+            freed_ports: Default::default(),
             totals: Totals::default(),
         }
     }

@@ -144,6 +144,10 @@ impl Destination {
                 )),
             });
         }
+        // Only now, so that it tells a stranger nothing. The host of no tenant may be anyone's.
+        if state.fleet.tenants.get(self.tenant.as_str()).is_none() {
+            return Err(Error::invalid(format!("there is no tenant {}", self.tenant)));
+        }
         let ends = token.and_then(|it| it.expires_at).into_iter().chain(user.until());
         let session = Session {
             host: self.host.clone(),

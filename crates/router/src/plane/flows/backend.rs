@@ -21,6 +21,9 @@ use crate::proxy_protocol;
 
 /// A backend that has not refused for this long is taken to listen. ARP gives up after 3 s.
 const TRIAL: Duration = Duration::from_secs(4);
+/// A port rests this long between flows, so that a late reply does not reach another client.
+const PORT_REST: Duration = Duration::from_secs(5);
+const PORT_DRAWS: usize = 32;
 /// The kernel's `rmem_max` and `wmem_max` cap it, and only what waits takes memory.
 const SOCKET_BUFFER: usize = 1024 * 1024;
 
@@ -67,6 +70,10 @@ impl Backend {
     pub fn is_outdated(&self, core: &Core) -> bool {
         let current = core.shared.backends(&self.connector().address);
         !current.is_some_and(|it| Arc::ptr_eq(&it, &self.target.backends))
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        self.socket.local_addr().ok().map(|it| it.port())
     }
 
     pub fn has_refused(&self) -> bool {
@@ -153,11 +160,21 @@ fn next_socket(
     addresses: &[SocketAddr],
     next: &mut usize,
 ) -> io::Result<UdpSocket> {
-    let connect = |address: SocketAddr| {
+    let draw = |address: SocketAddr| {
         let socket = Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?;
+        socket.connect(&address.into()).map(|()| socket)
+    };
+    let is_fresh = |socket: &Socket| {
+        let port = socket.local_addr().ok().and_then(|it| it.as_socket()).map(|it| it.port());
+        port.and_then(|port| core.freed_ports.get(&port))
+            .is_none_or(|at| core.now >= *at + PORT_REST)
+    };
+    let connect = |address: SocketAddr| {
+        let mut draws = (0..PORT_DRAWS).map(|_| draw(address));
+        let socket = draws.find(|it| it.as_ref().map_or(true, is_fresh));
+        let socket = socket.unwrap_or_else(|| Err(ErrorKind::AddrInUse.into()))?;
         socket.set_recv_buffer_size(SOCKET_BUFFER)?;
         socket.set_send_buffer_size(SOCKET_BUFFER)?;
-        socket.connect(&address.into())?;
         // The kernel may choose the port of a backend that is down, which would then be an echo.
         if socket.local_addr()?.as_socket() == Some(address) {
             return Err(ErrorKind::ConnectionRefused.into());

@@ -21,6 +21,8 @@ pub(super) struct Flow {
     pub splitter: Splitter,
     /// When a datagram last came, from either side.
     pub active_at: Instant,
+    /// When one last came from the socket at this end.
+    pub heard_at: Instant,
     /// This end has finished its direction, and waits for the other end to follow.
     pub is_ending: bool,
     /// It has a turn in the next pass.
@@ -54,7 +56,15 @@ impl Tally {
 impl Flow {
     pub fn new(address: Address, peer: Peer, now: Instant) -> Self {
         let splitter = Splitter::default();
-        Self { address, peer, splitter, active_at: now, is_ending: false, is_queued: false }
+        Self {
+            address,
+            peer,
+            splitter,
+            active_at: now,
+            heard_at: now,
+            is_ending: false,
+            is_queued: false,
+        }
     }
 
     /// A datagram from the client or the backend.
@@ -143,7 +153,7 @@ impl Flow {
         if self.is_ending {
             return DropCause::NoFlow.count(core, &self.address);
         }
-        self.active_at = core.now;
+        (self.active_at, self.heard_at) = (core.now, core.now);
         if !is_taken {
             return DropCause::SlowPath.count(core, &self.address);
         }

@@ -34,6 +34,8 @@ use crate::record::Client;
 const SWEEP: Duration = Duration::from_secs(1);
 /// Where flows are crowded, one that has been idle this long makes room.
 const CROWDED_IDLE: Duration = Duration::from_secs(2);
+/// For how many idle times a client may only listen.
+const SILENT_CLIENT: u32 = 5;
 /// A turn ends at whichever comes first, so that the link is written before a backlog fills.
 const DATAGRAMS_PER_TURN: usize = 64;
 const BYTES_PER_TURN: usize = 64 * 1024;
@@ -216,16 +218,20 @@ impl Flows {
         self.refused.clear();
         let (mut over, mut spare) = (Vec::new(), Vec::new());
         for (key, flow) in &mut self.all {
-            let (limit, has_refused) = match &mut flow.peer {
+            let (limit, is_unwanted) = match &mut flow.peer {
                 Peer::Backend(backend) => {
                     backend.end_trial(now);
                     // The client's end goes first, since it knows when no datagram is on its way.
                     (self.idle * 2, backend.has_refused() && !flow.is_ending)
                 }
-                _ => (self.idle, false),
+                // Replies alone must not keep it, or one forged datagram could start an endless stream.
+                Peer::Client { .. } => {
+                    (self.idle, now >= flow.heard_at + self.idle * SILENT_CLIENT && !flow.is_ending)
+                }
+                Peer::Locating { .. } => (self.idle, false),
             };
             let idle = now.saturating_duration_since(flow.active_at);
-            if has_refused || idle >= limit {
+            if is_unwanted || idle >= limit {
                 over.push(*key);
             } else if idle >= CROWDED_IDLE && self.quota.is_crowded(&flow.address) {
                 spare.push((flow.active_at, *key));
@@ -310,6 +316,9 @@ impl Flows {
     fn close(&mut self, core: &mut Core, key: StreamKey, failure: Option<Reason>) {
         let Some(flow) = self.remove(key) else { return };
         core.node.release(key, core.now);
+        if let Peer::Backend(backend) = &flow.peer {
+            core.freed_ports.extend(backend.port().map(|port| (port, core.now)));
+        }
         if flow.record(core, failure)
             && let Peer::Client { id, .. } = flow.peer
             && self.refused.len() < MAX_FLOWS
