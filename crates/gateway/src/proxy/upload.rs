@@ -2,6 +2,8 @@
 
 use std::pin::Pin;
 use std::rc::Rc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -45,6 +47,9 @@ struct Timer(Option<Pin<Box<Sleep>>>);
 pub struct Progress {
     /// hyper sends the client its `100 Continue` when the body is first read, so that waits.
     is_invited: OnceLock<bool>,
+    /// The backend was asked for that word, and has not given it. If it takes the body for another
+    /// request, the answer must reach nobody else.
+    is_unanswered: AtomicBool,
     waker: AtomicWaker,
     failure: OnceLock<Refusal>,
 }
@@ -72,19 +77,21 @@ impl Upload {
             (Arc::<Progress>::default(), request.version() < Version::HTTP_2);
         let expected = request.headers().get(EXPECT).map(|value| value.as_bytes());
         let expects = expected.is_some_and(|it| it.eq_ignore_ascii_case(b"100-continue"));
+        // Backends differ in what else they take for it.
+        let expectation = request.headers_mut().remove(EXPECT);
         // hyper has interim answers on HTTP/1.1 only.
         if expects && is_http1 && came_in == Version::HTTP_11 {
+            request.headers_mut().extend(expectation.map(|value| (EXPECT, value)));
+            progress.is_unanswered.store(true, Relaxed);
             let progress = progress.clone();
             hyper::ext::on_informational(&mut request, move |answer| {
                 if answer.status() == StatusCode::CONTINUE {
+                    progress.is_unanswered.store(false, Relaxed);
                     progress.decide(true);
                 }
             });
         } else {
             progress.decide(true);
-            if expects {
-                request.headers_mut().remove(EXPECT);
-            }
         }
         // A stream of calls may be silent for as long as a WebSocket.
         let is_stream = !is_http1 && grpc::is_call(&request);
@@ -114,6 +121,10 @@ impl Progress {
     /// never will be. A backend that accepts may mean to read it all the same.
     pub fn settle(&self, status: StatusCode) -> bool {
         !self.decide(status.as_u16() < 300)
+    }
+
+    pub fn is_unanswered(&self) -> bool {
+        self.is_unanswered.load(Relaxed)
     }
 
     /// What the client did wrong, if anything.

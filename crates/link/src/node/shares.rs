@@ -220,3 +220,31 @@ impl Bucket {
         self.level
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flows_leave_half_of_a_tenants_streams_to_connections() {
+        let settings = Settings {
+            role: selvedge_model::policy::Role::Interior,
+            access: crate::Access::Open,
+            serves: Default::default(),
+            listens: Default::default(),
+            max_age: TICK,
+            grace: TICK,
+            tenant_streams: 10,
+        };
+        let (mut shares, now) = (Shares::default(), Instant::now());
+        let mut fill = |is_flow| {
+            let admitted = std::iter::from_fn(|| {
+                let share = shares.admit(&"a".into(), &settings, true, is_flow, now).ok()?;
+                shares.add_leg(&Charge::new(share, true, false, is_flow));
+                Some(())
+            });
+            admitted.count()
+        };
+        assert_eq!([fill(true), fill(false)], [5, 5]);
+    }
+}

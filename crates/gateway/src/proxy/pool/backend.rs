@@ -129,7 +129,10 @@ impl Backend {
         {
             Ok(connection) => Ok(self.lease(connection.into(), None)),
             Err(failure) => {
-                self.target.turned_away();
+                // These it has answered, so it had room.
+                if !matches!(failure, Failure::Lacks(_) | Failure::Tls(_) | Failure::Speaks(_)) {
+                    self.target.turned_away();
+                }
                 Err(self.fail(&failure, shared))
             }
         }
@@ -172,7 +175,9 @@ impl Backend {
     pub(super) fn sweep(&self, idle_timeout: Duration, is_full: bool, now: Instant) -> bool {
         let has_left = self.client.as_ref().is_some_and(|(_, client)| client.strong_count() == 0);
         let limit = if has_left { Duration::ZERO } else { idle_timeout };
-        let kept_long = if is_full { 0 } else { self.target.kept_long(now) };
+        // Each idle client would otherwise hold some of its tenant's streams.
+        let kept_long =
+            if is_full || self.client.is_some() { 0 } else { self.target.kept_long(now) };
         let sweep = |idle: &Idle| idle.sweep(limit, kept_long, now);
         let has_idle = sweep(&self.idle_http1) | sweep(&self.idle_http2);
         has_idle || (self.client.is_none() && now - self.used.get() < BACKEND_MEMORY)

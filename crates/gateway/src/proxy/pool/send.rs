@@ -19,6 +19,9 @@ use crate::proxy::login::{Owner, binds_connection};
 use crate::proxy::upload::Upload;
 use crate::routing::Refusal;
 
+/// nginx ends the whole connection over a longer field.
+const SHARED_HEAD_BYTES: usize = 8 * 1024;
+
 /// A request is sent again only if it has no body, its method is idempotent, and a reused
 /// connection died before any byte of the answer; and then once. One that hyper hands back unsent
 /// does not count.
@@ -35,8 +38,8 @@ pub async fn send(
     loop {
         let own = take_own(&backend, &owner, version).await;
         let is_private = logs_in || own.is_some();
-        // Other requests may be on their way over an HTTP/2 connection that would be logged in.
-        let is_alone = is_private && version == Version::HTTP_2;
+        // Others' requests may be on an HTTP/2 connection that this one would log in, or break.
+        let is_alone = version == Version::HTTP_2 && (is_private || has_long_head(&request));
         let pooled = || (!is_repeat && !is_alone).then(|| backend.take(version, may_repeat))?;
         let lease = match own.or_else(pooled) {
             Some(lease) => Ok(lease),
@@ -64,6 +67,9 @@ pub async fn send(
                 if is_private || binds_connection(response.headers()) {
                     lease.connection.retire();
                     lease.owner = (version != Version::HTTP_2).then_some(owner);
+                }
+                if progress.as_ref().is_some_and(|it| it.is_unanswered()) {
+                    lease.connection.retire();
                 }
                 lease.is_unfinished = progress.is_some_and(|it| it.settle(response.status()));
                 return Ok((response, lease));
@@ -103,6 +109,12 @@ async fn take_own(backend: &Rc<Backend>, owner: &Owner, version: Version) -> Opt
     let connection = (version != Version::HTTP_2).then(|| owner.take(&backend.target))??;
     let is_open = Box::pin(timeout(BACKEND_BRIEF_IDLE, connection.wait_for_room())).await.ok()?;
     is_open.then(|| backend.lease(connection, Some(Reuse::Other)))
+}
+
+fn has_long_head(request: &Request<Upload>) -> bool {
+    let fields = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
+    let target = request.uri().path_and_query().map_or(0, |it| it.as_str().len());
+    fields.sum::<usize>() + target > SHARED_HEAD_BYTES
 }
 
 fn copy_of(request: &Request<Upload>) -> Request<Upload> {

@@ -185,7 +185,7 @@ fn an_idle_flow_ends_at_both_ends_over_ipv6_and_the_next_datagram_begins_another
     let setup = Setup { config: node.config.clone(), credentials, access: Access::Open };
     let options = Options { flow_idle: Duration::from_millis(500), ..Options::default() };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let router = runtime.block_on(Router::start(options, setup))?;
+    let router = runtime.block_on(Router::start(options, setup.clone()))?;
     let status = || runtime.block_on(router.status());
 
     let client = client((ip, status().listeners[0].port).into())?;
@@ -196,5 +196,16 @@ fn an_idle_flow_ends_at_both_ends_over_ipv6_and_the_next_datagram_begins_another
         wait_until("the flow to end", || status().streams == 0)?;
     }
     assert!(flows.len() > 1);
-    Ok(())
+
+    // A backend that never stops does not keep the flow of a client that has.
+    let (streamer, mut setup) = (UdpSocket::bind((ip, 0))?, setup);
+    let connectors = setup.config.bridges.connectors.values_mut();
+    connectors.for_each(|it| it.port = streamer.local_addr().unwrap().port());
+    runtime.block_on(router.apply(setup))?;
+    client.send(b"subscribe")?;
+    streamer.set_read_timeout(Some(selvedge_testkit::PATIENCE))?;
+    let (_, flow) = streamer.recv_from(&mut [0; 16])?;
+    wait_until("the flow to end", || {
+        streamer.send_to(b"news", flow).is_ok() && status().streams == 0
+    })
 }
