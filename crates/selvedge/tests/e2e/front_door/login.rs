@@ -139,6 +139,26 @@ fn a_script_passes_by_its_token_until_its_grant_or_login_ends() -> Result<()> {
 }
 
 /// Opens a WebSocket from the page that is showing, and waits until it has echoed or closed.
+#[test]
+fn a_moved_rule_keeps_its_websockets_guarded_and_open_routes_get_no_token() -> Result<()> {
+    let site = Site::start(Fleet::start(BIN)?, "hub")?;
+    let (acme, token) = (site.at("acme.plant.test"), site.log_in_for_token()?);
+    site.fleet.cli(&["token", "gateway", &site.url("blog")])?.refused(&["no tenant blog"])?;
+    let mut socket = retry("the WebSocket", || acme.websocket(Some(&token)))?;
+
+    let cluster = site.fleet.cli(&["get", "tfrcluster", "main", "-o", "json"])?.ok()?.stdout;
+    let mut spec = serde_json::from_str::<Value>(&cluster)?["spec"].take();
+    spec["routing"]["rules"] = json!([
+        {"pathPrefix": "/", "target": "web"},
+        {"pathPrefix": "/v2", "target": "web", "login": true},
+    ]);
+    site.fleet.apply(&document("TFRCluster", "main", spec))?;
+    assert!(!acme.get("/", Some("svt_mistake"), 200)?.contains("svt_mistake"));
+    echoes(&mut socket)?;
+    site.fleet.apply(&grant("other"))?;
+    retry("the WebSocket to end", || echoes(&mut socket).err().context("it is open")).map(drop)
+}
+
 fn try_websocket(browser: &Browser, url: &str) -> Result<Value> {
     browser.evaluate(&format!(
         "new Promise(done => {{ window.socket = new WebSocket('{}/ws'); socket.onopen = () => socket.send('echo'); \
