@@ -11,7 +11,7 @@ const MAX_HOST_BYTES: usize = 253;
 const MAX_TEXT_BYTES: usize = 4096;
 const MAX_USER_NAME: usize = 128;
 const MAX_GROUP_NAME: usize = 256;
-const MAX_LIST_ITEMS: usize = 1024;
+pub(crate) const MAX_LIST_ITEMS: usize = 1024;
 
 /// An enum of fixed words, which are read in any letter case.
 macro_rules! keywords {

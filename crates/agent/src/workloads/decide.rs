@@ -133,7 +133,8 @@ impl Attempts {
         let Some(releases) = self.releases.as_mut().filter(|_| serving == current) else {
             return exit;
         };
-        if self.run.is_ready() {
+        // One that crashes late must not displace a good one as the release to go back to.
+        if self.run.is_steady || (self.run.is_ready() && fallback.is_none()) {
             releases.unproven.remove(&digest);
         }
         let crash = self.run.backoff.error.clone().filter(|_| self.run.setbacks >= TRIES);

@@ -220,6 +220,14 @@ impl Reconciler {
             if declared.map_or(hidden.is_empty(), |subnet| subnet == network.subnet) {
                 return Ok((network, refusal));
             }
+            // Only the failed release could be made again.
+            let own = self.engine.containers().await?;
+            if own.keys().any(|id| self.disk.releases(id).rejected.is_some())
+                && !hidden.iter().any(|it| addresses.vital.contains(it))
+            {
+                let held = "the subnet stays as it is until a rolled-back release is mended";
+                return Ok((network, Some(held.into())));
+            }
             warn!(subnet = %network.subnet, "moving the containers to another subnet");
             while self.steps.join_next().await.is_some() {}
             self.slots.clear();

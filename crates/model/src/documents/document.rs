@@ -15,6 +15,7 @@ use crate::kind::Object;
 use crate::kinds::{IOFOG_API_VERSION, Issuance, Kind};
 use crate::template::{self, Syntax};
 use crate::tenancy;
+use crate::values::MAX_LIST_ITEMS;
 
 pub const API_VERSIONS: [&str; 4] =
     [IOFOG_API_VERSION, "iofog.org/v2", "datasance.com/v3", tenancy::API_VERSION];
@@ -204,6 +205,14 @@ impl Document<'_> {
             Some(Value::List(items)) => Ok(Some(items.len())),
             Some(_) => Err(self.remark(path, "expected a list; start each with `- `")),
             None => Ok(None),
+        }
+    }
+
+    /// The places of a list whose entries are each looked up from the root, and so must be few.
+    pub fn places(&self, path: &str) -> Result<std::ops::Range<usize>, Remark> {
+        match self.length(path)?.unwrap_or(0) {
+            length @ ..=MAX_LIST_ITEMS => Ok(0..length),
+            _ => Err(self.remark(path, format!("has more than {MAX_LIST_ITEMS} entries"))),
         }
     }
 

@@ -272,7 +272,7 @@ fn read_variables(document: &Document<'_>, path: &str) -> Result<Vec<TemplateVar
             value: document.value(&at("value")),
         })
     };
-    (0..document.length(path)?.unwrap_or(0)).map(variable).collect()
+    document.places(path)?.map(variable).collect()
 }
 
 fn check_variables(field: &str, variables: &[TemplateVariable]) -> Result<(), Error> {

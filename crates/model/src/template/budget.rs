@@ -30,12 +30,16 @@ impl Budget {
     }
 }
 
+/// A node of a B-tree, which is the least that a map with a key takes.
+const MAP_BYTES: usize = 640;
+
 fn weight(value: &Value) -> usize {
     let content = match value {
         Value::String(text) => text.len(),
         Value::Array(items) => items.iter().map(weight).sum(),
         Value::Object(fields) => {
-            fields.iter().map(|(key, field)| VALUE_BYTES + key.len() + weight(field)).sum()
+            let own = fields.iter().map(|(key, field)| VALUE_BYTES + key.len() + weight(field));
+            own.sum::<usize>() + if fields.is_empty() { 0 } else { MAP_BYTES }
         }
         _ => 0,
     };

@@ -74,7 +74,11 @@ pub fn apply(name: &str, input: Value, given: &[Value], budget: &Budget) -> Resu
         ("strip", []) => json!(text(&input)?.trim()),
         ("plus", [other]) => json!(whole(&input)? + whole(other)?),
         ("minus", [other]) => json!(whole(&input)? - whole(other)?),
-        ("json", []) => json!(input.to_string()),
+        ("json", []) => {
+            // An escape makes six bytes of one.
+            (0..5).try_for_each(|_| budget.spend_on(&input))?;
+            json!(input.to_string())
+        }
         ("toString", []) => json!(text(&input)?),
         ("toNumber", []) => {
             Value::Number(text(&input)?.trim().parse().map_err(|_| "it is not a number")?)

@@ -42,7 +42,8 @@ impl Lookup<'_> {
         };
         budget.spend(nodes.len() * VALUE_BYTES)?;
         nodes.retain(|it| it.tenant.as_ref() == self.tenant && it.interior_ports().is_none());
-        nodes.sort_by_key(|it| &it.name);
+        // Not by name, which a machine that joins by key chooses for itself.
+        nodes.sort_by_key(|it| it.ordinal);
         Ok(nodes.into_iter().map(agent_view).collect())
     }
 

@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::{Extension, Json};
 use selvedge_model::api::{
     LogQuery, MAX_COMMAND_BYTES, MAX_LOG_BYTES, Operation, OperationOrder, OperationReply,
-    OperationRequest, OperationResponse, plain_log,
+    OperationRequest, OperationResponse, UserRole, plain_log,
 };
 use selvedge_model::kinds::Kind;
 use selvedge_model::values;
@@ -48,6 +48,16 @@ async fn operate(
         (None, Some(name)) => Subject::microservice(&state.fleet, rights, name, tenant.as_ref())?,
         _ => return Err(Refusal::invalid("name either an agent or a microservice")),
     };
+    // An agent's log quotes its containers' errors and health checks.
+    let hosts_others = |node| {
+        let mut hosted = state.fleet.microservices_on(node);
+        hosted.any(|it| rights.over(&state.fleet, it) < UserRole::Admin)
+    };
+    if subject.workload.is_none() && state.fleet.agent(&subject.node).is_some_and(hosts_others) {
+        return Err(Refusal::forbidden(
+            "this node also runs microservices that are not yours, so its log is for the fleet's admins",
+        ));
+    }
     drop(state);
     check(&operation, &subject, streamed).map_err(Refusal::invalid)?;
     let order = OperationOrder {

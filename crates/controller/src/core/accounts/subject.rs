@@ -74,13 +74,17 @@ impl Subject {
         node: &NodeId,
         workload: Option<String>,
     ) -> Result<Self, Error> {
-        if rights.over(fleet, object) < UserRole::Admin {
+        // A shell may reach the node, so a container on a hub or on another's node is the fleet's.
+        let of_node = fleet.agent(node).and_then(|it| fleet.namespace_over(it));
+        let namespace = fleet.namespace_over(object).filter(|it| of_node.as_ref() == Some(it));
+        let role = namespace.as_ref().map_or(rights.fleet, |it| rights.in_namespace(it.as_str()));
+        if role < UserRole::Admin {
             let message = "logs, exec and restart need the role admin; `selvedge whoami` shows what you may do";
             return Err(Refused::new(ErrorKind::Forbidden, message).into());
         }
         Ok(Self {
             object: object.reference(),
-            namespace: fleet.namespace_over(object),
+            namespace,
             node: node.clone(),
             node_name: fleet.name_of(node).into(),
             workload,

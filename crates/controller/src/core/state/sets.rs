@@ -136,10 +136,20 @@ impl State {
         own: &str,
         held: &BTreeSet<ObjectRef>,
     ) -> Result<(), Error> {
+        let has_lost_its_application = |object: &ObjectRef| {
+            let one = before.fleet.microservices.get(&object.name);
+            one.filter(|_| object.kind == Kind::Microservice).is_some_and(|it| {
+                self.fleet
+                    .applications
+                    .get(&owned_name(&it.application, it.tenant.as_ref()))
+                    .is_none()
+            })
+        };
         for object in deleted(before, self) {
             let holder = match before.set_of(&object) {
                 _ if held.contains(&object) => "the files hold it".into(),
                 Some(other) if other != own => format!("it belongs to {}", described(other)),
+                None if has_lost_its_application(&object) => "it is in no set".into(),
                 _ => continue,
             };
             let message = format!(

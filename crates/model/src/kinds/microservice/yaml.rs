@@ -49,7 +49,7 @@ pub fn read(document: &Document<'_>, path: &str) -> Result<MicroserviceSpec, Rem
         }
         document.note(&at("template"), message);
     }
-    for index in 0..document.length(&at("container.extraHosts"))?.unwrap_or(0) {
+    for index in document.places(&at("container.extraHosts"))? {
         // What ioFog's controller made of the address, as its tools print it.
         document.understand(&join(path, &format!("container.extraHosts[{index}]")), &["value"])?;
     }

@@ -119,8 +119,10 @@ fn a_crowd_of_clients_is_bounded_and_makes_room_by_its_own_idle_flows() -> Resul
         for host in 1..=100 {
             client_at(Ipv4Addr::new(127, 255, group, host).into(), front)?.send(b"hello")?;
         }
-        // An answer shows that the echo's socket has room again.
-        echoes(&client(front)?, 1)?;
+        // An answer shows that there is room again. Until then, a new client's datagram is dropped.
+        let late = client(front)?;
+        late.set_read_timeout(Some(Duration::from_millis(250)))?;
+        retry("room for a new client", || seen_as(&late))?;
         ensure!(chain.metric("router_flows")? <= MOST_FOR_A_SERVICE);
     }
     ensure!(taken()? > MOST_FOR_A_SERVICE / 2.0);
