@@ -1,5 +1,6 @@
 //! Roles in one tenant: what they see by every route, and that no field takes them outside.
 
+use selvedge_model::api::{LogQuery, Operation};
 use serde_json::{Value, json};
 
 use crate::connections::sighting;
@@ -442,4 +443,21 @@ async fn the_operators_workloads_and_others_nodes_do_not_show_through_a_tenants_
         assert!(!ada.ask(path).await.is(200).to_string().contains(FOREIGN), "{path}");
     }
     assert_eq!(each(&ada.ask("/connections").await.is(200)["connections"], "from"), [""]);
+}
+
+#[tokio::test]
+async fn no_admin_by_grant_operates_where_another_owner_is_in_reach() {
+    let api = Api::with_fleet().await;
+    let fleet = "TFRTenant acme | extraAllowedNamespaces: []
+        Agent mill | host: mill, tenant: acme
+        Grant ops | users: [bob], role: admin
+        Grant admins | tenant: acme, users: [ada], role: admin
+        Application ops | microservices: [{name: probe, agent: {name: mill}, images: {auto: probe}}]";
+    api.call("POST", "/apply", crate::harness::files(&yaml(fleet))).await.is(200);
+    let logs = json!(Operation::Logs(LogQuery::default()));
+    for (user, key, name) in [("bob", "microservice", "ops/probe"), ("ada", "agent", "mill")] {
+        let mut request = json!({"operation": logs});
+        request[key] = name.into();
+        Person::new(&api, user, "member").await.call("POST", "/operations", request).await.is(403);
+    }
 }

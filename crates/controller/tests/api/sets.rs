@@ -152,3 +152,12 @@ async fn a_diff_shows_that_a_secret_changed_and_a_viewer_no_more_than_a_viewer_s
     assert!(each(&answer["differences"], "name").contains(&"shop/till"));
     assert!(!holds_a_secret(&answer), "{answer}");
 }
+
+#[tokio::test]
+async fn an_application_is_not_pruned_from_under_a_microservice_of_no_set() {
+    let api = Api::with_fleet().await;
+    prune(&api, "one", &format!("{KEPT}\n{SHOP}")).await.is(200);
+    let extra = "Microservice shop/extra | agent: {name: a}, images: {auto: extra}";
+    apply(&api, extra, json!({})).await.is(200);
+    prune(&api, "one", KEPT).await.refuses(409, &["shop/extra", "in no set"]);
+}

@@ -266,3 +266,10 @@ fn stopping_keeps_the_container_and_a_bad_declaration_leaves_it_running() {
     assert_eq!(step(Goal::Absent, false), Some(Step::Remove("a".into())));
     assert_eq!(step(Goal::Impossible("why".into()), true), None);
 }
+
+#[test]
+fn a_release_that_crashes_late_does_not_displace_the_good_one() {
+    let mut node = Node::with_good_release();
+    node.deploy("crashes-late").wait(2 * WARM_UP).deploy("crashes").wait(5 * STEADY);
+    assert_eq!(node.outcome(), (vec!["good"], ReleaseState::RolledBack));
+}
