@@ -118,6 +118,7 @@ fn every_link_of_a_tenants_admin_or_viewer_works_and_shows_nothing_of_another_te
     browser.see(".node", &["globex-lab"])?;
     for user in ["ada", "vic"] {
         browser.press("Sign out")?;
+        browser.count(".sign-in", 1)?;
         tenants.sign_in(user)?;
         browser.see("div.node", &["hub"])?;
         let pages = tenants.walk(|page| match (user, page) {
@@ -247,6 +248,7 @@ fn a_member_has_one_page_whose_commands_work_until_the_user_is_deleted() -> Resu
     browser.check_never_refused()?;
 
     browser.press("Sign out")?;
+    browser.count(".sign-in", 1)?;
     sign_in_as(browser, &tenants.url("#/people"), "admin")?;
     browser
         .see("tr", &["max", "Member", "Password", "more@acme viewer of acme", "past@acme ended"])?;

@@ -11,7 +11,7 @@ const MARKUP: &str = "<img src=x onerror=alert(1)>";
 
 #[test]
 #[ignore = "needs root, Docker, chromium, chromium-driver and python3-selenium"]
-fn a_tenants_admin_reads_logs_as_text() -> Result<()> {
+fn a_tenants_admin_reads_logs_as_text_and_nobody_else_does() -> Result<()> {
     let (browser, mut plant) = (Browser::start()?, Plant::start("edgelet")?);
     let people = [("ada", "acme", "admin"), ("vic", "acme", "viewer"), ("gil", "globex", "admin")];
     for (user, tenant, role) in people {
@@ -54,5 +54,21 @@ fn a_tenants_admin_reads_logs_as_text() -> Result<()> {
     browser.see("h1", &["mill"])?;
     browser.press("Show the log")?;
     browser.see("pre.log", &["putting the previous release back"])?;
-    browser.check_clean()
+    browser.check_clean()?;
+
+    // What the page would send, if it offered the log to them.
+    let ask = "import('./console/core/session.js').then(({api}) => api('/operations', \
+        {body: {microservice: 'orders/web@acme', operation: {logs: {}}}})).catch(error => error.status)";
+    for (user, shown, status) in
+        [("vic", "Its log is shown to admins", 403), ("gil", "Not found", 404)]
+    {
+        browser.click("[aria-label='Sign out']")?;
+        browser.count("[name=user]", 1)?;
+        browser.open("about:blank")?;
+        sign_in_as(&browser, &url, user)?;
+        browser.open(&format!("{url}#/workloads/orders%2Fweb%40acme"))?;
+        assert!(!browser.see("main", &[shown])?.contains("code 3"));
+        assert_eq!(browser.evaluate(ask)?, status);
+    }
+    Ok(())
 }
