@@ -202,7 +202,8 @@ fn only_an_interior_has_one_and_it_can_be_taken_away() -> Result<()> {
     let exported = fleet.cli(&["get", "agent", "hub", "-o", "yaml"])?.ok()?.stdout;
     assert!(exported.contains(&format!("sharedPort: {port}")), "{exported}");
 
-    fleet.cli_with_input(&["apply", "-f", "-"], &fleet.hub_yaml("hub"))?.ok()?;
+    let removed = fleet.cli_with_input(&["apply", "-f", "-"], &fleet.hub_yaml("hub"))?.ok()?;
+    assert!(removed.stderr.contains("are cut off"), "{removed:?}");
     retry("the port to close", || {
         let listeners: Value = fleet.get("agent", "hub")?["live"]["listeners"].take();
         ensure!(

@@ -11,7 +11,9 @@ pub enum Failure {
     /// It may have been.
     #[error("{0}")]
     Broken(String),
-    #[error("it closes new connections without a byte; if it speaks TLS, set appProtocol: https")]
+    #[error(
+        "it closes new connections without a byte; if it speaks TLS, set appProtocol: https, and if it expects a PROXY header, proxyProtocol: true"
+    )]
     Silent,
     #[error("{}", match .0 {
         Spoken::Http1 => "it speaks HTTP/1; set appProtocol: http, or https if this is its TLS port",
@@ -25,7 +27,7 @@ pub enum Failure {
     /// Another request may well succeed, so this is not the backend's fault.
     #[error("it does not speak {0}, which this request needs")]
     Lacks(&'static str),
-    #[error("TLS with it fails: {0}; check backendTls")]
+    #[error("TLS with it fails: {0}; check backendTls, whose caSecret names a private authority")]
     Tls(String),
 }
 

@@ -60,6 +60,14 @@ pub fn build(spec: &AgentSpec, old: Option<&Agent>, draft: &mut Draft<'_>) -> Re
         }
         draft.warn(&agent, "host", "the hub has none, so routers will dial localhost");
     }
+    if let Some(was) =
+        old.and_then(Agent::shared_port).filter(|it| agent.shared_port() != Some(*it))
+    {
+        let message = format!(
+            "port {was} no longer leads to links or the controller; nodes and people that have no other way are cut off until it is put back"
+        );
+        draft.warn(&agent, "sharedPort", message);
+    }
     if port == Some(AMQP_PORT) {
         let message = "5672 is the plain AMQP port, so this router has only AMQPS";
         draft.warn(&agent, "messagingPort", message);
