@@ -67,7 +67,9 @@ async fn a_slip_deletes_nothing_and_takes_nothing_from_another_set() {
     let before = api.get("/audit").await;
 
     let without = |word| Vec::from_iter(own.lines().filter(|it| !it.contains(word))).join("\n");
-    prune(&api, "one", &without("mill")).await.refuses(409, &["would also delete", "web"]);
+    prune(&api, "one", &without("mill"))
+        .await
+        .refuses(409, &["would also delete", "web", "all of the set's files"]);
     prune(&api, "one", &without("app")).await.refuses(409, &["app/part", "set two"]);
     let emptied = own.replace("description: shared", "microservices: []");
     prune(&api, "one", &emptied).await.refuses(409, &["app/part", "set two"]);
