@@ -132,17 +132,20 @@ fn allowed_clients_are_networks_without_a_doubt() {
 
 #[test]
 fn a_release_without_guards_finds_no_guarded_service_in_its_plan() {
-    let rules = json!([
-        {"pathPrefix": "/", "target": "web"},
-        {"pathPrefix": "/panel/logo", "target": "panel"},
-        {"pathPrefix": "/panel", "target": "panel", "login": true},
-    ]);
     let (names, open) = (["a", "b"].map(TenantName::from), TenantSpec::default());
     let closed = TenantSpec { allowed_clients: Some(vec!["192.0.2.7".into()]), ..open.clone() };
-    let services = names.iter().flat_map(|name| [(name, "web"), (name, "panel")]);
-    let spec = cluster(json!({"routing": {"rules": rules}}));
-    let plan = json!(GatewayPlan::new(&spec, names.iter().zip([&open, &closed]), services, None));
-    // It routes to `targets` alone.
-    let known = ["a", "b"].map(|name| plan["tenants"][name]["targets"].clone());
-    assert_eq!(known, [json!(["web"]), Value::Null]);
+    let known = |login: bool| {
+        let rules = json!([
+            {"pathPrefix": "/", "target": "web"},
+            {"pathPrefix": "/panel", "target": "panel", "login": login},
+        ]);
+        let services = names.iter().flat_map(|name| [(name, "web"), (name, "panel")]);
+        let (spec, tenants) = (cluster(json!({"routing": {"rules": rules}})), [&open, &closed]);
+        let plan = json!(GatewayPlan::new(&spec, names.iter().zip(tenants), services, None));
+        // It routes to `targets` alone.
+        ["a", "b"].map(|name| plan["tenants"][name]["targets"].clone())
+    };
+    assert_eq!(known(false), [json!(["panel", "web"]), Value::Null]);
+    // On an open route too, it would pass sessions on to the backend.
+    assert_eq!(known(true), [Value::Null, Value::Null]);
 }
