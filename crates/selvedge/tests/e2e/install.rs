@@ -49,7 +49,7 @@ fn waiting_names_the_slow_node_on_a_terminal() -> Result<()> {
     terminal.env("BIN", BIN).env("FILE", &file).env("TERM", "xterm").env("SHELL", "/bin/sh");
     terminal.env("SELVEDGE_CONFIG", fleet.dir("controller").join("admin.yaml"));
     let waiting = Process::spawn_with_input("apply", &mut terminal)?;
-    waiting.wait_for_line(&["Nodes to go: 1. hub"])?;
+    waiting.wait_for_line(&["To go: 1. hub"])?;
     fleet.process("hub").signal(Signal::CONT)?;
     waiting.finish().map(drop)
 }

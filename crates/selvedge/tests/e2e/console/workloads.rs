@@ -26,7 +26,9 @@ fn a_tenants_admin_reads_logs_as_text_and_nobody_else_does() -> Result<()> {
     }
     plant.add_node("mill", json!({"tenant": "acme"}))?;
     let release = |script: &str| {
-        let microservices = [plant.microservice("web", "mill", script, json!({}))];
+        // A container on the bridge adds an interface, at which Chromium drops its requests.
+        let container = json!({"hostNetworkMode": true});
+        let microservices = [plant.microservice("web", "mill", script, container)];
         document(
             "Application",
             "orders",

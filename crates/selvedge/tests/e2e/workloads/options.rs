@@ -49,7 +49,8 @@ fn a_container_from_a_template_has_its_options_and_its_config_map() -> Result<()
             json!({"template": {"name": "line", "variables": variables}}),
         ),
     ];
-    plant.fleet.apply(&documents.concat())?;
+    // Without waiting, since the one with the GPU cannot start.
+    plant.fleet.cli_with_input(&["apply", "-f", "-"], &documents.concat())?.ok()?;
 
     let eye = plant.container("eye")?;
     assert_eq!(plant.fleet.get("agent", "plant")?["live"]["engine"]["url"], url);
@@ -59,7 +60,7 @@ fn a_container_from_a_template_has_its_options_and_its_config_map() -> Result<()
     assert_eq!(inspect(&eye, options)?, expected);
     let read = || docker(&["exec", &eye, "sh", "-c", "echo $PWD $UNIT; cat /dev/sink /f/rate"]);
     assert_eq!(read()?, "/bin mm\n1");
-    plant.fleet.apply(&settings("2"))?;
+    plant.fleet.cli_with_input(&["apply", "-f", "-"], &settings("2"))?.ok()?;
     retry("the new file", || {
         ensure!(read()? == "/bin mm\n2");
         Ok(())
