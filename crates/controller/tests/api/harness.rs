@@ -235,6 +235,19 @@ impl Node {
         let path = format!("/plan?epoch={}&revision={}&wait={wait}", known.epoch, known.revision);
         tokio::spawn(send(self.request(api, "GET", &path)))
     }
+
+    /// A poll that the controller is holding. It reports first, or the answer would ask for that.
+    pub async fn held_poll(&self, api: &Api) -> JoinHandle<Reply> {
+        self.call(api, "PUT", "/live", json!({})).await.is(204);
+        let path = format!("/iofog/{}", self.uuid);
+        let active = async || api.get(&path).await["lastActive"].as_i64().unwrap();
+        let before = active().await;
+        eventually(async || jiff::Timestamp::now().as_millisecond() > before).await;
+        // Longer than the client's patience, so only a wake-up can end the poll in time.
+        let poll = self.poll(api, api.plan(&self.uuid).await.version, 300);
+        eventually(async || active().await > before).await;
+        poll
+    }
 }
 
 pub fn files(yaml: &str) -> Value {

@@ -5,35 +5,19 @@ use std::time::Duration;
 use selvedge_model::node_plan::{NodePlan, PlanVersion};
 use selvedge_pki::CertificateInfo;
 use serde_json::json;
-use tokio::task::JoinHandle;
 
-use crate::harness::{Api, FLEET, Node, Reply, WEB, eventually};
-
-/// Longer than the client's patience, so only a wake-up can end the poll in time.
-const LONG: u64 = 300;
-
-/// A poll that the controller is holding.
-async fn held_poll(api: &Api, node: &Node) -> JoinHandle<Reply> {
-    node.call(api, "PUT", "/live", json!({})).await.is(204);
-    let path = format!("/iofog/{}", node.uuid);
-    let active = async || api.get(&path).await["lastActive"].as_i64().unwrap();
-    let before = active().await;
-    eventually(async || jiff::Timestamp::now().as_millisecond() > before).await;
-    let poll = node.poll(api, api.plan(&node.uuid).await.version, LONG);
-    eventually(async || active().await > before).await;
-    poll
-}
+use crate::harness::{Api, FLEET, WEB, eventually};
 
 #[tokio::test]
 async fn a_change_wakes_the_nodes_that_it_concerns_and_no_others() {
     let api = Api::with_fleet().await;
     let (a, b) = (api.join("a").await, api.join("b").await);
     let first: NodePlan =
-        serde_json::from_value(a.poll(&api, PlanVersion::default(), LONG).await.unwrap().is(200))
+        serde_json::from_value(a.poll(&api, PlanVersion::default(), 300).await.unwrap().is(200))
             .unwrap();
     assert_eq!((first.name.as_str(), first.credentials.len()), ("a", 3));
 
-    let (poll, untouched) = (held_poll(&api, &a).await, api.plan("b").await.version);
+    let (poll, untouched) = (a.held_poll(&api).await, api.plan("b").await.version);
     let applied = api.apply(&WEB.replace("resource: b", "resource: hub")).await.is(200);
     let plan = poll.await.unwrap().is(200);
     assert_eq!(plan["version"], applied["version"]);
@@ -44,7 +28,7 @@ async fn a_change_wakes_the_nodes_that_it_concerns_and_no_others() {
 #[tokio::test]
 async fn deleting_a_node_ends_its_poll() {
     let api = Api::with_fleet().await;
-    let poll = held_poll(&api, &api.join("a").await).await;
+    let poll = api.join("a").await.held_poll(&api).await;
     api.ask("DELETE", "/iofog/a").await.is(202);
     assert_eq!(poll.await.unwrap().is(401)["code"], "AGENT_FOG_NOT_FOUND");
 }
@@ -52,7 +36,7 @@ async fn deleting_a_node_ends_its_poll() {
 #[tokio::test]
 async fn joining_again_keeps_the_new_keys_from_the_old_machine() {
     let api = Api::with_fleet().await;
-    let poll = held_poll(&api, &api.join("a").await).await;
+    let poll = api.join("a").await.held_poll(&api).await;
     let old = api.plan("a").await;
     let node = api.join("a").await;
     assert_eq!(poll.await.unwrap().is(401)["code"], "AGENT_JWT_SIGNATURE_INVALID");
@@ -67,7 +51,7 @@ async fn joining_again_keeps_the_new_keys_from_the_old_machine() {
 #[tokio::test]
 async fn stopping_ends_held_polls_without_waiting_for_them() {
     let mut api = Api::with_fleet().await;
-    let poll = held_poll(&api, &api.join("a").await).await;
+    let poll = api.join("a").await.held_poll(&api).await;
     api.stop().await;
     poll.await.unwrap().is(204);
 }

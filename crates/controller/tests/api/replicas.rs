@@ -8,10 +8,9 @@ use selvedge_testkit::postgres::sql;
 use selvedge_testkit::{Postgres, Relay};
 use serde_json::json;
 use tempfile::TempDir;
-use tokio::task::JoinHandle;
 
 use crate::access::{log_in, profile};
-use crate::harness::{Api, FLEET, Node, Reply, WEB, eventually, send};
+use crate::harness::{Api, FLEET, WEB, eventually, send};
 
 struct Database {
     server: Postgres,
@@ -81,7 +80,7 @@ async fn replicas_answer_as_one() {
     eventually(async || two.get("/iofog/a").await["live"]["error"] == "told to two").await;
     assert_eq!(attempt(&two).await.status, 401);
 
-    let poll = node.poll(&two, one.plan("a").await.version, 300);
+    let poll = node.held_poll(&two).await;
     one.ask("DELETE", "/iofog/a").await.is(202);
     assert_eq!(poll.await.unwrap().is(401)["code"], "AGENT_FOG_NOT_FOUND");
 }
@@ -104,8 +103,7 @@ async fn replicas_share_rollovers_revocations_and_failed_logins() {
     let root = |api: &Api| std::fs::read_to_string(api.options.data_dir.join("ca.crt")).ok();
     eventually(async || root(&one) != one.config.ca && root(&one) == root(&two)).await;
 
-    node.call(&two, "PUT", "/live", json!({})).await.is(204);
-    let poll = waiting_poll(&two, &node).await;
+    let poll = node.held_poll(&two).await;
     one.ask("POST", "/iofog/a/revoke").await.is(200);
     poll.await.unwrap().refuses(401, &["revoked"]);
     let issued = one.call("POST", "/tokens", json!({"role": "viewer"})).await.is(201);
@@ -130,16 +128,15 @@ async fn a_replica_notices_an_unannounced_write_and_lets_nodes_go_when_it_is_cut
     let api = database.replica(&server.url_through(relay.address())).await;
     api.apply(FLEET).await.is(200);
     let node = api.join("a").await;
-    node.call(&api, "PUT", "/live", json!({})).await.is(204);
 
     // This one writes as it starts, and notifies nobody, since it never serves.
-    let poll = waiting_poll(&api, &node).await;
+    let poll = node.held_poll(&api).await;
     let (mut options, directory) = (api.options.clone(), TempDir::new().unwrap());
     (options.data_dir, options.namespace) = (directory.path().into(), "plant".into());
     Controller::start(options).await.unwrap();
     poll.await.unwrap().is(200);
 
-    let poll = waiting_poll(&api, &node).await;
+    let poll = node.held_poll(&api).await;
     relay.refuse(true);
     relay.cut();
     poll.await.unwrap().refuses(503, &["cannot read its database"]);
@@ -147,15 +144,6 @@ async fn a_replica_notices_an_unannounced_write_and_lets_nodes_go_when_it_is_cut
     api.ask("GET", "/live").await.is(200);
     relay.refuse(false);
     eventually(async || api.ask("GET", "/status").await.status == 200).await;
-}
-
-/// A poll of `a` that the controller has taken.
-async fn waiting_poll(api: &Api, node: &Node) -> JoinHandle<Reply> {
-    let last_active = async || api.get("/iofog/a").await["lastActive"].take();
-    let (known, before) = (api.plan("a").await.version, last_active().await);
-    let poll = node.poll(api, known, 300);
-    eventually(async || last_active().await != before).await;
-    poll
 }
 
 #[tokio::test]

@@ -172,7 +172,7 @@ async fn a_config_map_and_engine_options_reach_the_plan() {
     let mount = document("VolumeMount", "files", "{configMapName: settings}");
     api.apply(&(mount + &document("Application", "site", &spec))).await.is(200);
     let node = api.join("a").await;
-    let waiting = node.poll(&api, api.plan("a").await.version, 60);
+    let waiting = node.held_poll(&api).await;
     api.call("PATCH", "/configmaps/settings", map("cm")).await.is(200);
     waiting.await.unwrap().is(200);
 
