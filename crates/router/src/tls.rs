@@ -194,7 +194,8 @@ fn configs(
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
 ) -> Result<(ClientConfig, ServerConfig), rustls::Error> {
-    use aws_lc_rs::cipher_suite::{
+    // Only ring has AES-GCM for processors with VAES and no AVX-512, and it is twice as fast there.
+    use rustls::crypto::ring::cipher_suite::{
         TLS13_AES_128_GCM_SHA256, TLS13_AES_256_GCM_SHA384, TLS13_CHACHA20_POLY1305_SHA256,
     };
     let cipher_suites =
