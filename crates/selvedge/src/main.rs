@@ -13,9 +13,10 @@ mod output;
 mod places;
 mod process;
 mod progress;
-#[cfg(test)]
+#[cfg(all(test, feature = "controller"))]
 mod reference;
 mod serve;
+#[cfg(feature = "controller")]
 mod up;
 
 use std::io::{ErrorKind, Write};
@@ -25,13 +26,20 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime;
 
+const HINT: &str = match cfg!(feature = "controller") {
+    true => "Start with: selvedge example hello | selvedge up -f -",
+    false => {
+        "This build is for nodes. `up`, `controller`, `operator`, `backup` and `restore` need the full one"
+    }
+};
+
 /// Connects services across sites that cannot reach each other, and gives each tenant one front
 /// door.
 #[derive(Parser)]
 #[command(
     name = "selvedge",
     version,
-    after_help = "Start with: selvedge example hello | selvedge up -f -"
+    after_help = HINT
 )]
 struct Arguments {
     #[command(subcommand)]
@@ -45,22 +53,27 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run a whole fabric on this machine
+    #[cfg(feature = "controller")]
     Up(up::Arguments),
     /// Print the YAML of an example fleet, for `up -f -`
     Example(bundled::Example),
     /// Print a shell's completion script
     Completions(bundled::Completions),
     /// Run the controller, which keeps what is declared and plans each node
+    #[cfg(feature = "controller")]
     Controller(Box<serve::controller::Arguments>),
     /// Run a node: join once, then follow the controller's plans
     Agent(serve::agent::Arguments),
     /// Run a router alone, on a skrouterd.json
     Router(serve::router::Arguments),
     /// Run the Kubernetes operator, which turns tenants into Istio's objects
+    #[cfg(feature = "controller")]
     Operator(serve::operator::Arguments),
     /// Copy a Kubernetes hub's ConfigMap and Secrets into files as they change
+    #[cfg(feature = "controller")]
     HubFiles(serve::hub_files::Arguments),
     /// Print the operator's CustomResourceDefinitions
+    #[cfg(feature = "controller")]
     Crds,
     /// Create or update the objects in YAML files, all together or not at all
     Apply(client::apply::Apply),
@@ -108,8 +121,10 @@ enum Command {
     /// Store or replace a TLS certificate and key, for the gateway
     Secret(client::secret::Arguments),
     /// Save everything that a running controller stores, keys included, in one file
+    #[cfg(feature = "controller")]
     Backup(client::backup::Backup),
     /// Fill a controller's database, SQLite or PostgreSQL, from a backup
+    #[cfg(feature = "controller")]
     Restore(client::backup::Restore),
     /// Use a controller on another machine
     Login(client::login::Arguments),
@@ -178,20 +193,26 @@ fn run(command: Command) -> anyhow::Result<()> {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     // A node's data path has threads of its own, and idle workers here would only cost memory.
     let mut builder = match command {
+        #[cfg(feature = "controller")]
         Command::Up(_) | Command::Controller(_) => runtime::Builder::new_multi_thread(),
         _ => runtime::Builder::new_current_thread(),
     };
     let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
+            #[cfg(feature = "controller")]
             Command::Up(arguments) => arguments.run().await,
             Command::Example(arguments) => arguments.run(),
             Command::Completions(arguments) => arguments.run(Arguments::command()),
+            #[cfg(feature = "controller")]
             Command::Controller(arguments) => arguments.run().await,
             Command::Agent(arguments) => arguments.run().await,
             Command::Router(arguments) => arguments.run().await,
+            #[cfg(feature = "controller")]
             Command::Operator(arguments) => arguments.run().await,
+            #[cfg(feature = "controller")]
             Command::HubFiles(arguments) => arguments.run().await,
+            #[cfg(feature = "controller")]
             Command::Crds => serve::operator::print_crds(),
             Command::Apply(arguments) => arguments.run(false).await,
             Command::Deploy(arguments) => arguments.run(true).await,
@@ -216,7 +237,9 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Promote(arguments) => arguments.run().await,
             Command::ExportRouter(arguments) => arguments.run().await,
             Command::Secret(arguments) => arguments.run().await,
+            #[cfg(feature = "controller")]
             Command::Backup(arguments) => arguments.run().await,
+            #[cfg(feature = "controller")]
             Command::Restore(arguments) => arguments.run().await,
             Command::Login(arguments) => arguments.run().await,
             Command::Logout => client::login::log_out().await,
@@ -236,7 +259,7 @@ fn run(command: Command) -> anyhow::Result<()> {
     outcome
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "controller"))]
 mod tests {
     use super::*;
 

@@ -4,6 +4,7 @@ pub mod access;
 pub mod api;
 pub mod apply;
 pub mod audit;
+#[cfg(feature = "controller")]
 pub mod backup;
 pub mod certificates;
 pub mod config;

@@ -10,7 +10,7 @@ use selvedge_controller::{Controller, Options, Tls};
 
 use super::control_plane::ControlPlane;
 use super::oidc::SingleSignOn;
-use super::{DAY_SECONDS, Drain, Metrics};
+use super::{DAY_SECONDS, Metrics};
 use crate::{places, process};
 
 #[derive(clap::Args)]
@@ -68,8 +68,10 @@ pub struct Arguments {
     single_sign_on: SingleSignOn,
     #[command(flatten)]
     control_plane: ControlPlane,
-    #[command(flatten)]
-    drain: Drain,
+    /// How long open connections may run on after SIGTERM
+    #[arg(long, env = "SELVEDGE_DRAIN_SECONDS", value_name = "N", default_value_t = 10,
+        value_parser = clap::value_parser!(u64).range(..=DAY_SECONDS))]
+    drain_seconds: u64,
     #[command(flatten)]
     metrics: Metrics,
 }
@@ -141,7 +143,7 @@ impl Arguments {
             None => None,
         };
         selvedge_handover::notify_ready();
-        controller.serve(stop, self.drain.limit()).await;
+        controller.serve(stop, Duration::from_secs(self.drain_seconds)).await;
         Ok(())
     }
 }

@@ -1,10 +1,15 @@
 //! The commands that run until they are stopped.
 
 pub mod agent;
+#[cfg(feature = "controller")]
 mod control_plane;
+#[cfg(feature = "controller")]
 pub mod controller;
+#[cfg(feature = "controller")]
 pub mod hub_files;
+#[cfg(feature = "controller")]
 mod oidc;
+#[cfg(feature = "controller")]
 pub mod operator;
 pub mod router;
 
@@ -15,15 +20,8 @@ use selvedge_monitor::{Serving, Subject};
 
 const DAY_SECONDS: u64 = 86_400;
 /// The Kubernetes libraries log every retry. Selvedge logs each fault once.
+#[cfg(feature = "controller")]
 const KUBERNETES_LOG: &str = "info,kube_client=off,kube_runtime=off,kube_lease_manager=off";
-
-#[derive(clap::Args)]
-pub struct Drain {
-    /// How long open connections may run on after SIGTERM
-    #[arg(long, env = "SELVEDGE_DRAIN_SECONDS", value_name = "N", default_value_t = 10,
-        value_parser = clap::value_parser!(u64).range(..=DAY_SECONDS))]
-    pub drain_seconds: u64,
-}
 
 /// A node's ports are closed while it drains, so its default is short.
 #[derive(clap::Args)]
@@ -54,12 +52,6 @@ impl Metrics {
     async fn serve(&self, subject: impl Subject) -> anyhow::Result<Option<Serving>> {
         let Some(address) = self.metrics_listen else { return Ok(None) };
         Ok(Some(selvedge_monitor::serve(address, subject).await?))
-    }
-}
-
-impl Drain {
-    pub fn limit(&self) -> Duration {
-        Duration::from_secs(self.drain_seconds)
     }
 }
 
