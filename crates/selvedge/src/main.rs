@@ -13,7 +13,8 @@ mod output;
 mod places;
 mod process;
 mod progress;
-#[cfg(all(test, feature = "controller"))]
+#[cfg(test)]
+#[cfg(feature = "controller")]
 mod reference;
 mod serve;
 #[cfg(feature = "controller")]
@@ -259,7 +260,8 @@ fn run(command: Command) -> anyhow::Result<()> {
     outcome
 }
 
-#[cfg(all(test, feature = "controller"))]
+#[cfg(test)]
+#[cfg(feature = "controller")]
 mod tests {
     use super::*;
 
