@@ -18,6 +18,7 @@ use clap::{Parser, ValueEnum, value_parser};
 use selvedge_testkit::{net, process};
 
 use crate::fabric::chain::Peer;
+use crate::fabric::lossy;
 use crate::table::Table;
 
 /// Measures Selvedge beside its peers. Tables go to stdout, progress to stderr.
@@ -43,6 +44,12 @@ struct Arguments {
     /// Which chains to measure beside Selvedge's [default: all that are installed]
     #[arg(long, value_delimiter = ',', num_args = 0..=1)]
     peers: Option<Vec<Peer>>,
+    /// The cases of `lossy`, each [unlocked-]ALGORITHM:PERCENT
+    #[arg(long, value_delimiter = ',', default_value = lossy::CASES)]
+    loss: Vec<lossy::Case>,
+    /// The rate of the link in `lossy`
+    #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..=1000))]
+    loss_megabits: u32,
     /// The sizes of fleet for `scale`
     #[arg(long, value_delimiter = ',', default_value = "10000,1000")]
     #[arg(value_parser = value_parser!(u32).range(1..=50_000))]
@@ -99,6 +106,8 @@ enum Scenario {
     Dense,
     /// One bulk stream over a 200 ms round trip (needs root)
     LongLink,
+    /// Chatty streams beside downloads, on a link that loses packets (needs root)
+    Lossy,
     /// What an idle link sends in a day (needs root)
     IdleLink,
 }
@@ -110,6 +119,8 @@ pub struct Settings {
     pub seconds: u64,
     pub idle_seconds: u64,
     pub peers: Vec<Peer>,
+    pub loss: Vec<lossy::Case>,
+    pub loss_megabits: u32,
     pub nodes: Vec<u32>,
     pub changes: u32,
     pub rest_seconds: u64,
@@ -117,7 +128,7 @@ pub struct Settings {
 
 impl Scenario {
     fn needs_root(self) -> bool {
-        matches!(self, Self::LongLink | Self::IdleLink)
+        matches!(self, Self::LongLink | Self::Lossy | Self::IdleLink)
     }
 
     fn run(self, settings: &Settings) -> Result<Table> {
@@ -140,6 +151,7 @@ impl Scenario {
             Self::Scale => scale::run(settings),
             Self::Dense => scale::dense::run(settings),
             Self::LongLink => fabric::wide_area::long_link(settings),
+            Self::Lossy => lossy::run(settings),
             Self::IdleLink => fabric::wide_area::idle_link(settings),
         };
         table.with_context(|| format!("the scenario {self:?} failed"))
@@ -155,6 +167,8 @@ fn main() -> Result<()> {
         seconds,
         idle_seconds,
         peers,
+        loss,
+        loss_megabits,
         nodes,
         changes,
         rest_seconds,
@@ -166,13 +180,23 @@ fn main() -> Result<()> {
     }
     let binary = binary.map_or_else(build_release, |path| Ok(std::path::absolute(path)?))?;
     let peers = peers.unwrap_or_else(Peer::installed);
-    let settings =
-        Settings { binary, rounds, seconds, idle_seconds, peers, nodes, changes, rest_seconds };
+    let settings = Settings {
+        binary,
+        rounds,
+        seconds,
+        idle_seconds,
+        peers,
+        loss,
+        loss_megabits,
+        nodes,
+        changes,
+        rest_seconds,
+    };
 
     if scenarios.is_empty() {
         scenarios = Scenario::value_variants().to_vec();
         if !rustix::process::geteuid().is_root() {
-            println!("Not measured, for want of root: long-link, idle-link.\n");
+            println!("Not measured, for want of root: long-link, lossy, idle-link.\n");
             scenarios.retain(|scenario| !scenario.needs_root());
         }
     }
@@ -213,9 +237,11 @@ fn describe_run(settings: &Settings) -> Result<String> {
     let model =
         processors.lines().find_map(|line| line.strip_prefix("model name")?.split_once(':'));
     Ok(format!(
-        "{} cores ({}); {} rounds of {} s. A cell is the median, then the least and the greatest.",
+        "{} cores ({}); congestion control {}, unless a row names another; {} rounds of {} s. \
+         A cell is the median, then the least and the greatest.",
         std::thread::available_parallelism()?,
         model.map_or(std::env::consts::ARCH, |(_, name)| name.trim()),
+        std::fs::read_to_string("/proc/sys/net/ipv4/tcp_congestion_control")?.trim(),
         settings.rounds,
         settings.seconds,
     ))

@@ -17,7 +17,7 @@ pub struct Table {
 }
 
 struct Row {
-    name: &'static str,
+    name: String,
     /// For each contender, one value a round.
     values: Vec<Vec<f64>>,
 }
@@ -45,9 +45,21 @@ impl Table {
         Ok(table)
     }
 
-    fn record(&mut self, name: &'static str, column: usize, value: f64) {
+    /// Joins tables that have the same contenders. Each one's title goes before its rows' names.
+    pub fn stack(title: String, parts: Vec<Self>) -> Self {
+        let mut whole = Self { title, contenders: Vec::new(), rows: Vec::new() };
+        for Self { title, contenders, rows } in parts {
+            let rename = |row: Row| Row { name: format!("{title}: {}", row.name), ..row };
+            whole.rows.extend(rows.into_iter().map(rename));
+            whole.contenders = contenders;
+        }
+        whole
+    }
+
+    fn record(&mut self, name: &str, column: usize, value: f64) {
         let index = self.rows.iter().position(|row| row.name == name).unwrap_or_else(|| {
-            self.rows.push(Row { name, values: vec![Vec::new(); self.contenders.len()] });
+            self.rows
+                .push(Row { name: name.into(), values: vec![Vec::new(); self.contenders.len()] });
             self.rows.len() - 1
         });
         self.rows[index].values[column].push(value);

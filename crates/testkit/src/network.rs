@@ -48,8 +48,8 @@ pub struct Host {
 
 /// vde-wirefilter between two tap devices, for kernels that have no netem.
 struct Wire {
-    _processes: [Process; 2],
-    _sockets: TempDir,
+    _process: Process,
+    _home: TempDir,
 }
 
 impl Uplink {
@@ -116,6 +116,33 @@ impl Host {
         nat.run("sysctl -w net.netfilter.nf_conntrack_tcp_loose=0").map(drop)
     }
 
+    /// A bottleneck in each direction, with a queue that holds so much time and drops the rest.
+    pub fn limit_rate(&self, megabits: u32, queue: Duration) -> Result<()> {
+        let bytes_per_milli = u128::from(megabits) * 125;
+        let (burst, limit) = (bytes_per_milli.max(3028), bytes_per_milli * queue.as_millis());
+        let bucket = format!("root tbf rate {megabits}mbit burst {burst} limit {limit}");
+        self.core.run(&format!("tc qdisc replace dev site{} {bucket}", self.site))?;
+        let border = self.nat.as_ref().unwrap_or(&self.namespace);
+        border.run(&format!("tc qdisc replace dev wan {bucket}")).map(drop)
+    }
+
+    /// For new connections with other hosts. Unless it is locked, a program may choose another
+    /// once it is connected. The sysctl would not do: a namespace may name only a few there.
+    pub fn use_congestion_control(&self, algorithm: &str, is_locked: bool) -> Result<()> {
+        let route = self.namespace.run("ip route show default")?;
+        let route = route.split("congctl").next().unwrap_or_default();
+        let lock = if is_locked { "lock" } else { "" };
+        self.namespace
+            .run(&format!("ip route replace {route} congctl {lock} {algorithm}"))
+            .map(drop)
+    }
+
+    /// New connections no longer send up to 64 KiB as one packet, which would be lost as one.
+    pub fn send_single_packets(&self) -> Result<()> {
+        let device = if self.nat.is_some() { "lan" } else { "wan" };
+        self.namespace.run(&format!("ip link set {device} gso_max_segs 1")).map(drop)
+    }
+
     /// Drops this share of the site's packets, in both directions. At 100 it is cut off.
     pub fn lose(&self, percent: u8) -> Result<()> {
         match percent {
@@ -151,19 +178,16 @@ impl Host {
 
 impl Wire {
     fn start(core: &Namespace, near: &str, far: &str, uplink: Uplink) -> Result<Self> {
-        let sockets = TempDir::new()?;
-        let switch_dir = sockets.path().join("switch");
         for tap in [near, far] {
             core.run(&format!("ip tuntap add {tap} mode tap"))?;
             core.run(&format!("ip link set {tap} txqueuelen 20000 up"))?;
         }
-        let mut command = core.command("vde_switch");
-        command.args(["--hub", "--tap", near, "--sock"]).arg(&switch_dir);
-        let switch = Process::spawn_with_input("vde_switch", &mut command)?;
-        wait_until("vde_switch to listen", || switch_dir.join("ctl").exists())?;
-
+        // `-v` is split at its first colon, so the left tap can be named only as the default plug.
+        let home = TempDir::new()?;
+        std::fs::create_dir(home.path().join(".vde2"))?;
+        std::fs::write(home.path().join(".vde2/default.switch"), format!("tap://{near}\n"))?;
         let mut command = core.command("wirefilter");
-        command.arg("-v").arg(format!("{}:tap://{far}", switch_dir.display()));
+        command.env("HOME", home.path()).arg("-v").arg(format!(":tap://{far}"));
         command.arg("-d").arg(uplink.delay.as_millis().to_string());
         if let Some(rate) = uplink.bytes_per_second {
             // Room for what is on the line, and for two seconds of queue as in a modem.
@@ -174,7 +198,7 @@ impl Wire {
         let is_open =
             |tap| core.run(&format!("ip link show {tap}")).map(|s| s.contains("LOWER_UP"));
         wait_until("wirefilter to open its tap", || is_open(far).unwrap_or(false))?;
-        Ok(Self { _processes: [filter, switch], _sockets: sockets })
+        Ok(Self { _process: filter, _home: home })
     }
 }
 
@@ -213,7 +237,7 @@ mod tests {
     use crate::net::{connect_echo, echoes};
 
     #[test]
-    #[ignore = "needs root, iproute2, nftables, vde-switch and vde-wirefilter"]
+    #[ignore = "needs root, iproute2, nftables and vde-wirefilter"]
     fn delays_partitions_renumbers_and_forgets() -> Result<()> {
         let network = Network::new()?;
         let server = network.host("server", Uplink::DIRECT)?;

@@ -43,7 +43,7 @@ fn an_idle_link_outlives_a_forgetful_nat_and_a_swallowed_one_is_redialled() -> R
 }
 
 #[test]
-#[ignore = "needs root, iproute2, nftables, vde-switch and vde-wirefilter"]
+#[ignore = "needs root, iproute2, nftables and vde-wirefilter"]
 fn windows_grow_to_fill_a_long_link() -> Result<()> {
     const LENGTH: u64 = 48 * 1024 * 1024;
     const ROUND_TRIP: Duration = Duration::from_millis(200);
@@ -70,7 +70,7 @@ fn windows_grow_to_fill_a_long_link() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs root, iproute2, nftables, vde-switch and vde-wirefilter"]
+#[ignore = "needs root, iproute2, nftables and vde-wirefilter"]
 fn a_saturated_satellite_link_that_stalls_does_not_flap() -> Result<()> {
     const LENGTH: u64 = 500_000;
     let satellite =
