@@ -13,7 +13,6 @@ pub fn controller_dir(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
 }
 
 /// Apart from the controller's, so that a trial never becomes part of a real fleet.
-#[cfg(feature = "controller")]
 pub fn up_dir(given: Option<PathBuf>) -> anyhow::Result<PathBuf> {
     given.map_or_else(|| data_dir("up"), Ok)
 }
