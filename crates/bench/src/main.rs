@@ -74,7 +74,7 @@ enum Scenario {
     Bulk,
     /// wrk with kept-alive and with new connections
     Requests,
-    /// sockperf, alone and beside a bulk stream
+    /// Round trips, alone and beside a bulk stream
     Latency,
     /// UDP echoes a second, a round trip, and new flows a second
     Datagrams,
@@ -135,7 +135,7 @@ impl Scenario {
         let table = match self {
             Self::Bulk => fabric::speed::bulk(settings),
             Self::Requests => fabric::speed::requests(settings),
-            Self::Latency => fabric::speed::latency(settings),
+            Self::Latency => fabric::latency::run(settings),
             Self::Datagrams => fabric::datagrams::run(settings),
             Self::Cores => fabric::cores::run(settings),
             Self::Amqp => amqp::run(settings),

@@ -1,11 +1,11 @@
-//! Running wrk, iperf3 and sockperf, and reading what they print.
+//! Running wrk and iperf3, and reading what they print.
 
 use std::net::SocketAddr;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use selvedge_testkit::{PATIENCE, Process, connect, retry};
+use selvedge_testkit::{PATIENCE, Process};
 use serde_json::Value;
 
 /// Requests a second, from one thread. Any answer but a success fails the run.
@@ -66,32 +66,9 @@ pub fn iperf(client: &mut Command, seconds: u64) -> Result<Received> {
     Ok(Received { bits_per_second: field("bits_per_second")?, bytes: field("bytes")? })
 }
 
-pub fn sockperf_server(address: SocketAddr) -> Result<Process> {
-    let server = Process::spawn("the sockperf server", &mut sockperf_command("server", address))?;
-    retry("sockperf to listen", || connect(address))?;
-    Ok(server)
-}
-
-/// The median and the 99th percentile of a 64-byte round trip, in microseconds.
-pub fn sockperf(address: SocketAddr, seconds: u64) -> Result<(f64, f64)> {
-    let mut command = sockperf_command("ping-pong", address);
-    command.args(["--msg-size", "64", "--full-rtt", "--time", &seconds.to_string()]);
-    let output = run_for(seconds, "sockperf", &mut command)?;
-    let percentile = |rank| number_after(&format!("percentile {rank}.000 ="), &output);
-    Ok((percentile(50)?, percentile(99)?))
-}
-
-fn sockperf_command(mode: &str, address: SocketAddr) -> Command {
-    let mut command = Command::new("sockperf");
-    command.args([
-        mode,
-        "--tcp",
-        "-i",
-        &address.ip().to_string(),
-        "-p",
-        &address.port().to_string(),
-    ]);
-    command
+pub fn is_installed(program: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|dir| dir.join(program).is_file())
 }
 
 fn iperf_target(address: SocketAddr) -> [String; 3] {

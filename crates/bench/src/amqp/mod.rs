@@ -10,7 +10,7 @@ use selvedge_testkit::process::cpu_time_of;
 
 use self::client::Client;
 use crate::Settings;
-use crate::fabric::chain::{Chain, Peer, contenders};
+use crate::fabric::chain::{Aim, Chain, Peer, contenders};
 use crate::table::Table;
 
 const BODY: usize = 100;
@@ -19,7 +19,7 @@ pub fn run(settings: &Settings) -> Result<Table> {
     let mut chains = Vec::new();
     for (name, peer) in contenders(settings) {
         if matches!(peer, None | Some(Peer::Skrouterd)) {
-            chains.push((name, Chain::start(settings, peer, &[])?));
+            chains.push((name, Chain::start(settings, peer, Aim::General, &[])?));
         }
     }
     let mut turn = 0;

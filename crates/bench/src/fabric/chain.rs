@@ -9,6 +9,7 @@ use selvedge_testkit::{Backend, Mesh, Process};
 
 use super::haproxy;
 use crate::Settings;
+use crate::tools::is_installed;
 
 pub const SELVEDGE: &str = "Selvedge";
 pub const NODES: [&str; 3] = ["near", "hub", "far"];
@@ -25,9 +26,7 @@ pub enum Peer {
 
 impl Peer {
     pub fn installed() -> Vec<Self> {
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        let has_skupper = std::env::split_paths(&path).any(|dir| dir.join("skrouterd").is_file());
-        let wanted = |peer: &Self| *peer != Self::Skrouterd || has_skupper;
+        let wanted = |peer: &Self| *peer != Self::Skrouterd || is_installed("skrouterd");
         Self::value_variants().iter().copied().filter(wanted).collect()
     }
 
@@ -38,6 +37,14 @@ impl Peer {
             Self::Plain => "no TLS",
         }
     }
+}
+
+/// What the peers are tuned for. Selvedge always runs on its defaults.
+#[derive(Clone, Copy)]
+pub enum Aim {
+    General,
+    Bulk,
+    Latency,
 }
 
 /// Selvedge, as `None`, and then the chosen peers.
@@ -57,13 +64,22 @@ pub struct Chain {
 
 impl Chain {
     /// One running chain for each contender, all in front of the same backends.
-    pub fn all(settings: &Settings, backends: &[SocketAddr]) -> Result<Vec<(&'static str, Self)>> {
-        let start = |(name, peer)| Ok((name, Self::start(settings, peer, backends)?));
+    pub fn all(
+        settings: &Settings,
+        aim: Aim,
+        backends: &[SocketAddr],
+    ) -> Result<Vec<(&'static str, Self)>> {
+        let start = |(name, peer)| Ok((name, Self::start(settings, peer, aim, backends)?));
         contenders(settings).into_iter().map(start).collect()
     }
 
     /// Returns once the chain carries connections.
-    pub fn start(settings: &Settings, peer: Option<Peer>, backends: &[SocketAddr]) -> Result<Self> {
+    pub fn start(
+        settings: &Settings,
+        peer: Option<Peer>,
+        aim: Aim,
+        backends: &[SocketAddr],
+    ) -> Result<Self> {
         let mut mesh = Mesh::with_policy(&settings.binary)?;
         mesh.interior("hub", &[])?;
         let mut edge = |name| mesh.edge(name, &["hub"])?.listen_amqp();
@@ -76,8 +92,8 @@ impl Chain {
         }
         let peer_processes = match peer {
             None => mesh.start().map(|()| None)?,
-            Some(Peer::Haproxy) => Some(haproxy::start(&mesh, &routes, true)?),
-            Some(Peer::Plain) => Some(haproxy::start(&mesh, &routes, false)?),
+            Some(Peer::Haproxy) => Some(haproxy::start(&mesh, &routes, aim, true)?),
+            Some(Peer::Plain) => Some(haproxy::start(&mesh, &routes, aim, false)?),
             Some(Peer::Skrouterd) => Some(start_skupper(&mesh)?),
         };
         let mut fronts: Vec<_> = routes.iter().map(|(front, _)| *front).collect();

@@ -5,23 +5,42 @@ use std::net::SocketAddr;
 use anyhow::Result;
 use selvedge_testkit::{Mesh, Process, free_address};
 
-use super::chain::NODES;
+use super::chain::{Aim, NODES};
 
 /// HAProxy's default key exchange is several times slower than X25519.
-const PREAMBLE: &str = "global
+const GLOBAL: &str = "global
   maxconn 6000
   ssl-default-bind-curves X25519:P-256
   ssl-default-bind-options ssl-min-ver TLSv1.3
   ssl-default-server-options ssl-min-ver TLSv1.3
-defaults
+";
+
+const DEFAULTS: &str = "defaults
   mode tcp
   timeout connect 30s
   timeout client 1h
   timeout server 1h
 ";
 
+/// Further lines for `global` and for `defaults`. What helps one measure costs in another.
+fn tuning(aim: Aim, tls: bool) -> [&'static str; 2] {
+    match aim {
+        Aim::Bulk if tls => ["tune.bufsize 65536\n", ""],
+        // `splice-auto` gains nothing here.
+        Aim::Bulk => ["tune.pipesize 524288\n", "option splice-request\noption splice-response\n"],
+        Aim::Latency => ["tune.runqueue-depth 10\n", ""],
+        Aim::General => ["", ""],
+    }
+}
+
 /// Each route is the address that clients dial, and the backend's.
-pub fn start(mesh: &Mesh, routes: &[(SocketAddr, SocketAddr)], tls: bool) -> Result<Vec<Process>> {
+pub fn start(
+    mesh: &Mesh,
+    routes: &[(SocketAddr, SocketAddr)],
+    aim: Aim,
+    tls: bool,
+) -> Result<Vec<Process>> {
+    let [global, defaults] = tuning(aim, tls);
     let (hub, far) = (mesh["hub"].ip, mesh["far"].ip);
     let path = |&(front, backend)| Ok([front, free_address(hub)?, free_address(far)?, backend]);
     let paths = routes.iter().map(path).collect::<Result<Vec<_>>>()?;
@@ -38,7 +57,7 @@ pub fn start(mesh: &Mesh, routes: &[(SocketAddr, SocketAddr)], tls: bool) -> Res
             true => "ssl crt tls.pem ca-file ca.crt verify required",
             false => "",
         };
-        let mut config = PREAMBLE.to_owned();
+        let mut config = [GLOBAL, global, DEFAULTS, defaults].concat();
         for (index, path) in paths.iter().enumerate() {
             config += &format!("listen route{index}\n  bind {} {}\n", path[hop], secure(hop > 0));
             config += &format!("  server next {} {}\n", path[hop + 1], secure(hop < 2));

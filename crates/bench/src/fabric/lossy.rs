@@ -14,6 +14,7 @@ use selvedge_testkit::network::Uplink;
 use selvedge_testkit::{Backend, free_address};
 
 use super::chain::SELVEDGE;
+use super::latency::Times;
 use crate::Settings;
 use crate::table::{Readings, Table};
 
@@ -119,15 +120,10 @@ fn measure(chatty: &[TcpStream], downloads: &[TcpStream], length: Duration) -> R
         let ends = join(readers);
         ensure!(!ended_early, "a download ended early: {ends:?}");
 
-        let mut times = times?.concat();
-        times.sort();
-        let percentile = |rank: usize| {
-            let time = times.get(times.len() * rank / 100).context("no round trip was timed");
-            time.map(|time| time.as_secs_f64() * 1e3)
-        };
+        let times = Times::new(times?.concat())?;
         Ok(vec![
-            ("chatty median, ms", percentile(50)?),
-            ("chatty p99, ms", percentile(99)?),
+            ("chatty median, ms", times.percentile(50) * 1e3),
+            ("chatty p99, ms", times.percentile(99) * 1e3),
             ("downloads, Mbit/s", (after - before) as f64 * 8.0 / length.as_secs_f64() / 1e6),
         ])
     })

@@ -10,7 +10,7 @@ use selvedge_testkit::backend::ManualBackend;
 use selvedge_testkit::net::reset_on_close;
 use selvedge_testkit::{Backend, Loopback, Process, connect, wait_until};
 
-use super::chain::{Chain, contenders};
+use super::chain::{Aim, Chain, contenders};
 use crate::Settings;
 use crate::table::{MIB, Table};
 
@@ -26,14 +26,14 @@ pub fn run(settings: &Settings) -> Result<Table> {
         let ip = Loopback::random().ip(1);
         let (quiet, endless) = (ManualBackend::start(ip)?, Backend::endless(ip, 0)?);
 
-        let chain = Chain::start(settings, *peer, &[quiet.address()])?;
+        let chain = Chain::start(settings, *peer, Aim::General, &[quiet.address()])?;
         let idle = largest(&chain, Process::rss)?;
         let idle_anonymous = largest(&chain, Process::anonymous_rss)?;
         let connections = open_idle(chain.fronts[0], &quiet)?;
         let with_idle = largest(&chain, Process::rss)?;
         drop((connections, chain));
 
-        let chain = Chain::start(settings, *peer, &[endless.address()])?;
+        let chain = Chain::start(settings, *peer, Aim::General, &[endless.address()])?;
         let readers = (0..STALLED_READERS).map(|_| connect(chain.fronts[0]));
         let readers = readers.collect::<Result<Vec<_>>>()?;
         wait_until("the downloads to start", || endless.accepted() >= STALLED_READERS)?;

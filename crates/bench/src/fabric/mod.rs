@@ -7,6 +7,7 @@ pub mod datagrams;
 pub mod failover;
 pub mod handover;
 mod haproxy;
+pub mod latency;
 pub mod lossy;
 pub mod memory;
 pub mod restart;

@@ -1,23 +1,23 @@
-//! Bulk rate, request rate and round trips.
+//! Bulk rate and request rate.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use selvedge_testkit::{Loopback, PATIENCE, Process, free_address};
-
-use super::chain::Chain;
-use crate::Settings;
-use crate::table::Table;
-use crate::tools::{
-    iperf, iperf_client, iperf_gigabits_so_far, iperf_server, sockperf, sockperf_server, wrk,
-};
+use anyhow::Result;
 use selvedge_testkit::nginx::Nginx;
+use selvedge_testkit::{Loopback, free_address};
+
+use super::chain::{Aim, Chain};
+use crate::Settings;
+use crate::table::{Readings, Table};
+use crate::tools::{iperf, iperf_client, iperf_server, wrk};
 
 const CONNECTIONS: u32 = 32;
 
 pub fn bulk(settings: &Settings) -> Result<Table> {
     let server = free_address(Loopback::random().ip(1))?;
-    Table::interleave("Bulk", settings.rounds, &Chain::all(settings, &[server])?, |chain| {
+    let chains = Chain::all(settings, Aim::Bulk, &[server])?;
+    Table::interleave("Bulk", settings.rounds, &chains, |chain| {
         let send = |streams| {
             let _server = iperf_server(server)?;
             let mut client = iperf_client(chain.fronts[0], settings.seconds);
@@ -37,36 +37,15 @@ pub fn bulk(settings: &Settings) -> Result<Table> {
 
 pub fn requests(settings: &Settings) -> Result<Table> {
     let server = Nginx::backend(Loopback::random().ip(1))?;
-    let chains = Chain::all(settings, &[server.address])?;
-    Table::interleave("Requests", settings.rounds, &chains, |chain| {
-        let url = format!("http://{}/", chain.fronts[0]);
-        let rate = |headers| wrk(&url, CONNECTIONS, headers, settings.seconds);
-        Ok(vec![
-            ("Keep-alive requests/s", rate(&[])?),
-            ("New connections/s", rate(&["Connection: close"])?),
-        ])
-    })
+    let chains = Chain::all(settings, Aim::General, &[server.address])?;
+    let turn = |chain: &Chain| request_rates(chain.fronts[0], settings.seconds);
+    Table::interleave("Requests", settings.rounds, &chains, turn)
 }
 
-pub fn latency(settings: &Settings) -> Result<Table> {
-    let ip = Loopback::random().ip(1);
-    let (pong, sink) = (free_address(ip)?, free_address(ip)?);
-    let _server = sockperf_server(pong)?;
-    let chains = Chain::all(settings, &[pong, sink])?;
-    Table::interleave("64-byte round trip", settings.rounds, &chains, |chain| {
-        let idle = sockperf(chain.fronts[0], settings.seconds)?;
-        let sink = iperf_server(sink)?;
-        let mut client = iperf_client(chain.fronts[1], settings.seconds + PATIENCE.as_secs());
-        let bulk = Process::spawn("iperf3", &mut client)?;
-        sink.wait_for_line(&["connected to"])?;
-        let loaded = sockperf(chain.fronts[0], settings.seconds)?;
-        ensure!(bulk.is_running(), "the bulk stream ended early:\n{}", bulk.log());
-        Ok(vec![
-            ("Idle, p50, µs", idle.0),
-            ("Idle, p99, µs", idle.1),
-            ("Beside a bulk stream, p50, µs", loaded.0),
-            ("Beside a bulk stream, p99, µs", loaded.1),
-            ("That bulk stream, Gbit/s", iperf_gigabits_so_far(&sink)?),
-        ])
-    })
+pub fn request_rates(front: SocketAddr, seconds: u64) -> Result<Readings> {
+    let rate = |headers| wrk(&format!("http://{front}/"), CONNECTIONS, headers, seconds);
+    Ok(vec![
+        ("Keep-alive requests/s", rate(&[])?),
+        ("New connections/s", rate(&["Connection: close"])?),
+    ])
 }
