@@ -1,8 +1,10 @@
-//! Any bytes decode the same wherever they are cut, and what decodes survives a round trip.
+//! Any bytes decode the same wherever they are cut, and what decodes survives a round trip. That
+//! holds for a link's frames and for a flow's datagrams.
 
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
+use selvedge_link::datagram::Splitter;
 use selvedge_link::wire::{Decoder, Frame, Malformed, Piece};
 
 #[derive(Debug, Default, PartialEq)]
@@ -32,8 +34,28 @@ fn decode(bytes: &[u8], chunk_length: usize) -> Decoded {
     decoded
 }
 
+/// Each datagram with its length before it, as it was in `bytes`.
+fn split(bytes: &[u8], chunk_length: usize) -> Vec<u8> {
+    let (mut splitter, mut framed) = (Splitter::default(), Vec::new());
+    for mut chunk in bytes.chunks(chunk_length) {
+        while let Some(datagram) = splitter.next(&mut chunk, <[u8]>::to_vec) {
+            framed.extend(u16::try_from(datagram.len()).expect("a length fits").to_be_bytes());
+            framed.extend(datagram);
+        }
+        assert!(chunk.is_empty());
+    }
+    framed
+}
+
 fuzz_target!(|input: &[u8]| {
     let Some((cut, bytes)) = input.split_first() else { return };
+    let framed = split(bytes, usize::from(*cut) + 1);
+    assert_eq!(split(bytes, usize::MAX), framed);
+    let rest = bytes.strip_prefix(&framed[..]).expect("datagrams come whole and in order");
+    if let [high, low, beginning @ ..] = rest {
+        assert!(beginning.len() < usize::from(u16::from_be_bytes([*high, *low])), "one is held");
+    }
+
     let whole = decode(bytes, usize::MAX);
     assert_eq!(decode(bytes, usize::from(*cut) + 1), whole);
 

@@ -19,7 +19,7 @@ use selvedge_link::{
 };
 use selvedge_model::ids::Address;
 use selvedge_model::kinds::Protocol;
-use selvedge_model::policy::{Denial, Role, Stamp};
+use selvedge_model::policy::{Denial, Pass, Role, Stamp};
 
 /// The router itself, then its peers.
 const NAMES: [&str; 5] = ["me", "a", "b", "c", "d"];
@@ -225,7 +225,7 @@ fn frame(input: &mut Unstructured) -> Result<Frame> {
 fn open(input: &mut Unstructured) -> Result<Open> {
     Ok(Open {
         caller: caller(input)?,
-        tail: Vec::new(),
+        tail: list(input, |input| input.arbitrary())?,
         intent: match input.int_in_range(0..=2u8)? {
             0 => Intent::Dial,
             1 => Intent::Resume { epoch: number(input)?, received: number(input)? },
@@ -235,8 +235,20 @@ fn open(input: &mut Unstructured) -> Result<Open> {
         counter: number(input)?,
         address: address(input)?,
         server: instance(input)?,
-        stamp: Stamp::default(),
+        stamp: stamp(input)?,
         path: list(input, |input| Ok(instance(input)?.node))?,
+    })
+}
+
+fn stamp(input: &mut Unstructured) -> Result<Stamp> {
+    let pass = Pass {
+        admin: input.arbitrary()?,
+        grants: list(input, |input| Ok((*input.choose(&["g", "h"])?).into()))?,
+    };
+    Ok(Stamp {
+        tenant: input.choose(&[None, Some("t"), Some("u")])?.map(Into::into),
+        gateway: input.arbitrary()?,
+        person: input.arbitrary::<bool>()?.then(|| pass.into()),
     })
 }
 
