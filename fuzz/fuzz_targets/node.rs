@@ -61,7 +61,7 @@ impl Rig {
         self.unlink(peer);
         let (setup, role) = match (self.settings.role, peer) {
             (Role::Interior, 0 | 1) => (LinkSetup::Accepted(Role::Edge), Role::Edge),
-            _ => (LinkSetup::Dialled { lane: 0, cost: 1 }, Role::Interior),
+            _ => (LinkSetup::Dialled { connector: 0, cost: 1 }, Role::Interior),
         };
         let key = self.node.add_link(setup, Certified::of_node(None, "".into()), self.now);
         let mut decoder = Decoder::default();
@@ -70,7 +70,7 @@ impl Rig {
         let sender = Instance { node: NAMES[1 + peer].into(), boot };
         let (version, features) = (VERSION, Vec::new());
         let hello =
-            Hello { version, features, sender, role, lane: 0, cost: 1, max_age_millis: 3000 };
+            Hello { version, features, sender, role, connector: 0, cost: 1, max_age_millis: 3000 };
         self.say(peer, &Frame::Hello(hello));
     }
 
@@ -118,7 +118,7 @@ impl Rig {
                         self.read(peer, 1 << 20);
                         self.unlink(peer);
                     }
-                    Event::LinkUp(_) | Event::Stream(_) => {}
+                    Event::LinkUp(_) | Event::LanesWanted(..) | Event::Stream(_) => {}
                 }
             }
             while self.node.next_writable().is_some() {}

@@ -37,6 +37,14 @@ impl Certified {
     pub fn of_node(node: Option<NodeId>, key: KeyId) -> Self {
         Self { node, key, visitor: None }
     }
+
+    /// A node keeps its key when it renews, and a person keeps the id.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        match [self, other].map(|it| it.visitor.as_ref().map(|it| &it.person.node)) {
+            [None, None] => self.key == other.key,
+            [ours, theirs] => ours == theirs,
+        }
+    }
 }
 
 impl Access {

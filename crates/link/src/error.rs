@@ -97,6 +97,8 @@ pub enum LinkError {
     WrongPort,
     #[error("the limit of {0} was reached")]
     Limit(&'static str),
+    #[error("it is a lane of a link that this router does not have")]
+    NoMain,
     #[error("a newer link from the same node replaced it")]
     Replaced,
     #[error(

@@ -26,7 +26,17 @@ pub const MAX_TOPOLOGY_ENTRIES: usize = 1 << 20;
 /// Addresses that one edge may offer, and separately want, on one link.
 pub const MAX_ADDRESSES: usize = 65_536;
 pub const MAX_LINKS_PER_PEER: usize = 16;
-/// Of one user, to one interior. Each `connect` has one.
+/// Of all links between two routers together.
+pub const MAX_LANES: usize = 15;
+/// Lanes of a link that carry bulk. Further downloads share them.
+pub const BULK_LANES: usize = 8;
+/// Chatty streams that share a connection before they spread out.
+pub const CHATTY_PER_LANE: usize = 3;
+/// On one link, and again from each lane that is given up.
+pub const MOVES_PER_REVIEW: usize = 64;
+/// Legs of one link that are between two lanes.
+pub const MAX_TICKETS: usize = 1024;
+/// Of one user, to one interior, lanes included. Each `connect` has one.
 pub const MAX_LINKS_PER_PERSON: usize = 1024;
 /// Addresses that a person may want on one link.
 pub const MAX_PERSONS_ADDRESSES: usize = 64;
@@ -59,6 +69,10 @@ pub const MAX_WINDOW: usize = 24 * MIB;
 pub const LINK_BUDGET: usize = 64 * MIB;
 /// The part of [`LINK_BUDGET`] that windows beyond [`MODEST_WINDOW`] may take.
 pub const LARGE_WINDOW_BUDGET: usize = 32 * MIB;
+/// The most that one stream can pass on at once and count as sending small messages.
+pub const MAX_MESSAGE: usize = 2 * KIB;
+/// What a stream must have carried in longer pieces to count as bulk.
+pub const BULK_BYTES: usize = 32 * KIB;
 /// One stream's turn on a link.
 pub const TURN: usize = 16 * KIB;
 
@@ -98,6 +112,17 @@ pub const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 pub const RELEASE_SWEEP: Duration = Duration::from_secs(5);
 /// After a small message, a link keeps its queues short for this long.
 pub const MESSAGES_EXPECTED_FOR: Duration = Duration::from_secs(1);
+/// How often the dialler of a link with traffic looks at where its streams are.
+pub const LANE_REVIEW: Duration = Duration::from_millis(500);
+/// After a late pong, a link is taken to suffer from loss or queues for this long.
+pub const DELAY_REMEMBERED: Duration = Duration::from_secs(60);
+/// Below this round trip a lost packet is soon made good, and shared writes are worth more.
+pub const FAR: Duration = Duration::from_millis(5);
+pub const LANE_IDLE_FOR: Duration = Duration::from_secs(30);
+/// Time for a lane's last frames to arrive, before it is closed.
+pub const LANE_EMPTY_FOR: Duration = Duration::from_secs(5);
+/// Between two requests for lanes that bring none.
+pub const LONGEST_LANE_PAUSE: Duration = Duration::from_secs(300);
 /// How often unused routes and the link state of unreachable interiors are dropped.
 pub const EXPIRY_SWEEP: Duration = Duration::from_secs(60);
 

@@ -6,6 +6,8 @@ use crate::limits::{DEAD_AFTER, IDLE_BEAT, TICK};
 
 /// A stall must not teach a link to wait for ever.
 const MAX_ROUND_TRIP: Duration = Duration::from_secs(10);
+/// What a pong may take, beyond one and a half base round trips, and not be late.
+const LATE_MARGIN: Duration = Duration::from_micros(500);
 /// With less traffic than this between two pings, the second met no queue of our own making.
 const QUIET_BYTES: usize = 16 * 1024;
 
@@ -17,6 +19,8 @@ pub(crate) struct Liveness {
     /// Since when the peer has had reason to speak often. `None` on an idle link.
     busy_since: Option<Instant>,
     suspect: bool,
+    /// When its last suspicion ended.
+    sound_since: Instant,
     /// Our own `helloMaxAgeSeconds`.
     max_age: Duration,
     busy_beat: Duration,
@@ -27,6 +31,7 @@ pub(crate) struct Liveness {
     traffic: usize,
     /// The token of the latest ping that was answered.
     last_pong: Option<u64>,
+    last_late_pong: Option<Instant>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -46,6 +51,7 @@ impl Liveness {
             last_ping: now,
             busy_since: Some(now),
             suspect: false,
+            sound_since: now,
             max_age,
             busy_beat: max_age / 3,
             idle_beat,
@@ -53,6 +59,7 @@ impl Liveness {
             base: None,
             traffic: 0,
             last_pong: None,
+            last_late_pong: None,
         }
     }
 
@@ -79,6 +86,9 @@ impl Liveness {
     /// Returns whether this ends a suspicion.
     pub fn hear(&mut self, now: Instant) -> bool {
         self.last_heard = now;
+        if self.suspect {
+            self.sound_since = now;
+        }
         std::mem::take(&mut self.suspect)
     }
 
@@ -107,12 +117,28 @@ impl Liveness {
         let sample = Duration::from_micros(micros).min(MAX_ROUND_TRIP);
         let blend = |old: Duration| (old * 3 + sample) / 4;
         self.smoothed = Some(self.smoothed.map_or(sample, blend));
+        if self.base.is_some_and(|base| sample > base + base / 2 + LATE_MARGIN) {
+            self.last_late_pong = Some(now);
+        }
         let quiet = std::mem::take(&mut self.traffic) < QUIET_BYTES;
         self.base = Some(match self.base {
             Some(base) if base < sample && quiet => base + ((sample - base) / 4).min(base / 2),
             Some(base) => base.min(sample),
             None => sample,
         });
+    }
+
+    /// Whether a lost packet or a queue has held up a ping `within` this time.
+    pub fn was_late(&self, within: Duration, now: Instant) -> bool {
+        self.last_late_pong.is_some_and(|at| now < at + within)
+    }
+
+    /// Whether it is suspect, and `other` has been sound for two beats of its silence.
+    pub fn is_outlived_by(&self, other: &Self) -> bool {
+        self.suspect
+            && self
+                .silent_since()
+                .is_some_and(|at| other.last_heard > at.max(other.sound_since) + 2 * self.busy_beat)
     }
 
     /// Whether the peer has answered a ping that was sent at `time` or later.

@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use crate::limits::{LARGE_WINDOW_BUDGET, LINK_BUDGET, MAX_WINDOW, MODEST_WINDOW, OPENING_WINDOW};
+use crate::limits::{
+    LARGE_WINDOW_BUDGET, LINK_BUDGET, MAX_MESSAGE, MAX_WINDOW, MODEST_WINDOW, OPENING_WINDOW,
+};
 
 /// On a LAN, scheduling and not the wire decides how soon credit returns. So a window covers this
 /// much time whatever the round trip, up to a size past which batches gain nothing.
 const JITTER_COVER: Duration = Duration::from_millis(30);
 const MAX_FOR_JITTER: usize = 1024 * 1024;
-/// The most that one stream can pass on at once and count as sending small messages.
-const MAX_MESSAGE: usize = 2048;
 /// Windows aim at this many round trips of data. Above one, a stream that its window holds back
 /// keeps growing; credit is returned in quarters, which takes some of the margin.
 const ROUND_TRIPS_COVERED: u32 = 3;

@@ -177,6 +177,9 @@ pub struct LinkStatus {
     pub way: Option<String>,
     pub round_trip_micros: Option<u64>,
     pub streams: u64,
+    /// Further connections, which carry some of those streams.
+    #[serde(default)]
+    pub lanes: u8,
     /// Bytes a second, TLS included, over the time since the report before.
     #[serde(default)]
     pub sent: u64,
@@ -197,6 +200,7 @@ impl Default for LinkStatus {
             way: None,
             round_trip_micros: None,
             streams: 0,
+            lanes: 0,
             sent: 0,
             received: 0,
             error: None,

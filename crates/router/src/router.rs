@@ -93,14 +93,15 @@ impl Router {
             .map(|(name, connector)| (connector.into(), name))
             .collect();
         upstreams.retain(|target, _| wanted.contains_key(target));
-        let taken: BTreeSet<u16> = upstreams.values().map(|(_, upstream)| upstream.lane).collect();
-        let mut free_lanes = (0..=u16::MAX).filter(|lane| !taken.contains(lane));
+        let taken: BTreeSet<u16> =
+            upstreams.values().map(|(_, upstream)| upstream.number).collect();
+        let mut free_numbers = (0..=u16::MAX).filter(|number| !taken.contains(number));
         for (target, name) in wanted {
             let start = || {
                 Upstream::start(
                     shared.clone(),
                     target.clone(),
-                    free_lanes.next().unwrap_or_default(),
+                    free_numbers.next().unwrap_or_default(),
                 )
             };
             let upstream = upstreams.remove(&target).map_or_else(start, |(_, upstream)| upstream);

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use selvedge_link::LinkSetup;
@@ -12,11 +14,11 @@ use selvedge_model::node_plan::Credentials;
 use selvedge_model::router_config::Connector;
 use selvedge_model::way::{HostPort, Way, WayKind};
 use tokio::net::TcpStream;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
 use tokio_rustls::client::TlsStream;
 use tokio_util::task::AbortOnDropHandle;
-use tracing::warn;
+use tracing::{debug, warn};
 
 use crate::plane::{Command, Dialled, Ending, NewLink};
 use crate::redial::Pauses;
@@ -67,14 +69,14 @@ impl Target {
 #[derive(Debug)]
 pub(crate) struct Upstream {
     pub id: u64,
-    pub lane: u16,
+    pub number: u16,
     last_error: Arc<Mutex<Option<String>>>,
     finder: Arc<Finder>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Upstream {
-    pub fn start(shared: Arc<Shared>, target: Target, lane: u16) -> Self {
+    pub fn start(shared: Arc<Shared>, target: Target, number: u16) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (id, last_error) =
             (NEXT_ID.fetch_add(1, Ordering::Relaxed), Arc::<Mutex<_>>::default());
@@ -83,12 +85,12 @@ impl Upstream {
             shared,
             target,
             id,
-            lane,
+            number,
             last_error: last_error.clone(),
             finder: finder.clone(),
         };
         let task = AbortOnDropHandle::new(runtime.spawn(redialler.run()));
-        Self { id, lane, last_error, finder, _task: task }
+        Self { id, number, last_error, finder, _task: task }
     }
 
     pub fn way(&self) -> Option<String> {
@@ -104,7 +106,7 @@ struct Redialler {
     shared: Arc<Shared>,
     target: Target,
     id: u64,
-    lane: u16,
+    number: u16,
     last_error: Arc<Mutex<Option<String>>>,
     finder: Arc<Finder>,
 }
@@ -137,24 +139,35 @@ impl Redialler {
         }
     }
 
-    /// Returns once the link has ended.
+    /// Returns once the link has ended. Until then, it dials the lanes that the link asks for.
     async fn link_once(&self) -> Result<Ending, String> {
-        let Target { cost, profile, .. } = &self.target;
-        let profile = self.shared.profile(profile)?;
+        let ((ended, mut end), (lanes, mut wanted)) = (oneshot::channel(), watch::channel(0));
+        let setup = LinkSetup::Dialled { connector: self.number, cost: self.target.cost };
+        self.dial(setup, Some(Dialled { upstream: self.id, ended, lanes })).await?;
+        let mut dials = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                ending = &mut end => return ending.map_err(|_| "the router is stopping".to_owned()),
+                Ok(()) = wanted.changed() => {
+                    let setup = LinkSetup::Lane { connector: self.number };
+                    let missing = dials.len()..*wanted.borrow_and_update();
+                    dials.extend(missing.map(|_| self.dial(setup, None)));
+                }
+                Some(outcome) = dials.next() => if let Err(error) = outcome {
+                    debug!(upstream = %self.target.address(), "cannot open a lane: {error}");
+                }
+            }
+        }
+    }
+
+    async fn dial(&self, setup: LinkSetup, dialled: Option<Dialled>) -> Result<(), String> {
+        let profile = self.shared.profile(&self.target.profile)?;
         let (way, stream) = self.target.shake_hands(&self.finder, &profile).await?;
         let (socket, connection) = stream.into_inner();
         let remote = socket.peer_addr().unwrap_or((Ipv4Addr::UNSPECIFIED, way.to.port).into());
-        let (ended, end) = oneshot::channel();
-        let setup = LinkSetup::Dialled { lane: self.lane, cost: *cost };
-        let link = NewLink::new(
-            socket,
-            remote,
-            connection.into(),
-            setup,
-            Some(Dialled { upstream: self.id, ended }),
-        )?;
+        let link = NewLink::new(socket, remote, connection.into(), setup, dialled)?;
         self.shared.mailbox.send(Command::Link(link));
-        end.await.map_err(|_| "the router is stopping".to_owned())
+        Ok(())
     }
 }
 

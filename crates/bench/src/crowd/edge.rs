@@ -83,7 +83,7 @@ impl Edge {
 
     async fn link_once(&mut self) -> Result<()> {
         let (mut stream, certified) = timeout(tls::HANDSHAKE_TIMEOUT, self.dial()).await??;
-        let setup = LinkSetup::Dialled { lane: 0, cost: 1 };
+        let setup = LinkSetup::Dialled { connector: 0, cost: 1 };
         let key = self.node.add_link(setup, certified, Instant::now());
         let outcome = self.converse(key, &mut stream).await;
         self.node.remove_link(key, Instant::now());
@@ -150,7 +150,7 @@ impl Edge {
                     Event::LinkUp(key) => self.up = Some((key, now)),
                     Event::LinkClosing(_, error) => bail!(error),
                     Event::Incoming(key, _) => self.node.refuse(key, Reason::BackendRefused, now),
-                    Event::Stream(_) => {}
+                    Event::Stream(_) | Event::LanesWanted(..) => {}
                 }
             }
             while self.node.next_writable().is_some() {}

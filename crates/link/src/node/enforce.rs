@@ -24,7 +24,10 @@ impl Node {
         let before = std::mem::replace(&mut self.settings, settings);
         self.shares.configure(&self.settings, now);
         let changes = Changes::between(&before, &self.settings);
-        for key in self.live_links() {
+        // Lanes first: they close with their link, and their streams must hear why.
+        let mut links = self.live_links();
+        links.sort_by_key(|key| !self.links[*key].is_lane);
+        for key in links {
             if !self.links[key].channels.is_empty() || changes.concern_peer(&self.links[key]) {
                 self.judge_link(key, now);
             }

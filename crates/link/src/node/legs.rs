@@ -5,8 +5,9 @@
 
 use std::time::Instant;
 
-use super::Node;
+use super::lanes::Move;
 use super::link::{Channel, Leg, Partner};
+use super::{LinkKey, Node};
 use crate::limits::{LAST_WORDS_BACKLOG, MESSAGES_EXPECTED_FOR, OPENING_WINDOW};
 use crate::window::Conditions;
 use crate::wire::Frame;
@@ -22,6 +23,10 @@ impl Node {
 
     pub(super) fn add_leg(&mut self, leg: Leg, channel: Channel, now: Instant) {
         channel.charge.iter().for_each(|charge| self.shares.add_leg(charge));
+        self.place_leg(leg, channel, now);
+    }
+
+    pub(super) fn place_leg(&mut self, leg: Leg, channel: Channel, now: Instant) {
         let link = &mut self.links[leg.link];
         link.insert(leg.channel, channel, now);
         if link.is_live() {
@@ -34,6 +39,9 @@ impl Node {
         let mut channel = self.links[leg.link].remove(leg.channel)?;
         channel.visit.take().into_iter().for_each(|visit| self.visits.note(*visit, Some(reason)));
         channel.charge.iter().for_each(|charge| self.shares.remove_leg(charge));
+        if let Some(Move::Ticketed(ticket)) = channel.moving {
+            self.void_ticket(self.main_of(LinkKey(leg.link)).0, ticket, reason);
+        }
         Some(channel)
     }
 
@@ -55,7 +63,9 @@ impl Node {
         if let Some(visit) = &mut channel.visit {
             visit.connection.sent = visit.connection.sent.saturating_add(bytes.len() as u64);
         }
-        match channel.partner {
+        let partner = channel.partner;
+        self.note_activity(leg, bytes.len(), now);
+        match partner {
             Partner::End(end) => self.deliver(end, Some(bytes), now),
             Partner::Leg(next) => self.queue_on(next, |channel| channel.queue.push(bytes)),
         }
@@ -90,7 +100,7 @@ impl Node {
     pub(super) fn receive_release(&mut self, leg: Leg, bytes: usize) -> Result<(), LinkError> {
         let mut had_them = true;
         if self.links[leg.link]
-            .change_window(leg.channel, |window, _| had_them = window.release(bytes))
+            .change_window(leg.channel, |window| had_them = window.release(bytes))
         {
             self.list_writable(leg.link);
         }
@@ -165,17 +175,13 @@ impl Node {
 
     /// Bytes that came in on `leg` have been passed on, so its sender may be given credit again.
     pub(super) fn passed_on(&mut self, leg: Leg, count: usize, now: Instant) {
+        let round_trip = self.links[self.main_of(LinkKey(leg.link)).0].liveness.base_round_trip();
+        let (spent, mut is_message) = (self.spent_on(leg.link) + self.stranded, false);
         let link = &mut self.links[leg.link];
-        let round_trip = link.liveness.base_round_trip();
         let carries_messages = link.last_message.is_some_and(|at| now < at + MESSAGES_EXPECTED_FOR);
-        let (stranded, mut is_message) = (self.stranded, false);
-        let is_signal_due = link.change_window(leg.channel, |window, spent| {
+        let is_signal_due = link.change_window(leg.channel, |window| {
             is_message = window.is_message(count);
-            window.consume(
-                count,
-                now,
-                Conditions { round_trip, spent: spent + stranded, carries_messages },
-            );
+            window.consume(count, now, Conditions { round_trip, spent, carries_messages });
         });
         if is_message {
             link.last_message = Some(now);

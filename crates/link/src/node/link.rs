@@ -8,18 +8,19 @@ use selvedge_model::api::Sighting;
 use selvedge_model::ids::Address;
 use selvedge_model::policy::{Denial, Role};
 
+use super::lanes::{Activity, Lane, Lanes, Move};
 use super::shares::Charge;
 use super::transit::Transit;
 use super::turns::Turns;
-use crate::Certified;
 use crate::limits::{
-    CONTROL_BACKLOG, MAX_EDGE_LINK_STREAMS, MAX_INTERIOR_LINK_STREAMS, OPENING_WINDOW, SUSPECT_COST,
+    MAX_EDGE_LINK_STREAMS, MAX_INTERIOR_LINK_STREAMS, OPENING_WINDOW, SUSPECT_COST,
 };
 use crate::liveness::Liveness;
 use crate::queue::ByteQueue;
 use crate::topology::PageKey;
 use crate::window::Window;
 use crate::wire::{Decoder, Frame, Instance};
+use crate::{Certified, LinkError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Leg {
@@ -49,6 +50,8 @@ pub(super) struct Channel {
     pub is_flow: bool,
     pub in_turns: bool,
     pub in_signals: bool,
+    pub activity: Activity,
+    pub moving: Option<Move>,
     /// On the leg by which a crossing stream leaves towards its backend.
     pub transit: Option<Box<Transit>>,
     /// At an interior, on the legs of a tenant's stream.
@@ -72,6 +75,8 @@ impl Channel {
             is_flow: false,
             in_turns: false,
             in_signals: false,
+            activity: Activity::default(),
+            moving: None,
             transit: None,
             charge: None,
             visit: None,
@@ -82,8 +87,15 @@ impl Channel {
 #[derive(Debug)]
 pub(super) struct Link {
     pub dialled: bool,
-    pub lane: u16,
+    pub connector: u16,
     pub cost: u16,
+    /// It was dialled as a lane, or its hello says so.
+    pub is_lane: bool,
+    /// While it is up as one.
+    pub lane: Option<Lane>,
+    pub lanes: Lanes,
+    /// At the dialler, the channels that have lately carried something.
+    pub active: Vec<u32>,
     pub peer_role: Role,
     /// `None` on the pair that a node has to itself.
     pub certified: Option<Certified>,
@@ -93,7 +105,7 @@ pub(super) struct Link {
     pub liveness: Liveness,
     pub decoder: Decoder,
     pub channels: HashMap<u32, Channel>,
-    stream_limit: usize,
+    pub stream_limit: usize,
     last_channel: u32,
     /// The growth of all windows on this link.
     pub spent: usize,
@@ -132,8 +144,12 @@ impl Link {
         let between_interiors = peer_role == Role::Interior && own_role == Role::Interior;
         Self {
             dialled,
-            lane: 0,
+            connector: 0,
             cost: 0,
+            is_lane: false,
+            lane: None,
+            lanes: Lanes::default(),
+            active: Vec::new(),
             peer_role,
             certified: None,
             peer: None,
@@ -184,13 +200,12 @@ impl Link {
         u32::from(self.cost) + if self.liveness.is_suspect() { SUSPECT_COST } else { 0 }
     }
 
-    pub fn has_room(&self) -> bool {
-        self.channels.len() < self.stream_limit && self.control.len() < CONTROL_BACKLOG
-    }
-
     /// The dialler's channels are odd and the acceptor's even.
-    pub fn is_own_channel(&self, channel: u32) -> bool {
-        (channel % 2 == 1) == self.dialled
+    pub fn check_peer_may_use(&self, channel: u32) -> Result<(), LinkError> {
+        match (channel % 2 == 1) == self.dialled || self.channels.contains_key(&channel) {
+            true => Err(LinkError::Violation("an open on a channel that is not its to use")),
+            false => Ok(()),
+        }
     }
 
     /// Numbers come round again only after 2^31 streams, so a late frame never meets a new stream.
@@ -232,10 +247,10 @@ impl Link {
     }
 
     /// Changes a channel's window and keeps the budget in step. Returns whether a signal is due.
-    pub fn change_window(&mut self, number: u32, change: impl FnOnce(&mut Window, usize)) -> bool {
+    pub fn change_window(&mut self, number: u32, change: impl FnOnce(&mut Window)) -> bool {
         let Some(channel) = self.channels.get_mut(&number) else { return false };
         let before = channel.window.growth();
-        change(&mut channel.window, self.spent);
+        change(&mut channel.window);
         self.spent = self.spent - before + channel.window.growth();
         self.signal_if_due(number)
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use selvedge_model::ids::NodeId;
 use selvedge_model::policy::Role;
 
+use super::lanes::{IS_LANE, TAKES_LANES};
 use super::link::{Leg, Link};
 use super::{Event, LinkKey, Node};
 use crate::limits::{MAX_CONTROL_BACKLOG, MAX_LINKS_PER_PEER};
@@ -14,8 +15,10 @@ use crate::{Certified, LinkError, Reason};
 /// How a connection whose TLS handshake is done came about.
 #[derive(Clone, Copy, Debug)]
 pub enum LinkSetup {
-    /// Each of a node's connectors has its own `lane`.
-    Dialled { lane: u16, cost: u16 },
+    /// Each of a node's connectors has a number of its own.
+    Dialled { connector: u16, cost: u16 },
+    /// Dialled for an [`Event::LanesWanted`] of this connector's link.
+    Lane { connector: u16 },
     /// On the port for peers of this role.
     Accepted(Role),
 }
@@ -29,19 +32,25 @@ pub struct LinkReport {
     /// An [`Event::LinkClosing`] is on its way.
     pub closing: bool,
     pub round_trip: Option<Duration>,
+    /// Those on its lanes included.
     pub streams: usize,
+    pub is_lane: bool,
 }
 
 impl Node {
     pub fn add_link(&mut self, setup: LinkSetup, certified: Certified, now: Instant) -> LinkKey {
-        let (dialled, peer_role, lane, cost) = match setup {
-            LinkSetup::Dialled { lane, cost } => (true, Role::Interior, lane, cost.max(1)),
+        let (dialled, peer_role, connector, cost) = match setup {
+            LinkSetup::Dialled { connector, cost } => {
+                (true, Role::Interior, connector, cost.max(1))
+            }
+            LinkSetup::Lane { connector } => (true, Role::Interior, connector, 1),
             LinkSetup::Accepted(role) => (false, role, 0, 0),
         };
         let mut link =
             Link::new(dialled, peer_role, self.settings.role, self.settings.max_age, now);
         certified.visitor.iter().for_each(|it| self.visits.look_out_for(it.person.until));
-        (link.certified, link.lane, link.cost) = (Some(certified), lane, cost);
+        (link.certified, link.connector, link.cost) = (Some(certified), connector, cost);
+        link.is_lane = matches!(setup, LinkSetup::Lane { .. });
         self.timers.wake_by(link.liveness.deadline());
         let key = self.links.insert(link);
         if dialled {
@@ -94,7 +103,12 @@ impl Node {
             self.tear_down(key.0, now);
         }
         self.links.remove(key.0);
-        self.events.retain(|event| !matches!(event, Event::LinkUp(link) | Event::LinkClosing(link, _) if *link == key));
+        self.events.retain(|event| match event {
+            Event::LinkUp(link) | Event::LinkClosing(link, _) | Event::LanesWanted(link, _) => {
+                *link != key
+            }
+            Event::Incoming(..) | Event::Stream(_) => true,
+        });
     }
 
     pub fn link_report(&self, key: LinkKey) -> LinkReport {
@@ -105,7 +119,8 @@ impl Node {
             closing: link.closing,
             suspect: link.liveness.is_suspect(),
             round_trip: link.liveness.round_trip(),
-            streams: link.channels.len(),
+            streams: self.streams_of(key.0),
+            is_lane: link.is_lane,
         }
     }
 
@@ -157,6 +172,9 @@ impl Node {
             }
             Frame::Ack { channel, received } => self.receive_ack(leg(channel), received, now),
             Frame::Close { channel, reason } => self.drop_leg(leg(channel), reason, now),
+            Frame::Leave { channel } => self.receive_leave(leg(channel), now)?,
+            Frame::Left { channel, ticket } => self.receive_left(leg(channel), ticket, now)?,
+            Frame::Enter { channel, ticket } => self.receive_enter(leg(channel), ticket, now)?,
         }
         Ok(())
     }
@@ -164,10 +182,10 @@ impl Node {
     fn say_hello(&mut self, key: usize) {
         let hello = Hello {
             version: VERSION,
-            features: Vec::new(),
+            features: vec![if self.links[key].is_lane { IS_LANE } else { TAKES_LANES }.into()],
             sender: self.me.clone(),
             role: self.settings.role,
-            lane: self.links[key].lane,
+            connector: self.links[key].connector,
             cost: self.links[key].cost,
             max_age_millis: u32::try_from(self.settings.max_age.as_millis()).unwrap_or(u32::MAX),
         };
@@ -176,7 +194,14 @@ impl Node {
 
     fn greet(&mut self, key: usize, hello: Hello, now: Instant) -> Result<(), LinkError> {
         self.check_hello(key, &hello)?;
-        let unopposed = match self.links[key].dialled {
+        let (link, is_lane) = (&mut self.links[key], hello.features.iter().any(|it| it == IS_LANE));
+        if link.dialled && link.is_lane != is_lane {
+            return Err(LinkError::NoMain);
+        } else if is_lane {
+            link.is_lane = true;
+            return self.bring_up_lane(key, hello, now);
+        }
+        let unopposed = match link.dialled {
             true => Some(hello),
             false => self.challenge_other_runs(key, hello, now),
         };
@@ -215,12 +240,13 @@ impl Node {
         self.check_hello(key, &hello)?;
         self.check_room_for_visitor(key)?;
         let link = &self.links[key];
-        let (peer, dialled) = (hello.sender, link.dialled);
-        let lane = if dialled { link.lane } else { hello.lane };
+        let (peer, dialled) = (hello.sender.clone(), link.dialled);
+        let connector = if dialled { link.connector } else { hello.connector };
         let mut rivals = self.links_by_peer.get(&peer.node).cloned().unwrap_or_default();
         rivals.retain(|other| {
             let other = &self.links[*other];
-            other.peer.as_ref() != Some(&peer) || (other.dialled, other.lane) == (dialled, lane)
+            other.peer.as_ref() != Some(&peer)
+                || (other.dialled, other.connector) == (dialled, connector)
         });
         // A hello that the network held up may come from a run that has since been replaced.
         if rivals.iter().any(|other| self.links[*other].liveness.born() > link.liveness.born()) {
@@ -234,22 +260,28 @@ impl Node {
             return Err(LinkError::Limit("links between two routers"));
         }
         siblings.push(key);
-
-        let link = &mut self.links[key];
-        link.peer = Some(peer.clone());
-        link.ping_due = true;
-        link.liveness.hear(now);
-        link.liveness.learn_peer_max_age(Duration::from_millis(hello.max_age_millis.into()));
-        self.timers.wake_by(link.liveness.deadline());
-        if !dialled {
-            (link.lane, link.cost) = (lane, hello.cost.max(1));
-            self.say_hello(key);
-        }
-        self.list_writable(key);
+        self.links[key].lanes.are_ours =
+            dialled && hello.features.iter().any(|it| it == TAKES_LANES);
+        self.meet(key, &hello, now);
         self.start_routing_over(key);
         self.end_streams_of_earlier_runs(&peer, now);
         self.events.push_back(Event::LinkUp(LinkKey(key)));
         Ok(())
+    }
+
+    /// Takes the peer's hello, and answers it if this side has not spoken.
+    pub(super) fn meet(&mut self, key: usize, hello: &Hello, now: Instant) {
+        let link = &mut self.links[key];
+        link.peer = Some(hello.sender.clone());
+        link.ping_due = true;
+        link.liveness.hear(now);
+        link.liveness.learn_peer_max_age(Duration::from_millis(hello.max_age_millis.into()));
+        self.timers.wake_by(link.liveness.deadline());
+        if !link.dialled {
+            (link.connector, link.cost) = (hello.connector, hello.cost.max(1));
+            self.say_hello(key);
+        }
+        self.list_writable(key);
     }
 
     fn tear_down(&mut self, key: usize, now: Instant) {
@@ -268,5 +300,6 @@ impl Node {
             self.note_orphan(leg, &peer);
             self.drop_leg(leg, Reason::Broken, now);
         }
+        self.part_from_lanes(key, now);
     }
 }

@@ -11,6 +11,7 @@ mod changes;
 mod duplicates;
 mod end;
 mod enforce;
+mod lanes;
 mod legs;
 mod link;
 mod links;
@@ -77,6 +78,8 @@ pub enum Event {
     LinkUp(LinkKey),
     /// Send what [`Node::transmit`] still gives, close the socket, and call [`Node::remove_link`].
     LinkClosing(LinkKey, LinkError),
+    /// Dial this many more connections to the link's peer, and add each as [`LinkSetup::Lane`].
+    LanesWanted(LinkKey, usize),
     /// Dial a backend, then call [`Node::accept`] or [`Node::refuse`].
     Incoming(StreamKey, Address),
     /// The stream may have more to read, room to write, or a new state.
@@ -122,6 +125,7 @@ pub struct Node {
     waiting: BTreeSet<usize>,
     waiting_may_move: bool,
     last_counter: u64,
+    last_ticket: u64,
     arrivals: Arrivals,
     orphans: BTreeMap<NodeId, Orphans>,
     routing: Routing,
@@ -161,6 +165,7 @@ impl Node {
             waiting: BTreeSet::new(),
             waiting_may_move: false,
             last_counter: 0,
+            last_ticket: 0,
             arrivals: Arrivals::default(),
             orphans: BTreeMap::new(),
             shares: Shares::default(),
@@ -251,7 +256,7 @@ impl Node {
                 .chain(ends().map(|end| end.inbound.queue.len()))
                 .sum(),
             retained,
-            largest_budget: links().map(|link| link.spent).max().unwrap_or(0),
+            largest_budget: self.links.iter().map(|(key, _)| self.spent_on(key)).max().unwrap_or(0),
             largest_backlog: links().map(|link| link.control.len()).max().unwrap_or(0),
             link_state: self.routing.link_state(),
             addresses: self.routing.addresses(),

@@ -220,12 +220,13 @@ impl Node {
             paths.retain(|path| path.server.node == *only);
         }
         let mut reason = if paths.is_empty() { self.why_unrouted(&address) } else { Reason::Busy };
-        let Side::Opener(opener) = &mut self.ends[key].side else { return };
+        let Side::Opener(opener) = &self.ends[key].side else { return };
         paths.retain(|path| !opener.refused_by.contains(&path.server.node));
         if let (Some(refusal), true) = (opener.last_refusal, paths.is_empty()) {
             return self.conclude(key, refusal, now);
         }
-        paths.retain(|path| self.links[path.link].has_room());
+        paths.retain(|path| self.has_room(path.link));
+        let Side::Opener(opener) = &mut self.ends[key].side else { return };
         if let Some(path) = self.routing.nearest_in_turn(&address, paths) {
             self.last_counter += 1;
             opener.committed = Some((path.server.clone(), self.last_counter));
@@ -255,9 +256,8 @@ impl Node {
     fn resume(&mut self, key: usize, server: Instance, counter: u64, now: Instant) {
         let address = self.ends[key].address.clone();
         self.follow(&address);
-        let Some(path) = self.best_path(&address, &server.node, |link| link.has_room()) else {
-            return;
-        };
+        let is_usable = |path: &Path| path.server.node == server.node && self.has_room(path.link);
+        let Some(path) = self.paths(&address).into_iter().find(is_usable) else { return };
         let end = &mut self.ends[key];
         let Side::Opener(opener) = &mut end.side else { return };
         opener.resuming = true;

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::link::Partner;
 use super::{LinkKey, Node};
 use crate::LinkError;
-use crate::limits::{ACK_DELAY, EXPIRY_SWEEP, OPENING_WINDOW, RELEASE_SWEEP, TICK};
+use crate::limits::{ACK_DELAY, EXPIRY_SWEEP, LANE_REVIEW, OPENING_WINDOW, RELEASE_SWEEP, TICK};
 use crate::wire::Frame;
 
 #[derive(Debug)]
@@ -15,6 +15,7 @@ pub(super) struct Timers {
     delayed_acks: Vec<usize>,
     acks_at: Option<Instant>,
     windows_at: Option<Instant>,
+    lanes_at: Option<Instant>,
     expiry_at: Instant,
 }
 
@@ -27,6 +28,7 @@ impl Timers {
             delayed_acks: Vec::new(),
             acks_at: None,
             windows_at: None,
+            lanes_at: None,
             expiry_at,
         }
     }
@@ -38,6 +40,11 @@ impl Timers {
     pub fn delay_ack(&mut self, end: usize, now: Instant) {
         self.delayed_acks.push(end);
         let at = *self.acks_at.get_or_insert(now + ACK_DELAY);
+        self.wake_by(at);
+    }
+
+    pub fn review_lanes_soon(&mut self, now: Instant) {
+        let at = *self.lanes_at.get_or_insert(now + LANE_REVIEW);
         self.wake_by(at);
     }
 
@@ -76,6 +83,9 @@ impl Node {
         if self.timers.windows_at.take_if(|at| now >= *at).is_some() {
             self.release_idle_credit(now);
         }
+        if self.timers.lanes_at.take_if(|at| now >= *at).is_some() {
+            self.review_lanes(now);
+        }
         for key in self.live_links() {
             self.check_liveness(key, now);
         }
@@ -86,18 +96,22 @@ impl Node {
         self.retry_waiting(now);
 
         let waiting = (!self.waiting.is_empty()).then_some(now);
-        let Timers { acks_at, windows_at, .. } = self.timers;
-        for at in [acks_at, windows_at, waiting, self.shares.deadline(now)].into_iter().flatten() {
+        let Timers { acks_at, windows_at, lanes_at, .. } = self.timers;
+        for at in [acks_at, windows_at, lanes_at, waiting, self.shares.deadline(now)]
+            .into_iter()
+            .flatten()
+        {
             self.timers.wake_by(at);
         }
     }
 
     fn check_liveness(&mut self, key: usize, now: Instant) {
-        let link = &mut self.links[key];
-        let verdict = link.liveness.poll(now, !link.channels.is_empty());
-        if verdict.dead {
+        let has_streams = self.streams_of(key) > 0;
+        let verdict = self.links[key].liveness.poll(now, has_streams);
+        if verdict.dead || self.is_lost_lane(key) {
             return self.close_link(LinkKey(key), LinkError::Silent, now);
         }
+        let link = &mut self.links[key];
         self.timers.wake_by(link.liveness.deadline());
         if link.is_up() {
             link.ping_due |= verdict.ping;
@@ -128,7 +142,9 @@ impl Node {
                     Partner::End(end) => self.ends[end].outbound.unsent(),
                     Partner::Leg(_) => channel.queue.len(),
                 };
-                let active = std::mem::take(&mut channel.sent_since_sweep) || waiting > 0;
+                let active = std::mem::take(&mut channel.sent_since_sweep)
+                    || waiting > 0
+                    || channel.moving.is_some();
                 let spare = channel.credit.saturating_sub(OPENING_WINDOW);
                 if spare > 0 && active {
                     self.timers.sweep_windows_soon(now);

@@ -44,8 +44,9 @@ impl Node {
         now: Instant,
     ) -> Result<(), LinkError> {
         let link = &self.links[leg.link];
-        if link.is_own_channel(leg.channel) || link.channels.contains_key(&leg.channel) {
-            return Err(LinkError::Violation("an open on a channel that is not its to use"));
+        link.check_peer_may_use(leg.channel)?;
+        if link.is_lane {
+            return Err(LinkError::Violation("an open on a lane"));
         }
         let visit = self.visit_by(leg.link, &open);
         let admitted = self.admit(leg, open, now);
@@ -143,15 +144,15 @@ impl Node {
             let is_shown =
                 open.intent == Intent::Dial && self.settings.access.shows_clients(&open.address);
             open.caller.addresses = of_person.or(open.caller.addresses).filter(|_| is_shown);
-            let lanes = self.links_by_peer.get(&edge.node).into_iter().flatten();
-            let streams: usize = lanes.map(|lane| self.links[*lane].channels.len()).sum();
+            let links = self.links_by_peer.get(&edge.node).into_iter().flatten();
+            let streams: usize = links.map(|link| self.streams_of(*link)).sum();
             if open.intent == Intent::Abandon {
                 return Err(Reason::Reset);
             } else if streams >= MAX_EDGE_LINK_STREAMS {
                 return Err(Reason::Busy);
             }
         }
-        if !link.has_room() {
+        if !self.has_room(leg.link) {
             return Err(Reason::Busy);
         }
         let is_flow = !open.caller.protocol.is_tcp();
@@ -204,7 +205,7 @@ impl Node {
         }
         let mut links = paths.iter().map(|path| path.link);
         let link = links.find(|link| unvisited(&self.links[*link])).ok_or(Reason::NoRoute)?;
-        if !self.links[link].has_room() {
+        if !self.has_room(link) {
             return Err(Reason::Busy);
         }
         open.path.push(self.me.node.clone());

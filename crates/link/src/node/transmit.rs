@@ -50,7 +50,8 @@ impl Node {
             && let Some(channel) = self.links[key].turns.pop()
         {
             let leg = Leg { link: key, channel };
-            let more = self.send_turn(leg, now, out);
+            let is_staying = self.channel(leg).is_some_and(|it| it.moving.is_none());
+            let more = is_staying && self.send_turn(leg, now, out);
             if let Some(state) = self.channel(leg) {
                 state.in_turns = more;
                 if more {
@@ -149,6 +150,9 @@ impl Node {
         if finished {
             Frame::Finish { channel: leg.channel }.encode(out);
         }
+        if count > 0 {
+            self.note_activity(leg, count, now);
+        }
         more
     }
 
@@ -171,7 +175,9 @@ impl Node {
     fn send_signals(&mut self, key: usize, now: Instant, out: &mut Vec<u8>) -> bool {
         let link = &mut self.links[key];
         let Some(number) = link.signals.pop_front() else { return false };
-        let Some(channel) = link.channels.get_mut(&number) else { return true };
+        let Some(channel) = link.channels.get_mut(&number).filter(|it| it.moving.is_none()) else {
+            return true;
+        };
         channel.in_signals = false;
         if let Some(received) = channel.ack_due.take() {
             Frame::Ack { channel: number, received }.encode(out);

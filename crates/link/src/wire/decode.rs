@@ -126,7 +126,7 @@ fn header(mut bytes: &[u8], pages_allowed: bool) -> Result<Header, Malformed> {
         length: bytes.try_get_uint(3)? as usize,
         channel: bytes.try_get_u32()?,
     };
-    if !matches!(header.kind, kind::HELLO..=kind::PAGE | kind::OPEN..=kind::CLOSE | kind::OPTIONAL..)
+    if !matches!(header.kind, kind::HELLO..=kind::PAGE | kind::OPEN..=kind::ENTER | kind::OPTIONAL..)
     {
         return Err(Malformed::UnknownKind(header.kind));
     }
@@ -157,6 +157,9 @@ fn frame(Header { kind, channel, .. }: Header, mut body: &[u8]) -> Result<Frame,
         kind::RELEASE => Frame::Release { channel, bytes: body.try_get_u32()? },
         kind::ACK => Frame::Ack { channel, received: body.try_get_u64()? },
         kind::CLOSE => Frame::Close { channel, reason: reason(body.try_get_u8()?) },
+        kind::LEAVE => Frame::Leave { channel },
+        kind::LEFT => Frame::Left { channel, ticket: body.try_get_u64()? },
+        kind::ENTER => Frame::Enter { channel, ticket: body.try_get_u64()? },
         unknown => return Err(Malformed::UnknownKind(unknown)),
     })
 }
@@ -167,7 +170,7 @@ fn hello(body: &mut &[u8]) -> Result<Hello, Malformed> {
         features: list(body, MAX_FEATURES, |body| text(body).map(str::to_owned))?,
         sender: instance(body)?,
         role: if flag(body)? { Role::Interior } else { Role::Edge },
-        lane: body.try_get_u16()?,
+        connector: body.try_get_u16()?,
         cost: body.try_get_u16()?,
         max_age_millis: body.try_get_u32()?,
     })

@@ -37,7 +37,8 @@ impl Frame {
             Self::Page(page) => put_page(out, page),
             Self::Open { open, .. } => put_open(out, open),
             Self::Accept { received, .. } | Self::Ack { received, .. } => out.put_u64(*received),
-            Self::Finish { .. } => {}
+            Self::Finish { .. } | Self::Leave { .. } => {}
+            Self::Left { ticket, .. } | Self::Enter { ticket, .. } => out.put_u64(*ticket),
             Self::Credit { bytes, .. } | Self::Release { bytes, .. } => out.put_u32(*bytes),
             Self::Close { reason, .. } => out.put_u8(code(*reason)),
         }
@@ -57,6 +58,9 @@ impl Frame {
             Self::Release { channel, .. } => (kind::RELEASE, channel),
             Self::Ack { channel, .. } => (kind::ACK, channel),
             Self::Close { channel, .. } => (kind::CLOSE, channel),
+            Self::Leave { channel } => (kind::LEAVE, channel),
+            Self::Left { channel, .. } => (kind::LEFT, channel),
+            Self::Enter { channel, .. } => (kind::ENTER, channel),
         }
     }
 }
@@ -85,7 +89,7 @@ fn put_hello(out: &mut Vec<u8>, hello: &Hello) {
     put_list(out, &hello.features, |out, feature| put_text(out, feature));
     put_instance(out, &hello.sender);
     out.put_u8(u8::from(hello.role == Role::Interior));
-    out.put_u16(hello.lane);
+    out.put_u16(hello.connector);
     out.put_u16(hello.cost);
     out.put_u32(hello.max_age_millis);
 }

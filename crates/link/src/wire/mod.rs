@@ -58,6 +58,18 @@ pub enum Frame {
         channel: u32,
         reason: Reason,
     },
+    /// The three steps of a leg's move to another lane.
+    Leave {
+        channel: u32,
+    },
+    Left {
+        channel: u32,
+        ticket: u64,
+    },
+    Enter {
+        channel: u32,
+        ticket: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,8 +78,8 @@ pub struct Hello {
     pub features: Vec<String>,
     pub sender: Instance,
     pub role: Role,
-    /// Lane and cost are the dialler's to choose; the acceptor repeats them.
-    pub lane: u16,
+    /// Connector number and cost are the dialler's to choose; the acceptor repeats them.
+    pub connector: u16,
     pub cost: u16,
     pub max_age_millis: u32,
 }
@@ -141,6 +153,9 @@ mod kind {
     pub const RELEASE: u8 = 21;
     pub const ACK: u8 = 22;
     pub const CLOSE: u8 = 23;
+    pub const LEAVE: u8 = 24;
+    pub const LEFT: u8 = 25;
+    pub const ENTER: u8 = 26;
     /// Kinds from here on are skipped by a router that does not know them.
     pub const OPTIONAL: u8 = 128;
 }

@@ -8,7 +8,7 @@ use crate::world::{Line, Outcome, Script, millis, seconds};
 const ENDLESS: Script = Script::sending(1 << 40);
 /// 100 Mbit/s, with a round trip of 200 ms.
 const LONG: Line = Line { delay: millis(100), bytes_per_second: 12_500_000, ..Line::LAN };
-const SLOW: Line = Line { delay: millis(20), bytes_per_second: 32_000, buffer: 4000, cost: 1 };
+const SLOW: Line = Line { delay: millis(20), bytes_per_second: 32_000, buffer: 4000, ..Line::LAN };
 
 #[test]
 fn one_stream_fills_a_long_link_in_either_direction() {

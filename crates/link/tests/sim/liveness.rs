@@ -58,7 +58,8 @@ fn a_stream_moves_to_the_other_link_of_two_interiors_that_dial_each_other() {
 
 #[test]
 fn a_satellite_link_that_stalls_is_kept() {
-    let satellite = Line { delay: seconds(1), bytes_per_second: 32_000, buffer: 64_000, cost: 1 };
+    let satellite =
+        Line { delay: seconds(1), bytes_per_second: 32_000, buffer: 64_000, ..Line::LAN };
     let (mut world, sites) = sites_over(1, satellite, Script::sending(2_000_000));
     world.connect(sites.opener, WEB, Script::sending(2_000_000));
     for _ in 0..8 {

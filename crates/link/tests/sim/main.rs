@@ -4,6 +4,7 @@ mod at_most_once;
 mod credit;
 mod fixtures;
 mod handover;
+mod lanes;
 mod liveness;
 mod misbehaving;
 mod policy;

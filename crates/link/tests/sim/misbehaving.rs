@@ -299,12 +299,12 @@ fn too_many_addresses_close_the_link_and_leave_none_behind() {
 }
 
 #[test]
-fn too_many_lanes_are_refused() {
+fn too_many_links_are_refused() {
     let mut scene = Scene::new(Role::Edge);
-    for lane in 1..=MAX_LINKS_PER_PEER as u16 {
+    for connector in 1..=MAX_LINKS_PER_PEER as u16 {
         assert_eq!(scene.closed(), None);
         scene.rogue = scene.world.mute_puppet(scene.hub, "rogue", Role::Edge);
-        scene.say([Frame::Hello(Hello { lane, ..Puppet::hello("rogue", Role::Edge) })]);
+        scene.say([Frame::Hello(Hello { connector, ..Puppet::hello("rogue", Role::Edge) })]);
     }
     assert_eq!(scene.closed(), Some(&LinkError::Limit("links between two routers")));
 }

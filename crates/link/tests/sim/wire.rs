@@ -25,7 +25,7 @@ fn hello() -> Hello {
         features: vec!["f".into()],
         sender: instance("a", 2),
         role: Role::Interior,
-        lane: 3,
+        connector: 3,
         cost: 4,
         max_age_millis: 3000,
     }
@@ -66,7 +66,7 @@ fn golden() -> Vec<(Frame, Vec<u8>)> {
     let after_intent = "0161 0000000000000002 0000000000000003 00 03776562 \
                         0162 0000000000000004 0174 01 0001 0168";
     let resume = Intent::Resume { epoch: 8, received: 9 };
-    let rows: [(Frame, &str); 18] = [
+    let rows: [(Frame, &str); 21] = [
         (
             Frame::Hello(hello()),
             "01 000019 00000000 0001 0001 0166 0161 0000000000000002 01 0003 0004 00000bb8",
@@ -104,6 +104,9 @@ fn golden() -> Vec<(Frame, Vec<u8>)> {
         (Frame::Release { channel, bytes: 258 }, "15 000004 00000007 00000102"),
         (Frame::Ack { channel, received: 9 }, "16 000008 00000007 0000000000000009"),
         (Frame::Close { channel, reason: Reason::Broken }, "17 000001 00000007 02"),
+        (Frame::Leave { channel }, "18 000000 00000007"),
+        (Frame::Left { channel, ticket: 9 }, "19 000008 00000007 0000000000000009"),
+        (Frame::Enter { channel, ticket: 9 }, "1a 000008 00000007 0000000000000009"),
     ];
     rows.map(|(frame, text)| (frame, hex::decode(text.replace(' ', "")).expect("hex"))).into()
 }

@@ -7,15 +7,16 @@ use std::time::{Duration, Instant};
 use mio::Interest;
 use mio::event::Event;
 use mio::net::TcpStream;
-use selvedge_link::{Certified, LinkError, LinkKey, LinkSetup};
+use selvedge_link::{Certified, LinkError, LinkKey, LinkReport, LinkSetup};
 use selvedge_model::ids::NodeId;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tracing::{debug, info, warn};
 
 use super::core::{Core, Source};
 use super::duplicates::Duplicates;
 use super::spread::Spread;
 use super::wire::Wire;
+use crate::open_files::is_too_many_for_a_lane;
 use crate::tls;
 
 /// Bytes that wait in the kernel cannot be overtaken, so the order of frames means something only
@@ -37,6 +38,8 @@ pub(crate) struct NewLink {
 pub(crate) struct Dialled {
     pub upstream: u64,
     pub ended: oneshot::Sender<Ending>,
+    /// How many more lanes the link wants.
+    pub lanes: watch::Sender<usize>,
 }
 
 /// How a link, or an attempt at one, ended.
@@ -52,7 +55,10 @@ pub(crate) struct Ending {
 impl NewLink {
     /// For the socket that faces the network.
     pub fn prepare(socket: &tokio::net::TcpStream) -> io::Result<()> {
-        socket2::SockRef::from(socket).set_tcp_notsent_lowat(KERNEL_UNSENT)
+        let socket = socket2::SockRef::from(socket);
+        // Unlike CUBIC, it does not take a radio's losses for congestion. The kernel may refuse.
+        let _ = socket.set_tcp_congestion(b"bbr");
+        socket.set_tcp_notsent_lowat(KERNEL_UNSENT)
     }
 
     /// `socket` may be the inner end of a carrier, which has no address of its own.
@@ -74,6 +80,7 @@ pub(super) struct LinkSocket {
     pub wire: Wire,
     remote: SocketAddr,
     pub dialled: Option<Dialled>,
+    /// Never set on a lane, which is no link of its own to logs, status and metrics.
     pub up_since: Option<Instant>,
     pub is_queued: bool,
 }
@@ -186,10 +193,19 @@ impl Links {
     }
 
     pub fn link_up(&mut self, core: &mut Core, key: LinkKey) {
-        if let (Some(link), Some(peer)) = (self.all.get_mut(&key), core.node.link_report(key).peer)
-        {
+        let LinkReport { peer, is_lane, .. } = core.node.link_report(key);
+        let (Some(link), Some(peer)) = (self.all.get_mut(&key), peer) else { return };
+        if !is_lane {
             link.up_since = Some(core.now);
             info!(%peer, remote = %link.remote, "link up");
+        } else if is_too_many_for_a_lane(&link.wire.socket) {
+            core.node.close_link(key, LinkError::Limit("open files for lanes"), core.now);
+        }
+    }
+
+    pub fn ask_for_lanes(&self, key: LinkKey, count: usize) {
+        if let Some(dialled) = self.all.get(&key).and_then(|link| link.dialled.as_ref()) {
+            dialled.lanes.send_replace(count);
         }
     }
 
@@ -241,13 +257,14 @@ impl Links {
 
     fn drop_link(&mut self, core: &mut Core, key: LinkKey, why: &str, is_handover: bool) {
         let Some(link) = self.all.remove(&key) else { return };
-        let peer = core.node.link_report(key).peer;
+        let LinkReport { peer, is_lane, .. } = core.node.link_report(key);
         // People come and go, and that is no loss.
         let was_nodes = link.up_since.is_some() && !core.node.is_persons(key);
         core.node.remove_link(key, core.now);
         core.totals.count_ended_link(&link.wire.traffic, was_nodes);
         match peer.filter(|_| link.up_since.is_some()) {
             Some(peer) => info!(%peer, remote = %link.remote, "link down: {why}"),
+            None if is_lane => debug!(remote = %link.remote, "lane closed: {why}"),
             None if link.dialled.is_none() && core.shared.refusals.allows() => {
                 warn!(from = %link.remote, "link refused: {why}")
             }

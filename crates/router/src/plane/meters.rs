@@ -33,6 +33,14 @@ pub(crate) struct Bytes {
     pub received: u64,
 }
 
+impl std::ops::Add for Bytes {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { sent: self.sent + other.sent, received: self.received + other.received }
+    }
+}
+
 /// One link's bytes.
 pub(super) struct Traffic {
     pub bytes: Bytes,
@@ -102,8 +110,7 @@ impl Totals {
     }
 
     fn add(&mut self, traffic: &Traffic) {
-        self.bytes.sent += traffic.bytes.sent;
-        self.bytes.received += traffic.bytes.received;
+        self.bytes = self.bytes + traffic.bytes;
     }
 }
 

@@ -220,6 +220,7 @@ impl Plane {
             match event {
                 Event::LinkUp(key) => self.links.link_up(core, key),
                 Event::LinkClosing(key, error) => self.links.link_closing(core, key, &error),
+                Event::LanesWanted(key, count) => self.links.ask_for_lanes(key, count),
                 Event::Incoming(key, address) if address.is_amqp() => {
                     self.amqp.accept_trunk(core, key, &address)
                 }

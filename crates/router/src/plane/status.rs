@@ -13,6 +13,7 @@ use selvedge_model::status::{
 use super::core::Core;
 use super::links::Links;
 use super::listeners::Listeners;
+use super::meters::Bytes;
 
 #[derive(Debug, Default)]
 pub(crate) struct Status {
@@ -46,11 +47,17 @@ impl Status {
             dropping: core.failures.dropping(core.now),
             ..Self::default()
         };
+        let mut lanes = foldhash::HashMap::<_, (u8, Bytes)>::default();
+        for (key, lane) in links.all.iter_mut().filter(|(_, link)| link.up_since.is_none()) {
+            let (main, rate) = (core.node.main_of(*key), lane.wire.traffic.rate(core.now));
+            let (count, sum) = lanes.entry(main).or_default();
+            (*count, *sum) = (*count + 1, *sum + rate);
+        }
         let of_nodes = links
             .all
             .iter_mut()
             .filter(|(key, link)| link.up_since.is_some() && !core.node.is_persons(**key));
-        let reports = of_nodes.map(|(key, link)| (core.node.link_report(*key), link));
+        let reports = of_nodes.map(|(key, link)| (core.node.link_report(*key), (key, link)));
         let (mut edges, mut listed): (Vec<_>, Vec<_>) =
             reports.partition(|(it, _)| it.peer_role == Role::Edge);
         // Suspect links come before sound ones, since their edges may not be able to tell.
@@ -63,8 +70,9 @@ impl Status {
             all.unlisted_links = edges.drain(MAX_LISTED_EDGE_LINKS..).len() as u64;
         }
         [&mut listed, &mut edges].into_iter().for_each(|links| links.sort_by(order));
-        for (report, link) in listed.into_iter().chain(edges) {
-            let rate = link.wire.traffic.rate(core.now);
+        for (report, (key, link)) in listed.into_iter().chain(edges) {
+            let (lanes, on_lanes) = lanes.remove(key).unwrap_or_default();
+            let rate = link.wire.traffic.rate(core.now) + on_lanes;
             let status = LinkStatus {
                 connector: None,
                 way: None,
@@ -73,6 +81,7 @@ impl Status {
                 state: if report.suspect { LinkState::Suspect } else { LinkState::Up },
                 round_trip_micros: report.round_trip.map(|time| time.as_micros() as u64),
                 streams: report.streams as u64,
+                lanes,
                 sent: rate.sent,
                 received: rate.received,
                 error: None,

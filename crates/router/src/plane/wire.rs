@@ -14,7 +14,7 @@ const MIN_BATCH: usize = 8 * 1024;
 const MAX_BATCH: usize = 256 * 1024;
 
 pub(super) struct Wire {
-    socket: TcpStream,
+    pub socket: TcpStream,
     tls: rustls::Connection,
     pub traffic: Traffic,
     readable: bool,

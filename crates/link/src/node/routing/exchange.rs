@@ -84,6 +84,9 @@ impl Node {
     }
 
     pub(in crate::node) fn stop_routing_over(&mut self, key: usize) {
+        if self.links[key].is_lane {
+            return;
+        }
         self.link_cost_changed(key);
         for address in std::mem::take(&mut self.links[key].offers) {
             self.forget_offer(key, &address);
@@ -102,7 +105,9 @@ impl Node {
     }
 
     pub(in crate::node) fn link_cost_changed(&mut self, key: usize) {
-        if self.links[key].peer_role == Role::Interior {
+        if self.links[key].is_lane {
+            return;
+        } else if self.links[key].peer_role == Role::Interior {
             self.note_all_moved();
         }
         let link = &self.links[key];
@@ -343,14 +348,14 @@ impl Node {
     fn links_to_interiors(&self) -> Vec<usize> {
         self.links
             .iter()
-            .filter(|(_, link)| link.is_up() && link.peer_role == Role::Interior)
+            .filter(|(_, link)| link.is_up() && !link.is_lane && link.peer_role == Role::Interior)
             .map(|(key, _)| key)
             .collect()
     }
 
     fn expect_peer(&self, key: usize, peer: Role, own: Role) -> Result<(), LinkError> {
         let fits = (self.links[key].peer_role, self.settings.role) == (peer, own);
-        if fits {
+        if fits && !self.links[key].is_lane {
             Ok(())
         } else {
             Err(LinkError::Violation("a routing frame that its role may not send"))

@@ -12,8 +12,8 @@ use selvedge_model::policy::Denial;
 
 use self::outages::Outages;
 use super::end::Side;
-use super::link::{Leg, Link, Partner};
-use super::{LOOP_OUT, Node};
+use super::link::{Leg, Partner};
+use super::{LOOP_OUT, LinkKey, Node};
 use crate::Reason;
 use crate::limits::{MAX_TARGETS, SUSPECT_COST};
 use crate::topology::Topology;
@@ -168,17 +168,6 @@ impl Node {
         paths
     }
 
-    pub(super) fn best_path(
-        &self,
-        address: &Address,
-        server: &NodeId,
-        usable: impl Fn(&Link) -> bool,
-    ) -> Option<Path> {
-        self.paths(address)
-            .into_iter()
-            .find(|path| path.server.node == *server && usable(&self.links[path.link]))
-    }
-
     /// Breaks each path that leaves by a suspect way while a sound one exists; its opener resumes.
     pub(super) fn leave_suspect_paths(&mut self, now: Instant) {
         if !std::mem::take(&mut self.routing.unchecked) {
@@ -192,6 +181,8 @@ impl Node {
         doubted.extend(
             self.links.iter().filter(|(_, link)| link.liveness.is_suspect()).map(|(key, _)| key),
         );
+        let lanes = doubted.iter().flat_map(|link| &self.links[*link].lanes.keys);
+        doubted.extend(Vec::from_iter(lanes.copied()));
         for link in doubted {
             for channel in self.links[link].channel_numbers() {
                 let leg = Leg { link, channel };
@@ -216,7 +207,8 @@ impl Node {
         };
         let mut sound = self.paths(address);
         sound.retain(|path| path.server.node == server.node && path.cost < SUSPECT_COST);
-        !sound.is_empty() && sound.iter().all(|path| path.link != leg.link)
+        let LinkKey(main) = self.main_of(LinkKey(leg.link));
+        !sound.is_empty() && sound.iter().all(|path| path.link != main)
     }
 
     fn own_path(&self, address: &Address) -> Option<Path> {

@@ -105,6 +105,19 @@ fn fault(world: &World, random: &mut Rng, weather: Weather) -> (Action, Action) 
             move |world| world.hand_over(router, second),
         );
     }
+    if random.u8(..5) == 0 {
+        let (place, is_silent) = (random.usize(..16), random.bool());
+        let strike = move |world: &mut World| {
+            for cable in 0..world.cable_count() {
+                if is_silent {
+                    world.lose_lane(cable, place, ways)
+                } else {
+                    world.reset_lane(cable, place)
+                }
+            }
+        };
+        return pair(strike, strike);
+    }
     match random.u8(..kinds) {
         0 => pair(move |world| world.kill(router), move |world| world.start(router)),
         1 => pair(move |world| world.freeze(router), move |world| world.thaw(router)),

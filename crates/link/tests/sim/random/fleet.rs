@@ -68,7 +68,7 @@ pub fn build(world: &mut World, grace: Duration) -> Fleet {
 }
 
 pub fn script(random: &mut Rng) -> Script {
-    let length = pick(random, [0, 1, 300, 5000, 16 * 1024 - 2, 40_000, 150_000]);
+    let length = pick(random, [0, 1, 300, 5000, 16 * 1024 - 2, 40_000, 150_000, 150_000]);
     let mut pace = |one_in: u8| {
         let step = length / random.usize(2..20) + 1;
         (random.u8(..one_in) == 0).then(|| (step, millis(random.u64(10..800))))
@@ -112,6 +112,7 @@ fn line(random: &mut Rng) -> Line {
         bytes_per_second: pick(random, [100_000, 1_000_000, 100_000_000]),
         buffer: pick(random, [2000, 16_000, 128_000]),
         cost: pick(random, [1, 1, 1, 2, 10]),
+        loss: pick(random, [0, 5, 30]),
     }
 }
 

@@ -35,7 +35,7 @@ fn setting(name: &str, default: u64) -> u64 {
 fn streams_keep_their_promises() {
     let (first, count) =
         (setting("SELVEDGE_SIM_FIRST_SEED", 0), setting("SELVEDGE_SIM_SEEDS", 100));
-    let (mut outcomes, mut resumes) = (BTreeMap::<String, usize>::new(), 0);
+    let (mut outcomes, mut resumes, mut moves) = (BTreeMap::<String, usize>::new(), 0, 0);
     for seed in first..first + count {
         let Ok(world) = catch_unwind(|| simulate(seed)) else {
             panic!(
@@ -43,11 +43,13 @@ fn streams_keep_their_promises() {
             );
         };
         resumes += world.tap.resumes();
+        moves += world.tap.moves;
         for outcome in world.parties.iter().filter(|it| it.is_client).flat_map(|it| it.outcome) {
             *outcomes.entry(format!("{outcome:?}")).or_default() += 1;
         }
     }
-    println!("{count} seeds, {resumes} resumes, clients: {outcomes:?}");
+    println!("{count} seeds, {resumes} resumes, {moves} moves, clients: {outcomes:?}");
+    assert!(count < 20 || moves as u64 > count, "lanes were hardly used");
     assert!(count < 20 || resumes as u64 > count, "the faults hardly touched a stream");
 }
 

@@ -13,7 +13,9 @@ pub fn check_failures_have_causes(world: &World, weather: Weather, storms: &[Ran
     for router in &world.routers {
         for error in &router.closures {
             let expected =
-                matches!(error, LinkError::Silent | LinkError::Replaced | LinkError::Goodbye(_));
+                matches!(error, LinkError::Silent | LinkError::Replaced | LinkError::Goodbye(_))
+                    || matches!(error, LinkError::Retired | LinkError::NoMain)
+                    || *error == LinkError::Limit("lanes between two routers");
             assert!(expected, "{} closed a link to an honest peer: {error}", router.id);
         }
     }

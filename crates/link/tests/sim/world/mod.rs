@@ -36,6 +36,7 @@ enum Wake {
     Router(usize),
     Party(usize),
     Dial(usize),
+    DialLanes(usize),
 }
 
 /// Routers, cables, parties and puppets are named by their positions.
@@ -130,6 +131,7 @@ impl World {
             match wake {
                 Wake::Router(router) => self.drive(router),
                 Wake::Dial(cable) => self.dial(cable),
+                Wake::DialLanes(cable) => self.dial_lanes(cable),
                 Wake::Party(party) => {
                     let router = self.parties[party].router;
                     self.routers[router].ready.insert(party);

@@ -21,11 +21,18 @@ pub struct Line {
     /// What the two sockets hold, beyond the bytes in flight.
     pub buffer: usize,
     pub cost: u16,
+    /// Of a hundred segments, so many come a round trip late, and hold up those behind them.
+    pub loss: u8,
 }
 
 impl Line {
-    pub const LAN: Self =
-        Self { delay: millis(1), bytes_per_second: 100_000_000, buffer: 128 * 1024, cost: 1 };
+    pub const LAN: Self = Self {
+        delay: millis(1),
+        bytes_per_second: 100_000_000,
+        buffer: 128 * 1024,
+        cost: 1,
+        loss: 0,
+    };
 
     fn capacity(&self) -> usize {
         self.buffer + self.bytes_per_second * self.delay.as_millis() as usize / 1000
@@ -39,6 +46,11 @@ pub struct Cable {
     line: Line,
     blocked: [bool; 2],
     connection: Option<usize>,
+    /// Each has the line's whole speed.
+    lanes: Vec<usize>,
+    lanes_wanted: usize,
+    refuses_lanes: bool,
+    lanes_dialled: usize,
 }
 
 pub struct Connection {
@@ -64,7 +76,16 @@ impl World {
 
     pub fn link_over(&mut self, dialler: usize, acceptor: usize, line: Line) -> usize {
         let routers = [dialler, acceptor];
-        self.cables.push(Cable { routers, line, blocked: NEITHER_WAY, connection: None });
+        self.cables.push(Cable {
+            routers,
+            line,
+            blocked: NEITHER_WAY,
+            connection: None,
+            lanes: Vec::new(),
+            lanes_wanted: 0,
+            refuses_lanes: false,
+            lanes_dialled: 0,
+        });
         self.wake(self.clock, Wake::Dial(self.cables.len() - 1));
         self.cables.len() - 1
     }
@@ -87,17 +108,45 @@ impl World {
 
     /// The present connection never delivers again, as when a NAT forgets it. New ones work.
     pub fn lose(&mut self, cable: usize, ways: [bool; 2]) {
-        if let Some(connection) = self.cables[cable].connection {
-            for (pipe, lost) in self.connections[connection].pipes.iter_mut().zip(ways) {
-                pipe.lost |= lost;
-            }
-        }
+        self.cables[cable].connection.into_iter().for_each(|it| self.lose_connection(it, ways));
+    }
+
+    /// The same for the lane at this place, counted round, if there is any.
+    pub fn lose_lane(&mut self, cable: usize, place: usize, ways: [bool; 2]) {
+        self.lane(cable, place).into_iter().for_each(|it| self.lose_connection(it, ways));
     }
 
     /// Resets the present connection. What was in flight is lost, and both sides learn it at once.
     pub fn reset(&mut self, cable: usize) {
-        let Some(connection) = self.cables[cable].connection else { return };
-        for pipe in &mut self.connections[connection].pipes {
+        self.cables[cable].connection.into_iter().for_each(|it| self.reset_connection(it));
+    }
+
+    pub fn reset_lane(&mut self, cable: usize, place: usize) {
+        self.lane(cable, place).into_iter().for_each(|it| self.reset_connection(it));
+    }
+
+    /// As a firewall that allows one connection would.
+    pub fn refuse_lanes(&mut self, cable: usize) {
+        self.cables[cable].refuses_lanes = true;
+    }
+
+    pub fn lanes_dialled(&self, cable: usize) -> usize {
+        self.cables[cable].lanes_dialled
+    }
+
+    fn lane(&self, cable: usize, place: usize) -> Option<usize> {
+        self.cables[cable].lanes.iter().cycle().nth(place).copied()
+    }
+
+    fn lose_connection(&mut self, connection: usize, ways: [bool; 2]) {
+        for (pipe, lost) in self.connections[connection].pipes.iter_mut().zip(ways) {
+            pipe.lost |= lost;
+        }
+    }
+
+    fn reset_connection(&mut self, connection: usize) {
+        let Connection { cable, ref mut pipes } = self.connections[connection];
+        for pipe in pipes {
             pipe.segments = VecDeque::from([(self.clock, None)]);
         }
         for router in self.cables[cable].routers {
@@ -106,22 +155,45 @@ impl World {
     }
 
     pub(super) fn dial(&mut self, index: usize) {
-        let Cable { routers, line, blocked, connection: None } = self.cables[index] else { return };
+        let Cable { line, connection: None, .. } = self.cables[index] else { return };
+        let setup = LinkSetup::Dialled { connector: index as u16, cost: line.cost };
+        self.cables[index].connection = self.connect_cable(index, setup);
+        if self.cables[index].connection.is_none() {
+            self.dial_later(index);
+        }
+    }
+
+    pub(super) fn want_lanes(&mut self, connection: usize, count: usize) {
+        let index = self.connections[connection].cable;
+        self.cables[index].lanes_wanted = count;
+        self.wake(self.clock + 4 * self.cables[index].line.delay, Wake::DialLanes(index));
+    }
+
+    /// The link may have gone, or been replaced, while they shook hands.
+    pub(super) fn dial_lanes(&mut self, index: usize) {
+        for _ in 0..std::mem::take(&mut self.cables[index].lanes_wanted) {
+            self.cables[index].lanes_dialled += 1;
+            if !self.cables[index].refuses_lanes {
+                let lane = self.connect_cable(index, LinkSetup::Lane { connector: index as u16 });
+                self.cables[index].lanes.extend(lane);
+            }
+        }
+    }
+
+    fn connect_cable(&mut self, index: usize, setup: LinkSetup) -> Option<usize> {
+        let Cable { routers, blocked, .. } = self.cables[index];
         if blocked != NEITHER_WAY || !routers.iter().all(|router| self.routers[*router].is_awake())
         {
-            return self.dial_later(index);
+            return None;
         }
         let connection = self.connections.len();
         self.connections.push(Connection { cable: index, pipes: Default::default() });
-        self.cables[index].connection = Some(connection);
-        let setups = [
-            LinkSetup::Dialled { lane: index as u16, cost: line.cost },
-            LinkSetup::Accepted(self.routers[routers[0]].settings.role),
-        ];
+        let setups = [setup, LinkSetup::Accepted(self.routers[routers[0]].settings.role)];
         for (side, setup) in setups.into_iter().enumerate() {
             let certified = self.routers[routers[1 - side]].certificate.clone();
             self.plug(routers[side], setup, certified, Port::Socket { connection, side });
         }
+        Some(connection)
     }
 
     /// Hands `node` what has arrived. Returns false once the far side has closed.
@@ -185,9 +257,9 @@ impl World {
     pub(super) fn close_socket(&mut self, connection: usize, side: usize, silent: bool) {
         self.send_segment(connection, side, None);
         self.connections[connection].pipes[side].lost |= silent;
-        if side == 0 {
-            let cable = self.connections[connection].cable;
-            self.cables[cable].connection = None;
+        let cable = self.connections[connection].cable;
+        self.cables[cable].lanes.retain(|lane| *lane != connection);
+        if side == 0 && self.cables[cable].connection.take_if(|it| *it == connection).is_some() {
             self.dial_later(cable);
         }
     }
@@ -197,7 +269,9 @@ impl World {
         let (Cable { routers, line, .. }, pipe) = (&self.cables[*cable], &mut pipes[side]);
         let nanos = segment.as_ref().map_or(0, Vec::len) * 1_000_000_000 / line.bytes_per_second;
         pipe.busy_until = pipe.busy_until.max(self.clock) + Duration::from_nanos(nanos as u64);
-        let arrival = millis((pipe.busy_until + line.delay).as_millis() as u64);
+        let is_lost = line.loss > 0 && self.random.u8(..100) < line.loss;
+        let delay = line.delay * if is_lost { 3 } else { 1 };
+        let arrival = millis((pipe.busy_until + delay).as_millis() as u64);
         pipe.segments.push_back((arrival, segment));
         self.wake(arrival, Wake::Router(routers[1 - side]));
     }

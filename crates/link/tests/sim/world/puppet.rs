@@ -29,7 +29,7 @@ impl Puppet {
             features: Vec::new(),
             sender: Self::instance(name),
             role,
-            lane: 0,
+            connector: 0,
             cost: 1,
             max_age_millis: 3000,
         }

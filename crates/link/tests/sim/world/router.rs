@@ -28,6 +28,7 @@ pub struct Router {
     pub settings: Settings,
     pub backend: Backend,
     pub killed_at: Vec<Duration>,
+    /// Without lanes.
     pub links_made: usize,
     /// Why the node closed links.
     pub closures: Vec<LinkError>,
@@ -64,6 +65,13 @@ impl Router {
 
     pub fn links(&self) -> impl Iterator<Item = LinkReport> {
         self.ports.keys().map(|key| self.node().link_report(*key))
+    }
+
+    /// How many streams each of its lanes carries, the fewest first.
+    pub fn lanes(&self) -> Vec<usize> {
+        let mut lanes = Vec::from_iter(self.links().filter(|it| it.is_lane).map(|it| it.streams));
+        lanes.sort();
+        lanes
     }
 
     fn check_bounds(&mut self, census: Census) {
@@ -206,7 +214,14 @@ impl World {
 
     fn handle(&mut self, node: &mut Node, index: usize, event: Event) {
         match event {
-            Event::LinkUp(_) => self.routers[index].links_made += 1,
+            Event::LinkUp(key) => {
+                self.routers[index].links_made += usize::from(!node.link_report(key).is_lane)
+            }
+            Event::LanesWanted(key, count) => {
+                if let Port::Socket { connection, .. } = self.routers[index].ports[&key] {
+                    self.want_lanes(connection, count);
+                }
+            }
             Event::LinkClosing(key, error) => {
                 self.flush(node, index, key);
                 if let Port::Puppet(puppet) = self.routers[index].ports[&key] {

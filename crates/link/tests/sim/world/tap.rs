@@ -13,6 +13,8 @@ pub struct Tap {
     pub bytes: usize,
     /// Frames that spread routes.
     pub routing_frames: usize,
+    /// Legs that have entered another lane.
+    pub moves: usize,
     /// Every open, at every hop.
     pub opens: Vec<Open>,
     /// The routers that each attempt has visited, by opener, counter and epoch.
@@ -57,6 +59,7 @@ impl Tap {
                 Piece::Frame(
                     Frame::Offer(..) | Frame::Want(..) | Frame::Route(..) | Frame::Page(_),
                 ) => self.routing_frames += 1,
+                Piece::Frame(Frame::Enter { .. }) => self.moves += 1,
                 _ => {}
             }
         }
