@@ -92,13 +92,28 @@ impl Backends {
     pub async fn connect(&self, caller: Caller) -> Result<TcpStream, Reason> {
         let dial = |index: usize| async move {
             let outcome = dial(&self.connectors[index], caller).await;
-            if outcome.as_ref().is_err_and(is_refused) {
-                self.closed[index].store(true, Ordering::Relaxed);
-            }
-            self.record(index, outcome.as_ref().err().map(ToString::to_string));
+            self.note_dial(index, outcome.as_ref().err());
             outcome
         };
         self.in_turn(Protocol::Tcp, dial).await
+    }
+
+    /// Where the only backend is, if a plain TCP connection is all that it takes.
+    pub fn lone_address(&self) -> Option<SocketAddr> {
+        let [only] = &self.connectors[..] else { return None };
+        let is_plain = only.protocol.is_tcp() && !only.down && !only.proxy_protocol;
+        is_plain.then(|| first_address(only))?
+    }
+
+    pub fn has_other_loopback_after(&self, error: &ConnectError) -> bool {
+        is_refused(error) && self.connectors.iter().any(|it| it.either_loopback)
+    }
+
+    pub fn note_dial(&self, index: usize, error: Option<&ConnectError>) {
+        if error.is_some_and(is_refused) {
+            self.closed[index].store(true, Ordering::Relaxed);
+        }
+        self.record(index, error.map(ToString::to_string));
     }
 
     pub async fn locate_udp(self: &Arc<Self>) -> Result<UdpTarget, Reason> {
@@ -131,9 +146,7 @@ impl Backends {
                 connector if connector.down => Reason::BackendRefused,
                 _ => match attempt(index).await {
                     Ok(found) => return Ok(found),
-                    Err(ConnectError::Name(_)) => Reason::NameNotResolved,
-                    Err(ConnectError::Socket(_)) => Reason::BackendRefused,
-                    Err(ConnectError::TimedOut) => Reason::TimedOut,
+                    Err(error) => error.into(),
                 },
             };
         }
@@ -170,7 +183,7 @@ impl Backends {
         protocol: Protocol,
     ) -> impl Iterator<Item = (usize, impl Iterator<Item = SocketAddr>)> {
         self.connectors.iter().enumerate().filter_map(move |(index, connector)| {
-            let first = SocketAddr::new(unbracketed(&connector.host).parse().ok()?, connector.port);
+            let first = first_address(connector)?;
             let is_local = connector.protocol == protocol && first.ip().is_loopback();
             is_local.then(|| (index, [first].into_iter().chain(second_loopback(connector))))
         })
@@ -210,6 +223,10 @@ async fn dial(connector: &BridgeConnector, caller: Caller) -> Result<TcpStream, 
         socket.write_all(&proxy_protocol::header(caller)).await.map_err(ConnectError::Socket)?;
     }
     Ok(socket)
+}
+
+fn first_address(connector: &BridgeConnector) -> Option<SocketAddr> {
+    Some(SocketAddr::new(unbracketed(&connector.host).parse().ok()?, connector.port))
 }
 
 fn second_loopback(connector: &BridgeConnector) -> Option<SocketAddr> {

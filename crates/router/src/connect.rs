@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use selvedge_link::Reason;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -26,6 +27,16 @@ pub(crate) enum ConnectError {
     Socket(io::Error),
     #[error("no answer within {} s", CONNECT_TIMEOUT.as_secs())]
     TimedOut,
+}
+
+impl From<ConnectError> for Reason {
+    fn from(error: ConnectError) -> Self {
+        match error {
+            ConnectError::Name(_) => Self::NameNotResolved,
+            ConnectError::Socket(_) => Self::BackendRefused,
+            ConnectError::TimedOut => Self::TimedOut,
+        }
+    }
 }
 
 pub(crate) async fn connect(

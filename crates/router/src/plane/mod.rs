@@ -208,7 +208,7 @@ impl Plane {
         self.links.resume_together(core, &together);
         core.node.handle_timeout(core.now);
         self.listeners.retry(core);
-        self.bridges.expire_orphans(core);
+        self.bridges.expire(core);
         self.flows.sweep(core);
         self.follow_node();
     }

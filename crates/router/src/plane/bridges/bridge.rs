@@ -9,8 +9,8 @@ use selvedge_link::{Reason, StreamKey, StreamState};
 use selvedge_model::ids::Address;
 use serde::{Deserialize, Serialize};
 use socket2::SockRef;
-use tokio_util::task::AbortOnDropHandle;
 
+use super::dials::Attempt;
 use crate::pipe::{PlaneEnd, Presence};
 use crate::plane::core::Core;
 use crate::record::{Client, Sum};
@@ -40,7 +40,7 @@ pub(in crate::plane) struct Tally {
 pub(super) enum Peer {
     Dialling {
         address: Address,
-        _task: AbortOnDropHandle<()>,
+        attempt: Attempt,
     },
     Socket(TcpStream),
     Pipe(PlaneEnd),

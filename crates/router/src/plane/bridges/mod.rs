@@ -1,25 +1,24 @@
 //! The ends of streams: how each begins, takes its turns and ends.
 
 mod bridge;
+mod deadlines;
+mod dials;
 mod handover;
 
-use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use mio::Interest;
 use mio::event::Event;
 use mio::net::TcpStream;
-use selvedge_link::{Caller, ClientAddresses, Reason, StreamKey, StreamState};
+use selvedge_link::{Caller, ClientAddresses, Reason, StreamKey};
 use selvedge_model::ids::Address;
-use tokio_util::task::AbortOnDropHandle;
 
 pub(super) use self::handover::BridgeRecord;
 
 use self::bridge::{Bridge, Input, Origin, Output, Peer, Tally, Turn};
-use super::Command;
-use super::core::{Core, Phase, Source};
-use crate::open_files::is_from_reserve;
+use self::deadlines::Deadlines;
+use super::core::{Core, Source};
 use crate::pipe::PlaneEnd;
 use crate::record::Client;
 
@@ -29,8 +28,10 @@ const ORPHAN_TIMEOUT: Duration = Duration::from_secs(300);
 #[derive(Default)]
 pub(super) struct Bridges {
     all: foldhash::HashMap<StreamKey, Bridge>,
-    /// Pipes whose task has left, oldest first, and when the far end's time to follow is up.
-    orphans: VecDeque<(Instant, StreamKey, u64)>,
+    /// Pipes whose task has left, until the far end's time to follow is up.
+    orphans: Deadlines,
+    /// Backends that this thread is dialling.
+    dials: Deadlines,
     last_serial: u64,
 }
 
@@ -78,50 +79,11 @@ impl Bridges {
         }
     }
 
-    pub fn dial_backend(&mut self, core: &mut Core, key: StreamKey, address: Address) {
-        let wanted = core.phase == Phase::Serving && core.node.state(key) == StreamState::Opening;
-        let Some(backends) = core.shared.backends(&address).filter(|_| wanted) else {
-            return core.node.refuse(key, Reason::NoConnector, core.now);
-        };
-        let (mailbox, serial) = (core.shared.mailbox.clone(), self.last_serial + 1);
-        let caller = core.node.caller(key);
-        let task = core.shared.runtime.spawn(async move {
-            let outcome = backends
-                .connect(caller)
-                .await
-                .and_then(|socket| socket.into_std().map_err(|_| Reason::BackendRefused));
-            mailbox.send(Command::Backend { key, serial, outcome });
-        });
-        let peer = Peer::Dialling { address, _task: AbortOnDropHandle::new(task) };
-        self.insert(key, peer, Origin::Other, Input::Empty);
-    }
-
-    pub fn backend_dialled(
-        &mut self,
-        core: &mut Core,
-        key: StreamKey,
-        serial: u64,
-        outcome: Result<std::net::TcpStream, Reason>,
-    ) {
-        if self.all.get(&key).is_none_or(|bridge| bridge.serial != serial) {
-            return;
-        }
-        self.all.remove(&key);
-        match outcome {
-            Ok(socket) if is_from_reserve(&socket) => {
-                core.failures.note_out_of_files(core.now);
-                core.node.refuse(key, Reason::OutOfFiles, core.now)
-            }
-            Ok(socket) => {
-                core.node.accept(key);
-                self.add_socket(core, key, TcpStream::from_std(socket), None, Input::Empty);
-            }
-            Err(reason) => core.node.refuse(key, reason, core.now),
-        }
-    }
-
     pub fn handle_event(&mut self, core: &mut Core, key: StreamKey, event: &Event) {
         let Some(bridge) = self.all.get_mut(&key) else { return };
+        if matches!(bridge.peer, Peer::Dialling { .. }) {
+            return self.follow_dial(core, key, event);
+        }
         bridge.note(event);
         if !bridge.is_queued {
             self.pump(core, key);
@@ -138,7 +100,7 @@ impl Bridges {
     pub fn pump(&mut self, core: &mut Core, key: StreamKey) {
         let Some(bridge) = self.all.get_mut(&key) else { return };
         if bridge.look_at_pipe(core, key) {
-            self.orphans.push_back((core.now + ORPHAN_TIMEOUT, key, bridge.serial));
+            self.orphans.push(core.now + ORPHAN_TIMEOUT, key, bridge.serial);
         }
         match bridge.take_turn(core, key) {
             Turn::HasMore if !bridge.is_queued => {
@@ -174,20 +136,14 @@ impl Bridges {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.orphans.front().map(|(at, ..)| *at)
+        self.orphans.next().into_iter().chain(self.dials.next()).min()
     }
 
-    pub fn expire_orphans(&mut self, core: &mut Core) {
-        while let Some(&(at, key, serial)) = self.orphans.front() {
-            let lives = self.all.get(&key).is_some_and(|bridge| bridge.serial == serial);
-            if lives && core.now < at {
-                return;
-            }
-            self.orphans.pop_front();
-            if lives {
-                self.reset(core, key, Reason::Reset);
-            }
+    pub fn expire(&mut self, core: &mut Core) {
+        while let Some(key) = self.orphans.pop_overdue(&self.all, core.now) {
+            self.reset(core, key, Reason::Reset);
         }
+        self.expire_dials(core);
     }
 
     fn withdraw(&mut self, core: &mut Core, chosen: impl Fn(&Bridge) -> bool) {
