@@ -126,7 +126,7 @@ pub fn measure_certificates(held: &[HeldCertificate], page: &mut Page) {
 }
 
 fn measure_plane(
-    Reading { totals, census, links, amqp_clients, flows, .. }: &Reading,
+    Reading { totals, census, links, lanes, amqp_clients, flows, .. }: &Reading,
     page: &mut Page,
 ) {
     let family = page.gauge("router_links", "Links that are open, by the role of the peer");
@@ -136,6 +136,7 @@ fn measure_plane(
             family.with([("role", role_name), ("state", state)], count as f64);
         }
     }
+    page.gauge("router_lanes", "Further connections of those links").is(*lanes as f64);
     page.counter("router_links_lost", "Links that were up and ended").is(totals.links_lost as f64);
     page.counter("router_link_bytes", "Bytes on links, TLS included")
         .with([("direction", "sent")], totals.bytes.sent as f64)

@@ -8,11 +8,6 @@ use crate::Settings;
 use crate::table::Table;
 use crate::tools::{iperf, iperf_client, iperf_server};
 
-/// The edges together do more work than the hub, so on a small machine it never fills a core. Without
-/// the processor's AES instructions, it does.
-const NO_AES: [(&str, &str); 2] =
-    [("OPENSSL_ia32cap", "~0x200000200000000"), ("OPENSSL_armcap", "0")];
-
 pub fn run(settings: &Settings) -> Result<Table> {
     let server = free_address(Loopback::random().ip(1))?;
     let all = sched_getaffinity(None)?;
@@ -20,7 +15,7 @@ pub fn run(settings: &Settings) -> Result<Table> {
     one.set(sched_getcpu());
     let start = |cores: &CpuSet| -> Result<_> {
         let mut mesh = Mesh::with_policy(&settings.binary)?;
-        mesh.interior("hub", &[])?.env.extend(NO_AES.map(|(name, it)| (name.into(), it.into())));
+        mesh.interior("hub", &[])?;
         mesh.edge("near", &["hub"])?;
         mesh.edge("far", &["hub"])?;
         let front = mesh.bridge("sink", "near", "far", server)?;
@@ -33,7 +28,7 @@ pub fn run(settings: &Settings) -> Result<Table> {
         Ok((mesh, front))
     };
     let contenders = [("All cores", start(&all)?), ("One core", start(&one)?)];
-    let title = "A hub without AES instructions";
+    let title = "A hub's cores";
     Table::interleave(title, settings.rounds, &contenders, |(_, front)| {
         let send = |streams| -> Result<f64> {
             let _server = iperf_server(server)?;

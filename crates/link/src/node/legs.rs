@@ -6,7 +6,7 @@
 use std::time::Instant;
 
 use super::lanes::Move;
-use super::link::{Channel, Leg, Partner};
+use super::link::{Channel, Leg, Link, Partner};
 use super::{LinkKey, Node};
 use crate::limits::{LAST_WORDS_BACKLOG, MESSAGES_EXPECTED_FOR, OPENING_WINDOW};
 use crate::window::Conditions;
@@ -175,16 +175,17 @@ impl Node {
 
     /// Bytes that came in on `leg` have been passed on, so its sender may be given credit again.
     pub(super) fn passed_on(&mut self, leg: Leg, count: usize, now: Instant) {
-        let round_trip = self.links[self.main_of(LinkKey(leg.link)).0].liveness.base_round_trip();
+        let LinkKey(main) = self.main_of(LinkKey(leg.link));
+        let Link { liveness, last_message, .. } = &self.links[main];
+        let round_trip = liveness.base_round_trip();
+        let carries_messages = last_message.is_some_and(|at| now < at + MESSAGES_EXPECTED_FOR);
         let (spent, mut is_message) = (self.spent_on(leg.link) + self.stranded, false);
-        let link = &mut self.links[leg.link];
-        let carries_messages = link.last_message.is_some_and(|at| now < at + MESSAGES_EXPECTED_FOR);
-        let is_signal_due = link.change_window(leg.channel, |window| {
+        let is_signal_due = self.links[leg.link].change_window(leg.channel, |window| {
             is_message = window.is_message(count);
             window.consume(count, now, Conditions { round_trip, spent, carries_messages });
         });
         if is_message {
-            link.last_message = Some(now);
+            self.links[main].last_message = Some(now);
         }
         if is_signal_due {
             self.list_writable(leg.link);

@@ -109,7 +109,7 @@ pub(super) struct Link {
     last_channel: u32,
     /// The growth of all windows on this link.
     pub spent: usize,
-    /// When a stream that sends little last had a message passed on.
+    /// When a stream that sends little last had a message passed on, here or on a lane.
     pub last_message: Option<Instant>,
     pub listed_writable: bool,
 

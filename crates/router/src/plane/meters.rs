@@ -70,6 +70,7 @@ pub(crate) struct Reading {
     pub census: Census,
     /// Each link that is up: the peer's role, and whether it is suspect.
     pub links: Vec<(Role, bool)>,
+    pub lanes: usize,
     pub amqp_clients: usize,
     pub flows: usize,
     pub leaving: bool,
@@ -127,6 +128,7 @@ impl Reading {
             totals,
             census: core.node.census(),
             links: reports.map(|report| (report.peer_role, report.suspect)).collect(),
+            lanes: links.all.keys().filter(|key| core.node.main_of(**key) != **key).count(),
             amqp_clients: amqp.client_count(),
             flows: flows.count(),
             leaving: core.phase != Phase::Serving,

@@ -2,7 +2,6 @@
 
 use selvedge_model::api::{AgentLive, NodeHealth, ServiceLive};
 use selvedge_model::kinds::Kind;
-use selvedge_model::tenancy::ClusterSpec;
 use serde::Deserialize;
 
 use super::api::Api;
@@ -32,9 +31,10 @@ pub struct Service {
     pub live: ServiceLive,
 }
 
+#[cfg(feature = "controller")]
 #[derive(Deserialize)]
 pub struct Cluster {
-    pub spec: ClusterSpec,
+    pub spec: selvedge_model::tenancy::ClusterSpec,
 }
 
 impl Api {
@@ -42,10 +42,12 @@ impl Api {
         self.list(Kind::Agent, &Tenant::default()).await
     }
 
+    #[cfg(feature = "controller")]
     pub async fn services(&self) -> anyhow::Result<Vec<Service>> {
         self.list(Kind::Service, &Tenant::default()).await
     }
 
+    #[cfg(feature = "controller")]
     pub async fn clusters(&self) -> anyhow::Result<Vec<Cluster>> {
         self.list(Kind::Cluster, &Tenant::default()).await
     }

@@ -88,6 +88,7 @@ impl Arguments {
     }
 }
 
+#[cfg(feature = "controller")]
 impl Tuning {
     pub fn to_flags(&self) -> Vec<String> {
         let threads = self.gateway_threads.map(|count| format!("--gateway-threads={count}"));

@@ -16,6 +16,7 @@ pub mod router;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+#[cfg(feature = "controller")]
 use selvedge_monitor::{Serving, Subject};
 
 const DAY_SECONDS: u64 = 86_400;
@@ -47,6 +48,7 @@ pub struct Metrics {
     pub metrics_listen: Option<SocketAddr>,
 }
 
+#[cfg(feature = "controller")]
 impl Metrics {
     /// For as long as the result is held.
     async fn serve(&self, subject: impl Subject) -> anyhow::Result<Option<Serving>> {

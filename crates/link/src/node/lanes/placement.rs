@@ -16,7 +16,12 @@ pub(super) struct Load {
 pub(super) fn lanes_wanted(loads: &[Load], is_far: bool) -> usize {
     let bulk = loads.iter().filter(|load| load.is_bulk).count();
     let beside_main = (loads.len() - bulk).div_ceil(CHATTY_PER_LANE).saturating_sub(1);
-    bulk.min(BULK_LANES) + if is_far { beside_main.min(MAX_LANES - BULK_LANES) } else { 0 }
+    match is_far {
+        true => bulk.min(BULK_LANES) + beside_main.min(MAX_LANES - BULK_LANES),
+        // Nearby, all that lanes bring is that several cores can encrypt.
+        false if bulk > 1 => bulk.min(BULK_LANES),
+        false => 0,
+    }
 }
 
 /// The loads that should move, by their index, and where to. No move is undone by the next call.

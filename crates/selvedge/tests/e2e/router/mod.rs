@@ -4,6 +4,7 @@ mod bridges;
 mod failover;
 mod files;
 mod guards;
+mod lanes;
 mod real_clients;
 mod reload;
 mod routing;
