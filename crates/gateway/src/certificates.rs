@@ -3,21 +3,24 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use jiff::Timestamp;
 use rustls::ServerConfig;
+use rustls::client::verify_server_name;
 use rustls::crypto::aws_lc_rs::{default_provider, sign::any_supported_type};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use selvedge_model::node_plan::Credentials;
 use selvedge_model::tenancy::{GatewayPlan, acme_secret};
+use selvedge_pki::CertificateInfo;
 
 /// The protocol by which a CA asks for the answer to its challenge (RFC 8737).
 pub const ACME_PROTOCOL: &[u8] = b"acme-tls/1";
 
 #[derive(Debug, Default)]
 pub struct Certificates {
-    /// That of `tls.secretName`, for the names that have none of their own.
+    /// That of `tls.secretName`, for the names that have none of their own, or an expired one.
     fallback: Option<Arc<Pair>>,
     issued: HashMap<String, Arc<Pair>>,
     challenges: HashMap<String, Arc<CertifiedKey>>,
@@ -29,6 +32,20 @@ pub struct Certificates {
 struct Pair {
     source: Credentials,
     key: Arc<CertifiedKey>,
+    /// In Unix seconds.
+    until: i64,
+}
+
+impl Pair {
+    fn has_expired(&self) -> bool {
+        self.until < Timestamp::now().as_second()
+    }
+
+    fn covers(&self, name: &str) -> bool {
+        let leaf = self.key.end_entity_cert().and_then(ParsedCertificate::try_from);
+        let both = leaf.ok().zip(ServerName::try_from(name).ok());
+        both.is_some_and(|(leaf, name)| verify_server_name(&leaf, &name).is_ok())
+    }
 }
 
 impl Certificates {
@@ -76,7 +93,9 @@ impl Certificates {
                 rustls::Error::InconsistentKeys(_) => "tls.key does not match tls.crt",
                 _ => "tls.crt is not a certificate that TLS can use",
             })?;
-            Ok(Arc::new(Pair { source: source.clone(), key: key.into() }))
+            let info = CertificateInfo::from_pem(&source.certificate);
+            let until = info.map_or(i64::MAX, |info| info.validity.until);
+            Ok(Arc::new(Pair { source: source.clone(), key: key.into(), until }))
         });
         if let Err(cause) = loaded {
             self.error.get_or_insert(format!(
@@ -93,7 +112,16 @@ impl ResolvesServerCert for Certificates {
         if hello.alpn().is_some_and(|offered| offered.eq([ACME_PROTOCOL])) {
             return self.challenges.get(name).cloned();
         }
-        self.issued.get(name).or(self.fallback.as_ref()).map(|pair| pair.key.clone())
+        // Decided here, since no plan changes as a certificate expires.
+        let pair = match (self.issued.get(name), &self.fallback) {
+            (Some(own), Some(other))
+                if own.has_expired() && !other.has_expired() && other.covers(name) =>
+            {
+                other
+            }
+            (own, other) => own.or(other.as_ref())?,
+        };
+        Some(pair.key.clone())
     }
 }
 

@@ -13,7 +13,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use selvedge_gateway::{Options, Stream};
 use selvedge_model::node_plan::Credentials;
-use selvedge_model::tenancy::{GatewayPlan, PlainHttp};
+use selvedge_model::tenancy::{GatewayPlan, HostCertificate, PlainHttp};
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -118,6 +118,31 @@ async fn a_new_certificate_is_served_at_once_and_a_bad_one_never() {
     let bytes = pattern(4 << 20);
     tokio::join!(server.send(&bytes), client.expect(&bytes));
     tokio::join!(client.send(&bytes), server.expect(&bytes));
+}
+
+#[tokio::test]
+async fn an_expired_acme_certificate_gives_way_to_a_secret_that_can_serve_its_name() {
+    let ending = |name: &str, year| {
+        let mut params = rcgen::CertificateParams::new([name.into()]).unwrap();
+        params.not_after = rcgen::date_time_ymd(year, 1, 1);
+        let key = rcgen::KeyPair::generate().unwrap();
+        let certificate = params.self_signed(&key).unwrap().pem();
+        Credentials { ca: String::new(), certificate, key: key.serialize_pem() }
+    };
+    let rig_with = |secret: &Credentials, issued: &Credentials| {
+        let own = HostCertificate { issued: Some(issued.clone()), challenge: None };
+        let plan =
+            GatewayPlan { certificates: [("gateway.test".into(), own)].into(), ..tls_plan(secret) };
+        Rig::with(Options::default(), &plan)
+    };
+    let (secret, current, expired) = (certificate(), certificate(), ending("gateway.test", 2001));
+    secure(&rig_with(&secret, &current), &current, "http/1.1").await.unwrap();
+    secure(&rig_with(&secret, &expired), &secret, "http/1.1").await.unwrap();
+    // Otherwise the client is told the real fault.
+    for useless in [ending("other.test", 4000), ending("gateway.test", 2002)] {
+        let error = secure(&rig_with(&useless, &expired), &useless, "http/1.1").await.unwrap_err();
+        assert!(error.to_string().contains("not valid after 978307200"), "{error}");
+    }
 }
 
 #[tokio::test]
