@@ -3,15 +3,18 @@
 //! Any user of a database may listen and notify, so messages are sealed with the replicas' key.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use sqlx::postgres::PgListener;
-use sqlx::{AnyConnection, Executor};
+use tokio::time::timeout;
+use tokio_postgres::Notification;
+use tokio_postgres::error::SqlState;
 
-use crate::connection::{Line, POSTGRES_SETTINGS, PROMPT, within};
+use crate::connection::{Line, PROMPT, within};
 use crate::key::Key;
-use crate::{Error, Location, PostgresUrl, code};
+use crate::sql::{Connection, query};
+use crate::{Error, Location, PostgresUrl, postgres};
 
 const NAME: &str = "selvedge";
 /// In base64 and with its label, a part stays under NOTIFY's limit of 8,000 bytes.
@@ -19,7 +22,8 @@ const PART_BYTES: usize = 5_900;
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// Every listener shares this advisory lock, and a restore takes it alone.
 const REPLICAS_LOCK: i64 = i64::from_be_bytes(*b"selvedge");
-const LOCK_NOT_AVAILABLE: &str = "55P03";
+/// After this silence, a listener asks whether its server is still the primary.
+const LULL: Duration = Duration::from_secs(2);
 
 pub struct Channel {
     url: PostgresUrl,
@@ -29,7 +33,7 @@ pub struct Channel {
 
 /// Hears every message sent while it lasts, its own replica's too, in one order.
 pub struct Listener {
-    listener: PgListener,
+    connection: postgres::Connection,
     key: Arc<Key>,
 }
 
@@ -46,23 +50,17 @@ impl Channel {
         // The notifications of one transaction arrive together and in order.
         let sql = "SELECT count(pg_notify($1, part)) FROM unnest(string_to_array($2, ' ')) AS part";
         let mut session = self.sender.begin("SELECT 1").await?;
-        let query = sqlx::query(sql).bind(NAME).bind(parts.join(" "));
-        within(PROMPT, query.execute(&mut session.connection)).await?;
+        let notify = query(sql).bind(NAME.to_owned()).bind(parts.join(" "));
+        within(PROMPT, notify.execute(&mut session.connection)).await?;
         session.release();
         Ok(())
     }
 
     pub async fn listen(&self) -> Result<Listener, Error> {
-        within(PROMPT, async {
-            let mut listener = PgListener::connect(self.url.url.as_str()).await?;
-            listener.eager_reconnect(false);
-            listener.execute(POSTGRES_SETTINGS).await?;
-            let share = sqlx::query("SELECT pg_advisory_lock_shared($1)").bind(REPLICAS_LOCK);
-            share.execute(&mut listener).await?;
-            listener.listen(NAME).await?;
-            Ok::<_, Error>(Listener { listener, key: self.key.clone() })
-        })
-        .await
+        let connection = postgres::connect(&self.url).await?;
+        let sql = format!("SELECT pg_advisory_lock_shared({REPLICAS_LOCK}); LISTEN {NAME}");
+        within(PROMPT, connection.client.batch_execute(&sql)).await?;
+        Ok(Listener { connection, key: self.key.clone() })
     }
 }
 
@@ -72,9 +70,7 @@ impl Listener {
     pub async fn next(&mut self) -> Result<Vec<u8>, Error> {
         let mut sealed = Vec::new();
         loop {
-            let closed = || sqlx::Error::Io(std::io::ErrorKind::ConnectionAborted.into());
-            let notification =
-                within(PROMPT, self.listener.try_recv()).await?.ok_or_else(closed)?;
+            let notification = within(PROMPT, self.notification()).await?;
             let mut fields = notification.payload().splitn(3, ':');
             let (number, count, part) = (fields.next(), fields.next(), fields.next());
             if number == Some("1") || sealed.len() > MAX_MESSAGE_BYTES {
@@ -88,18 +84,29 @@ impl Listener {
             }
         }
     }
+
+    async fn notification(&mut self) -> Result<Notification, Error> {
+        loop {
+            match timeout(LULL, self.connection.notifications.recv()).await {
+                Ok(Some(notification)) => return Ok(notification),
+                // On a closed connection this fails too.
+                _ => self.connection.execute_on_primary("").await?,
+            }
+        }
+    }
 }
 
 /// Fails if a replica is running, and keeps any from listening while `connection` lasts.
-pub async fn shut_out_replicas(connection: &mut AnyConnection) -> Result<(), Error> {
+pub async fn shut_out_replicas(connection: &mut Connection) -> Result<(), Error> {
     within(PROMPT, async {
         // The server needs a moment to notice that a replica has just stopped.
         connection.execute("SET lock_timeout = '2s'").await?;
-        let take = sqlx::query("SELECT count(pg_advisory_lock($1))").bind(REPLICAS_LOCK);
-        match take.execute(&mut *connection).await {
-            Err(error) if code(&error).as_deref() == Some(LOCK_NOT_AVAILABLE) => Err(Error::InUse),
-            taken => Ok(taken.and(connection.execute("RESET lock_timeout").await).map(drop)?),
-        }
+        let take = query("SELECT count(pg_advisory_lock($1))").bind(REPLICAS_LOCK);
+        take.execute(connection).await.map_err(|error| match error {
+            Error::Postgres(it) if it.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => Error::InUse,
+            other => other,
+        })?;
+        connection.execute("RESET lock_timeout").await
     })
     .await
 }

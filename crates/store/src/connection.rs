@@ -1,20 +1,17 @@
 //! Single connections, each kept for one purpose and replaced when in doubt.
-//!
-//! sqlx's pool is not used. It pings a returned connection without a time limit, so a server that
-//! vanishes would use up its places, and it hides why a connection cannot be made.
 
 use std::fs::OpenOptions;
 use std::io::ErrorKind;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::time::Duration;
 
-use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use sqlx::any::AnyConnectOptions;
-use sqlx::{AnyConnection, ConnectOptions, Connection, Executor};
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{ConnectOptions, Connection as _};
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::{Error, Location};
+use crate::sql::Connection;
+use crate::{Error, Location, postgres};
 
 /// For connecting, and for a statement that has next to nothing to do.
 pub const PROMPT: Duration = Duration::from_secs(10);
@@ -25,25 +22,17 @@ pub const LENGTHY: Duration = Duration::from_secs(120);
 const SQLITE_SETTINGS: &str =
     "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON";
 
-/// The server ends the session of a replica that has frozen or vanished, and so frees its locks.
-/// A commit is durable whatever the server's default.
-pub const POSTGRES_SETTINGS: &str = "SET idle_in_transaction_session_timeout = '15s'; \
-    SET tcp_user_timeout = '30s'; SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; \
-    SET client_min_messages = error; \
-    SELECT set_config('synchronous_commit', 'on', false) \
-    WHERE current_setting('synchronous_commit') = 'off'";
-
 pub struct Line {
     pub location: Location,
     /// Run on each new connection.
     setup: Option<&'static str>,
-    idle: Mutex<Option<AnyConnection>>,
+    idle: Mutex<Option<Connection>>,
 }
 
 /// The use of a line. Dropping it closes the connection, which undoes an open transaction.
 pub struct Session<'a> {
-    pub connection: AnyConnection,
-    idle: MutexGuard<'a, Option<AnyConnection>>,
+    pub connection: Connection,
+    idle: MutexGuard<'a, Option<Connection>>,
 }
 
 impl Line {
@@ -56,28 +45,45 @@ impl Line {
     }
 
     /// Waits for the line and runs `first`, which must be safe to repeat: it also finds out
-    /// whether the idle connection has outlived its server.
+    /// whether the idle connection has outlived its server, or that server's time as the primary.
     pub async fn begin(&self, first: &'static str) -> Result<Session<'_>, Error> {
         let mut idle = self.idle.lock().await;
         if let Some(mut connection) = idle.take()
-            && run(&mut connection, first).await.is_ok()
+            && within(PROMPT, connection.execute_on_primary(first)).await.is_ok()
         {
             return Ok(Session { connection, idle });
         }
-        let mut connection = within(PROMPT, connect(&self.location)).await.map_err(|cause| {
-            Error::Connect { place: self.location.to_string(), cause: cause.into() }
-        })?;
+        let connected = match &self.location {
+            Location::Sqlite(path) => within(PROMPT, open_sqlite(path)).await,
+            Location::Postgres(url) => postgres::connect(url).await.map(Connection::Postgres),
+        };
+        let mut connection = connected.map_err(|cause| self.cannot_open(cause))?;
         for sql in self.setup.into_iter().chain([first]) {
             run(&mut connection, sql).await?;
         }
         Ok(Session { connection, idle })
     }
 
+    /// Fails if a connection would not keep one session for life.
+    pub async fn check_sessions(&self) -> Result<(), Error> {
+        let Location::Postgres(url) = &self.location else { return Ok(()) };
+        postgres::refuse_shared_sessions(url).await.map_err(|cause| self.cannot_open(cause))
+    }
+
     pub async fn close(&self) {
-        if let Some(connection) = self.idle.lock().await.take() {
-            // Nothing is lost if this fails: SQLite's log is read at the next start.
-            let _ = within(PROMPT, connection.close()).await;
-        }
+        let Some(connection) = self.idle.lock().await.take() else { return };
+        // Nothing is lost if this fails: SQLite's log is read at the next start.
+        let closing = async {
+            match connection {
+                Connection::Sqlite(sqlite) => drop(sqlite.close().await),
+                Connection::Postgres(postgres) => postgres.close().await,
+            }
+        };
+        let _ = tokio::time::timeout(PROMPT, closing).await;
+    }
+
+    fn cannot_open(&self, cause: Error) -> Error {
+        Error::Connect { place: self.location.to_string(), cause: cause.into() }
     }
 }
 
@@ -95,8 +101,8 @@ impl Session<'_> {
     }
 }
 
-pub async fn run(connection: &mut AnyConnection, sql: &'static str) -> Result<(), Error> {
-    within(PROMPT, connection.execute(sql)).await.map(drop)
+pub async fn run(connection: &mut Connection, sql: &'static str) -> Result<(), Error> {
+    within(PROMPT, connection.execute(sql)).await
 }
 
 pub async fn within<T, E: Into<Error>>(
@@ -107,37 +113,14 @@ pub async fn within<T, E: Into<Error>>(
     outcome.map_err(|_| Error::Silent(limit.as_secs()))?.map_err(Into::into)
 }
 
-async fn connect(location: &Location) -> Result<AnyConnection, Error> {
-    sqlx::any::install_default_drivers();
-    let (options, settings) = match location {
-        Location::Postgres(postgres) => {
-            (AnyConnectOptions::from_url(&postgres.url)?, POSTGRES_SETTINGS)
-        }
-        Location::Sqlite(path) => {
-            // SQLite would create the file readable by all, and gives its log the same mode.
-            let created = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
-            if let Some(cause) = created.err().filter(|e| e.kind() != ErrorKind::AlreadyExists) {
-                return Err(Error::File { path: path.clone(), cause });
-            }
-            let path = percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC);
-            (format!("sqlite:{path}").parse()?, SQLITE_SETTINGS)
-        }
-    };
-    let connected = options.disable_statement_logging().connect().await;
-    let mut connection = connected.map_err(|error| match location {
-        Location::Postgres(url) if url.is_verified_by_default && is_about_tls(&error) => {
-            Error::Unverified(error)
-        }
-        _ => error.into(),
-    })?;
-    connection.execute(settings).await?;
-    Ok(connection)
-}
-
-/// rustls reports a certificate that it refuses as invalid data.
-fn is_about_tls(error: &sqlx::Error) -> bool {
-    match error {
-        sqlx::Error::Io(error) => error.kind() == ErrorKind::InvalidData,
-        other => matches!(other, sqlx::Error::Tls(_)),
+async fn open_sqlite(path: &Path) -> Result<Connection, Error> {
+    // SQLite would create the file readable by all, and gives its log the same mode.
+    let created = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
+    if let Some(cause) = created.err().filter(|error| error.kind() != ErrorKind::AlreadyExists) {
+        return Err(Error::File { path: path.into(), cause });
     }
+    let options = SqliteConnectOptions::new().filename(path).disable_statement_logging();
+    let mut connection = Connection::Sqlite(options.connect().await?);
+    connection.execute(SQLITE_SETTINGS).await?;
+    Ok(connection)
 }

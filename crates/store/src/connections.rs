@@ -9,6 +9,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use crate::connection::{LENGTHY, Line, PROMPT, within};
+use crate::sql::query;
 use crate::{Error, Location};
 
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(90 * 24);
@@ -139,7 +140,7 @@ impl Connections {
                 it.began.as_millisecond()
             ])
         });
-        let insert = sqlx::query(self.insert).bind(json!(Vec::from_iter(rows)).to_string());
+        let insert = query(self.insert).bind(json!(Vec::from_iter(rows)).to_string());
         let mut session = self.writer.begin("SELECT 1").await?;
         within(PROMPT, insert.execute(&mut session.connection)).await?;
         session.release();
@@ -149,13 +150,13 @@ impl Connections {
     pub async fn find(&self, search: Search) -> Result<Found, Error> {
         let since = search.since.max(Timestamp::now() - KEPT_FOR).as_millisecond();
         let namespaces: String = search.namespaces.iter().map(|it| format!(",{it},")).collect();
-        let find = sqlx::query_as(FIND).bind(since).bind(&namespaces);
+        let find = query(FIND).bind(since).bind(&namespaces);
         let find = find.bind(search.service).bind(search.person).bind(i64::from(search.limit));
         let mut session = self.reader.begin("SELECT 1").await?;
         let rows: Vec<(String, String)> =
             within(LENGTHY, find.fetch_all(&mut session.connection)).await?;
-        let dropped = sqlx::query_scalar(DROPPED).bind(since).bind(&namespaces);
-        let dropped: i64 = within(LENGTHY, dropped.fetch_one(&mut session.connection)).await?;
+        let dropped = query(DROPPED).bind(since).bind(&namespaces);
+        let dropped: i64 = within(LENGTHY, dropped.fetch_count(&mut session.connection)).await?;
         session.release();
         let (series, bodies): (BTreeSet<_>, _) = rows.into_iter().unzip();
         Ok(Found {
@@ -186,27 +187,21 @@ impl Connections {
     ) -> Result<(), Error> {
         let mut session = self.writer.begin("SELECT 1").await?;
         let connection = &mut session.connection;
-        within(
-            LENGTHY,
-            sqlx::query(PRUNE_OLD).bind(oldest.as_millisecond()).execute(&mut *connection),
-        )
-        .await?;
+        within(LENGTHY, query(PRUNE_OLD).bind(oldest.as_millisecond()).execute(connection)).await?;
         for &(shelf, most) in limits {
-            let count = sqlx::query_scalar(COUNT).bind(shelf as i64);
-            let mut excess =
-                within::<i64, _>(LENGTHY, count.fetch_one(&mut *connection)).await? - most;
+            let count = query(COUNT).bind(shelf as i64);
+            let mut excess = within(LENGTHY, count.fetch_count(connection)).await? - most;
             // Whoever has most loses their oldest, so that a flood erases nobody else's.
             while excess > 0 {
-                let largest = sqlx::query_as(LARGEST).bind(shelf as i64);
+                let largest = query(LARGEST).bind(shelf as i64);
                 let largest: Vec<(String, String, i64)> =
-                    within(LENGTHY, largest.fetch_all(&mut *connection)).await?;
+                    within(LENGTHY, largest.fetch_all(connection)).await?;
                 let Some(level) = largest.first().map(|(.., count)| count / 2) else { break };
                 for (namespace, person, count) in largest {
                     let some = (count - level).clamp(0, excess);
-                    let prune =
-                        sqlx::query(PRUNE_SOME).bind(shelf as i64).bind(namespace).bind(person);
+                    let prune = query(PRUNE_SOME).bind(shelf as i64).bind(namespace).bind(person);
                     if some > 0 {
-                        within(LENGTHY, prune.bind(some).execute(&mut *connection)).await?;
+                        within(LENGTHY, prune.bind(some).execute(connection)).await?;
                     }
                     excess -= some;
                 }

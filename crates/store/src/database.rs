@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use selvedge_model::node_plan::PlanVersion;
-use sqlx::{AnyConnection, Executor};
 
 use crate::connection::{LENGTHY, Line, PROMPT, Session, within};
 use crate::connections::Connections;
 use crate::key::Key;
+use crate::sql::{Connection, query};
 use crate::writing::{position, stage};
 use crate::{Changes, Channel, Error, Location, Position, SpentTokens, Writing, reading, schema};
 
@@ -26,6 +26,7 @@ impl Store {
     /// Opens a database, or sets up an empty one. Only then is a missing key file made.
     pub async fn open(location: &Location, key_file: &Path) -> Result<Self, Error> {
         let writer = Line::new(location);
+        writer.check_sessions().await?;
         migrate(&writer).await?;
         let mut session = lock(&writer).await?;
         let connection = &mut session.connection;
@@ -42,7 +43,7 @@ impl Store {
                 key
             }
         };
-        within(PROMPT, connection.execute("COMMIT")).await?;
+        within(PROMPT, connection.commit()).await?;
         session.release();
         Ok(Self { writer, reader: Line::new(location), key: key.into(), key_file: key_file.into() })
     }
@@ -98,7 +99,7 @@ impl Store {
         self.writer.close().await;
     }
 
-    async fn latest(&self, connection: &mut AnyConnection) -> Result<Position, Error> {
+    async fn latest(&self, connection: &mut Connection) -> Result<Position, Error> {
         match within(PROMPT, reading::head(connection)).await? {
             Some(head) if head.key_id == self.key.id => Ok(head.position),
             Some(_) => Err(Error::WrongKey(self.key_file.clone())),
@@ -114,8 +115,12 @@ pub fn next_epoch(epoch: u64) -> u64 {
 }
 
 pub async fn migrate(line: &Line) -> Result<(), Error> {
-    let mut session = line.begin("SELECT 1").await?;
-    within(LENGTHY, schema::migrate(&mut session.connection, &line.location)).await?;
+    let mut session = match line.location {
+        Location::Sqlite(_) => line.begin("SELECT 1").await?,
+        // So replicas may start together.
+        Location::Postgres(_) => lock(line).await?,
+    };
+    within(LENGTHY, schema::migrate(&mut session.connection)).await?;
     session.release();
     Ok(())
 }
@@ -126,7 +131,7 @@ pub async fn lock(line: &Line) -> Result<Session<'_>, Error> {
     }
     let mut session = line.begin("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
     // Unlike a lock on the row, this works before there is one, and serves waiters in order.
-    let lock = sqlx::query("SELECT count(pg_advisory_xact_lock($1))").bind(WRITERS_LOCK);
+    let lock = query("SELECT count(pg_advisory_xact_lock($1))").bind(WRITERS_LOCK);
     within(LENGTHY, lock.execute(&mut session.connection)).await?;
     Ok(session)
 }

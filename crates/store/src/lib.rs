@@ -10,11 +10,13 @@ pub mod connections;
 mod database;
 mod key;
 mod location;
+mod postgres;
 mod private_file;
 mod reading;
 mod restore;
 mod schema;
 mod spent;
+mod sql;
 mod writing;
 
 use std::io;
@@ -23,10 +25,12 @@ use std::path::PathBuf;
 pub use backup::{Backup, BackupError};
 pub use channel::{Channel, Listener};
 pub use database::{Store, next_epoch};
-pub use location::{Location, PostgresUrl};
+pub use location::Location;
+pub use postgres::PostgresUrl;
 pub use private_file::write_private;
 use selvedge_model::node_plan::PlanVersion;
 pub use spent::{Spending, SpentTokens};
+use tokio_postgres::error::SqlState;
 pub use writing::Writing;
 
 #[derive(Clone, PartialEq, Eq)]
@@ -76,16 +80,35 @@ pub enum Extent {
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the database URL is not valid: {0}")]
-    Url(&'static str),
+    Url(String),
     #[error("cannot open {place}: {cause}")]
     Connect { place: String, cause: Box<Error> },
     #[error(
         "{0}; a server on another machine must prove its name by TLS, so give its CA in the URL as \
          sslrootcert=FILE, or on a network that you trust, sslmode=require or sslmode=disable"
     )]
-    Unverified(sqlx::Error),
+    Unverified(String),
+    #[error("cannot set up TLS: {0}")]
+    Tls(String),
+    #[error("cannot look the host up: {0}")]
+    Lookup(io::Error),
+    #[error(
+        "the server is a standby, or read-only; list the primary in the URL too, or promote it"
+    )]
+    ReadOnly,
+    #[error("no server takes writes ({0})")]
+    NoPrimary(String),
+    #[error(
+        "a pooler in transaction or statement mode is in between, and replicas need LISTEN and \
+         locks that last; connect directly, or through a pooler in session mode"
+    )]
+    SharedSessions,
+    #[error("the server stopped waiting for its synchronous standby")]
+    Unreplicated,
+    #[error("the database failed: {}", postgres::describe(.0))]
+    Postgres(tokio_postgres::Error),
     #[error("the database failed: {0}")]
-    Database(sqlx::Error),
+    Sqlite(sqlx::Error),
     #[error("the database's disk is full; free some space on it")]
     Full,
     #[error("the database's file is damaged; restore a backup, with --replace")]
@@ -130,15 +153,27 @@ pub enum Error {
     Stale,
 }
 
+impl Error {
+    fn tls(cause: impl ToString) -> Self {
+        Self::Tls(cause.to_string())
+    }
+}
+
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        match code(&error).as_deref() {
-            // SQLITE_FULL, and PostgreSQL's disk_full.
-            Some("13" | "53100") => Self::Full,
+        match error.as_database_error().and_then(|error| error.code()).as_deref() {
+            // SQLITE_FULL.
+            Some("13") => Self::Full,
             // SQLITE_CORRUPT, SQLITE_CORRUPT_INDEX and SQLITE_NOTADB.
             Some("11" | "779" | "26") => Self::Corrupt,
-            _ => Self::Database(error),
+            _ => Self::Sqlite(error),
         }
+    }
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        if error.code() == Some(&SqlState::DISK_FULL) { Self::Full } else { Self::Postgres(error) }
     }
 }
 
@@ -146,10 +181,6 @@ impl From<aws_lc_rs::error::Unspecified> for Error {
     fn from(_: aws_lc_rs::error::Unspecified) -> Self {
         Self::Cryptography
     }
-}
-
-fn code(error: &sqlx::Error) -> Option<std::borrow::Cow<'_, str>> {
-    error.as_database_error()?.code()
 }
 
 #[cfg(test)]

@@ -1,10 +1,10 @@
 //! Reading what has changed. The caller's transaction makes the queries see one revision.
 
 use selvedge_model::node_plan::PlanVersion;
-use sqlx::AnyConnection;
 
 use crate::key::Key;
 use crate::schema::FORMAT;
+use crate::sql::{Connection, query};
 use crate::{Changes, Error, Extent, Position, Record, Write};
 
 /// The revision row.
@@ -14,12 +14,10 @@ pub struct Head {
 }
 
 /// `None` in a new database. Fails once a newer release has changed the format.
-pub async fn head(connection: &mut AnyConnection) -> Result<Option<Head>, Error> {
+pub async fn head(connection: &mut Connection) -> Result<Option<Head>, Error> {
     let sql = "SELECT epoch, revision, commit_id, key_id, \
-        (SELECT max(version) FROM _sqlx_migrations) FROM revision WHERE id = $1";
-    // Only a statement with a parameter is kept prepared.
-    let row: Option<(i64, i64, i64, String, i64)> =
-        sqlx::query_as(sql).bind(1_i64).fetch_optional(connection).await?;
+        (SELECT max(version) FROM _sqlx_migrations) FROM revision WHERE id = 1";
+    let row: Option<(i64, i64, i64, String, i64)> = query(sql).fetch_first(connection).await?;
     let Some((epoch, revision, commit_id, key_id, format)) = row else { return Ok(None) };
     if format > FORMAT {
         return Err(Error::NewerFormat { found: format, known: FORMAT });
@@ -29,16 +27,13 @@ pub async fn head(connection: &mut AnyConnection) -> Result<Option<Head>, Error>
 }
 
 /// The id of the commit that made `revision`, unless that is too long ago or yet to come.
-pub async fn commit_id(
-    connection: &mut AnyConnection,
-    revision: u64,
-) -> Result<Option<i64>, Error> {
-    let query = sqlx::query_scalar("SELECT commit_id FROM commits WHERE revision = $1");
-    Ok(query.bind(revision.cast_signed()).fetch_optional(connection).await?)
+pub async fn commit_id(connection: &mut Connection, revision: u64) -> Result<Option<i64>, Error> {
+    let find = query("SELECT commit_id FROM commits WHERE revision = $1");
+    Ok(find.bind(revision.cast_signed()).fetch_first(connection).await?.map(|(id,)| id))
 }
 
 pub async fn changes(
-    connection: &mut AnyConnection,
+    connection: &mut Connection,
     key: &Key,
     known: Position,
     latest: Position,
@@ -53,13 +48,13 @@ pub async fn changes(
     let mut after = -1;
     if extent == Extent::Difference {
         after = known.version.revision.cast_signed();
-        let query = sqlx::query_as("SELECT DISTINCT kind, name FROM removals WHERE revision > $1");
-        let removals: Vec<(String, String)> = query.bind(after).fetch_all(&mut *connection).await?;
+        let find = query("SELECT DISTINCT kind, name FROM removals WHERE revision > $1");
+        let removals: Vec<(String, String)> = find.bind(after).fetch_all(connection).await?;
         writes.extend(removals.into_iter().map(|(kind, name)| Write::Delete { kind, name }));
     }
-    let query = sqlx::query_as("SELECT kind, name, key_id, body FROM records WHERE revision > $1");
+    let find = query("SELECT kind, name, key_id, body FROM records WHERE revision > $1");
     let mut rows: Vec<(String, String, Option<String>, Vec<u8>)> =
-        query.bind(after).fetch_all(connection).await?;
+        find.bind(after).fetch_all(connection).await?;
     // Here, because the engines' collations differ.
     rows.sort_unstable();
     for (kind, name, key_id, body) in rows {

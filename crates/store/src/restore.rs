@@ -5,7 +5,6 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use selvedge_model::node_plan::PlanVersion;
-use sqlx::Executor;
 
 use crate::connection::{LENGTHY, Line, PROMPT, within};
 use crate::database::{lock, migrate};
@@ -68,6 +67,7 @@ async fn overwrite(
     replace: bool,
 ) -> Result<PlanVersion, Error> {
     let writer = Line::new(location);
+    writer.check_sessions().await?;
     let mut session = writer.begin("SELECT 1").await?;
     if matches!(location, Location::Postgres(_)) {
         channel::shut_out_replicas(&mut session.connection).await?;
@@ -87,7 +87,7 @@ async fn overwrite(
     let clear = "DELETE FROM records; DELETE FROM commits; DELETE FROM removals";
     within(LENGTHY, connection.execute(clear)).await?;
     within(LENGTHY, stage(connection, &key, restored, &backup.records)).await?;
-    within(LENGTHY, connection.execute("COMMIT")).await?;
+    within(LENGTHY, connection.commit()).await?;
     session.release();
     writer.close().await;
     Ok(restored.version)

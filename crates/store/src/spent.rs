@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use crate::connection::{Line, PROMPT, within};
+use crate::sql::query;
 use crate::{Error, Location};
 
 /// Further requests wait for a place.
@@ -110,8 +111,8 @@ async fn add(
     tokens: BTreeSet<Token>,
 ) -> Result<HashSet<Token>, Error> {
     let mut session = line.begin("SELECT 1").await?;
-    let query = sqlx::query_as(insert).bind(serde_json::json!(tokens).to_string());
-    let added: Vec<Token> = within(PROMPT, query.fetch_all(&mut session.connection)).await?;
+    let add = query(insert).bind(serde_json::json!(tokens).to_string());
+    let added: Vec<Token> = within(PROMPT, add.fetch_all(&mut session.connection)).await?;
     session.release();
     Ok(added.into_iter().collect())
 }
@@ -119,8 +120,8 @@ async fn add(
 async fn prune(line: &Line) -> Result<(), Error> {
     let mut session = line.begin("SELECT 1").await?;
     let oldest = Timestamp::now().as_second() - KEPT_AFTER_EXPIRY_SECONDS;
-    let query = sqlx::query("DELETE FROM spent_tokens WHERE expiry < $1").bind(oldest);
-    within(PROMPT, query.execute(&mut session.connection)).await?;
+    let prune = query("DELETE FROM spent_tokens WHERE expiry < $1").bind(oldest);
+    within(PROMPT, prune.execute(&mut session.connection)).await?;
     session.release();
     Ok(())
 }

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use selvedge_model::node_plan::PlanVersion;
-use sqlx::{AnyConnection, AssertSqlSafe, Executor};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::connection::{LENGTHY, PROMPT, Session, run, within};
 use crate::key::Key;
+use crate::sql::{Connection, Value, query};
 use crate::{Changes, Error, Position, Store, Write, reading};
 
 /// A statement is a round trip, so each carries many rows.
@@ -73,8 +73,8 @@ impl Writing<'_> {
             self.abandon().await;
             return Err(error);
         }
-        match within(PROMPT, connection.execute("COMMIT")).await {
-            Ok(_) => self.session.release(),
+        match within(PROMPT, connection.commit()).await {
+            Ok(()) => self.session.release(),
             Err(error) => {
                 drop(self.session);
                 settle(self.store, next, error).await?;
@@ -89,15 +89,25 @@ impl Writing<'_> {
 async fn settle(store: &Store, commit: Position, error: Error) -> Result<(), Error> {
     let ask = async || {
         let mut writing = store.write().await?;
-        let id = reading::commit_id(&mut writing.session.connection, commit.version.revision).await;
-        writing.abandon().await;
-        id
+        let connection = &mut writing.session.connection;
+        let id = reading::commit_id(connection, commit.version.revision).await?;
+        let is_made = id == Some(commit.commit_id);
+        if is_made && matches!(connection, Connection::Postgres(_)) {
+            // A primary also shows a commit that its synchronous standby lacks. A later one is
+            // acknowledged only once the standby has both.
+            connection.execute("UPDATE revision SET id = id").await?;
+            connection.commit().await?;
+            writing.session.release();
+        } else {
+            writing.abandon().await;
+        }
+        Ok::<_, Error>(is_made)
     };
     let deadline = Instant::now() + SETTLING;
     loop {
         match tokio::time::timeout_at(deadline, ask()).await {
-            Ok(Ok(id)) if id == Some(commit.commit_id) => return Ok(()),
-            Ok(Ok(_)) => return Err(error),
+            Ok(Ok(true)) => return Ok(()),
+            Ok(Ok(false)) => return Err(error),
             _ if Instant::now() >= deadline => return Err(Error::Uncertain(error.into())),
             _ => sleep(SETTLING_PAUSE).await,
         }
@@ -112,13 +122,13 @@ pub fn position(version: PlanVersion) -> Result<Position, Error> {
 
 /// Everything that makes `next` the latest position, short of the commit.
 pub async fn stage(
-    connection: &mut AnyConnection,
+    connection: &mut Connection,
     key: &Key,
     next: Position,
     writes: &[Write],
 ) -> Result<(), Error> {
     let revision = next.version.revision.cast_signed();
-    sqlx::query(
+    query(
         "INSERT INTO revision (id, epoch, revision, commit_id, key_id) VALUES (1, $1, $2, $3, $4) \
          ON CONFLICT (id) DO UPDATE SET epoch = excluded.epoch, revision = excluded.revision, \
          commit_id = excluded.commit_id, key_id = excluded.key_id",
@@ -127,16 +137,16 @@ pub async fn stage(
     .bind(revision)
     .bind(next.commit_id)
     .bind(&key.id)
-    .execute(&mut *connection)
+    .execute(connection)
     .await?;
-    let log = sqlx::query("INSERT INTO commits (revision, commit_id) VALUES ($1, $2)");
-    log.bind(revision).bind(next.commit_id).execute(&mut *connection).await?;
+    let log = query("INSERT INTO commits (revision, commit_id) VALUES ($1, $2)");
+    log.bind(revision).bind(next.commit_id).execute(connection).await?;
     if next.version.revision.is_multiple_of(PRUNE_EVERY) {
         let oldest = revision - KEPT_REVISIONS.cast_signed();
         for sql in
             ["DELETE FROM commits WHERE revision < $1", "DELETE FROM removals WHERE revision < $1"]
         {
-            sqlx::query(sql).bind(oldest).execute(&mut *connection).await?;
+            query(sql).bind(oldest).execute(connection).await?;
         }
     }
 
@@ -151,34 +161,34 @@ pub async fn stage(
     for rows in deletes.chunks(ROWS_PER_STATEMENT) {
         let values = placeholders(rows.len(), 3);
         let sql = format!("INSERT INTO removals (revision, kind, name) VALUES {values}");
-        let mut query = sqlx::query(AssertSqlSafe(sql));
+        let mut insert = query(sql);
         for &(kind, name) in rows {
-            query = query.bind(revision).bind(kind).bind(name);
+            insert = insert.bind(revision).bind(kind).bind(name);
         }
-        query.execute(&mut *connection).await?;
+        insert.execute(connection).await?;
     }
     if !deletes.is_empty() {
         let sql = "DELETE FROM records \
             WHERE (kind, name) IN (SELECT kind, name FROM removals WHERE revision = $1)";
-        sqlx::query(sql).bind(revision).execute(&mut *connection).await?;
+        query(sql).bind(revision).execute(connection).await?;
     }
     for rows in puts.chunks(ROWS_PER_STATEMENT) {
-        let mut query = sqlx::query(AssertSqlSafe(format!(
+        let mut insert = query(format!(
             "INSERT INTO records (kind, name, key_id, body, revision) VALUES {} \
              ON CONFLICT (kind, name) DO UPDATE \
              SET key_id = excluded.key_id, body = excluded.body, revision = excluded.revision",
             placeholders(rows.len(), 5)
-        )));
+        ));
         for &(record, is_sealed) in rows {
             let mut body = record.json.clone().into_bytes();
             if is_sealed {
                 body = key.seal(&record.kind, &record.name, body)?;
             }
-            let key_id = is_sealed.then(|| key.id.clone());
-            query =
-                query.bind(&record.kind).bind(&record.name).bind(key_id).bind(body).bind(revision);
+            let key_id = Value::Text(is_sealed.then(|| key.id.clone()));
+            insert =
+                insert.bind(&record.kind).bind(&record.name).bind(key_id).bind(body).bind(revision);
         }
-        query.execute(&mut *connection).await?;
+        insert.execute(connection).await?;
     }
     Ok(())
 }

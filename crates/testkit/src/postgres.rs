@@ -8,12 +8,13 @@ use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use selvedge_pki::{Authority, Request, Validity};
 use tempfile::TempDir;
 
 use crate::net::{Loopback, free_address};
 use crate::process::{Process, Signal, run};
+use crate::wait::retry;
 
 /// As it stands in a URL.
 pub const PASSWORD: &str = "hush%2Fhush-7391";
@@ -50,12 +51,52 @@ impl Postgres {
         Ok(Self { server: serve(dir.path(), address)?, address, databases: 0.into(), dir })
     }
 
-    pub fn address(&self) -> SocketAddr {
-        self.address
+    /// A copy that follows this server, asynchronously, and has the same certificate.
+    pub fn start_standby(&self) -> Result<Self> {
+        let (dir, address) = (TempDir::new()?, free_address(self.address.ip())?);
+        for name in ["ca.crt", "tls.crt", "tls.key"] {
+            std::fs::copy(self.file(name), dir.path().join(name))?;
+        }
+        run(Command::new("chown").args(["-R", "postgres"]).arg(dir.path()))?;
+        let mut copy = as_postgres("pg_basebackup", dir.path())?;
+        run(copy.args(["--no-sync", "--checkpoint=fast", "-d", &self.url_through(self.address)]))?;
+        mark_as_standby(dir.path(), self)?;
+        let standby =
+            Self { server: serve(dir.path(), address)?, address, databases: 0.into(), dir };
+        wait_for_value(&self.url(), "SELECT state FROM pg_stat_replication", "streaming")?;
+        Ok(standby)
     }
 
-    fn ca_file(&self) -> PathBuf {
-        self.dir.path().join("ca.crt")
+    /// Starts a stopped server as a standby of `primary`.
+    pub fn start_following(&mut self, primary: &Self) -> Result<()> {
+        mark_as_standby(self.dir.path(), primary)?;
+        self.start_again()
+    }
+
+    pub fn promote(&self) -> Result<()> {
+        wait_for_value(&self.url(), "SELECT pg_promote()", "t")
+    }
+
+    /// Has every commit wait for a standby.
+    pub fn replicate_synchronously(&self) -> Result<()> {
+        self.set("synchronous_standby_names", "*")?;
+        wait_for_value(&self.url(), "SELECT sync_state FROM pg_stat_replication", "sync")
+    }
+
+    /// For open sessions too.
+    pub fn set(&self, name: &str, value: &str) -> Result<()> {
+        sql(&self.url(), &format!("ALTER SYSTEM SET {name} = '{value}'"))?;
+        sql(&self.url(), "SELECT pg_reload_conf()")?;
+        wait_for_value(&self.url(), &format!("SHOW {name}"), value)
+    }
+
+    /// `ca.crt`, `tls.crt`, `tls.key`, or one under `data`. A start reads them again.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
     }
 
     /// Of the database `postgres`, with the server's certificate checked.
@@ -81,13 +122,19 @@ impl Postgres {
         self.server.wait().map(drop)
     }
 
+    /// In order, so a standby gets all of the log first.
+    pub fn stop(&self) -> Result<()> {
+        self.server.signal(Signal::INT)?;
+        self.server.wait().map(drop)
+    }
+
     pub fn start_again(&mut self) -> Result<()> {
         self.server = serve(self.dir.path(), self.address)?;
         Ok(())
     }
 
     fn url_of(&self, database: &str) -> String {
-        let tls = format!("sslmode=verify-full&sslrootcert={}", self.ca_file().display());
+        let tls = format!("sslmode=verify-full&sslrootcert={}", self.file("ca.crt").display());
         format!("postgres://postgres:{PASSWORD}@{}/{database}?{tls}", self.address)
     }
 }
@@ -103,13 +150,29 @@ pub fn sql(url: &str, statements: &str) -> Result<String> {
     Ok(run(psql(url).args(["-c", statements]))?.trim().to_owned())
 }
 
+pub fn wait_for_value(url: &str, query: &str, expected: &str) -> Result<()> {
+    retry(query, || {
+        let value = sql(url, query)?;
+        ensure!(value == expected, "it gives {value:?}");
+        Ok(())
+    })
+}
+
+fn mark_as_standby(dir: &Path, primary: &Postgres) -> Result<()> {
+    let source = primary.url_through(primary.address);
+    let settings = format!("primary_conninfo = '{source}'\nwal_retrieve_retry_interval = 100\n");
+    std::fs::write(dir.join("data/postgresql.auto.conf"), settings)?;
+    Ok(std::fs::write(dir.join("data/standby.signal"), "")?)
+}
+
 fn serve(dir: &Path, address: SocketAddr) -> Result<Process> {
     let mut command = as_postgres("postgres", dir)?;
     // Without fsync, a crash of the server still loses nothing; only one of the machine would.
     command.args(["-F", "-k", "", "-l", "--ssl_cert_file=../tls.crt", "--ssl_key_file=../tls.key"]);
+    command.arg("--wal_keep_size=64MB");
     command.args(["-h", &address.ip().to_string(), "-p", &address.port().to_string()]);
     let server = Process::spawn("postgres", &mut command)?.stopped_by(Signal::QUIT);
-    server.wait_for_line(&["ready to accept connections"])?;
+    server.wait_for_line(&["ready to accept"])?;
     Ok(server)
 }
 

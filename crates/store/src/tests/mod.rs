@@ -1,12 +1,13 @@
 mod backup_file;
 mod engines;
+mod libpq;
 mod postgres;
 mod sqlite;
+mod urls;
 
 use std::path::PathBuf;
 
 use selvedge_testkit::Postgres;
-use sqlx::{AssertSqlSafe, Executor};
 use tempfile::TempDir;
 
 use super::*;
@@ -87,6 +88,6 @@ async fn contents(store: &Store) -> Vec<Write> {
 /// Runs on the connection that writes.
 async fn execute(store: &Store, sql: &str) {
     let mut session = store.writer.begin("SELECT 1").await.unwrap();
-    session.connection.execute(AssertSqlSafe(sql)).await.unwrap();
+    session.connection.execute(sql).await.unwrap();
     session.release();
 }

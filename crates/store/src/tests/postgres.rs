@@ -2,73 +2,25 @@ use std::io::{Read, Write as _};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::sync::{Arc, Mutex};
 
-use selvedge_testkit::Backend;
-use selvedge_testkit::postgres::{PASSWORD, sql};
+use selvedge_testkit::postgres::{PASSWORD, sql, wait_for_value};
+use selvedge_testkit::{Backend, Loopback, PgBouncer, free_address};
 
 use super::*;
 use crate::connection::Line;
-
-#[test]
-fn a_url_is_described_and_refused_without_its_password() {
-    let describe = |text: &str| match text.parse() {
-        Ok(url) => Location::Postgres(url).to_string(),
-        Err::<_, Error>(error) => error.to_string(),
-    };
-    let place = "the PostgreSQL database fleet at db.example:6432";
-    assert_eq!(describe(" postgresql://me:hush@db.example:6432/fleet?sslmode=require\n"), place);
-    assert_eq!(describe("postgres://me:hu@sh@db.example:6432/fleet"), place);
-    assert_eq!(describe("postgres://db.example:6432/fleet?password=hush"), place);
-    for text in [
-        "",
-        "mysql://me:hush@db/fleet",
-        "host=db password=hush",
-        "postgres:me:hush",
-        "postgres://me:hush/x@db/fleet",
-        "postgres://me:12/hush@db/fleet",
-        "postgres://me:12?hush@db/fleet",
-        "postgres://me:12#hush@db/fleet",
-        "postgres://db/fleet?passwd=hush",
-        "postgres://db/fleet?sslmode=hush",
-    ] {
-        let message = describe(text);
-        assert!(message.contains("not valid") && !message.contains("hush"), "{text}: {message}");
-    }
-}
-
-#[test]
-fn a_server_on_another_machine_is_verified_unless_a_mode_is_chosen() {
-    let is_verified = |text: &str, (set, value): (&str, &str)| {
-        let url = crate::PostgresUrl::read(text, |name| (name == set).then(|| value.into()));
-        url.map(|url| url.url.as_str().ends_with("sslmode=verify-full")).ok()
-    };
-    for (text, variable, expected) in [
-        ("postgres://db.example/f", ("", ""), Some(true)),
-        ("postgres://192.0.2.1/f?sslrootcert=ca.crt", ("", ""), Some(true)),
-        ("postgres://localhost/f?host=db.example", ("", ""), Some(true)),
-        ("postgres://localhost/f", ("PGHOSTADDR", "192.0.2.1"), Some(true)),
-        ("postgres://db.example/f?sslmode=disable", ("", ""), Some(false)),
-        ("postgres://db.example/f", ("PGSSLMODE", "require"), Some(false)),
-        ("postgres://db.example/f", ("PGSSLMODE", "verify_full"), None),
-        ("postgres://localhost/f", ("", ""), Some(false)),
-        ("postgres://127.0.0.9/f", ("", ""), Some(false)),
-        ("postgres://[::1]/f", ("", ""), Some(false)),
-        ("postgres:///f?host=/run/postgresql", ("", ""), Some(false)),
-    ] {
-        assert_eq!(is_verified(text, variable), expected, "{text} with {variable:?}");
-    }
-}
+use crate::postgres::Settings;
 
 /// Why a server on loopback is refused when it is taken for one on another machine.
 async fn refusal_as_remote(address: SocketAddr) -> String {
-    let elsewhere = |name: &str| (name == "PGHOSTADDR").then(|| "db.example".into());
-    let url = crate::PostgresUrl::read(&format!("postgres://me:hush@{address}/f"), elsewhere);
-    let line = Line::new(&Location::Postgres(url.unwrap()));
+    let mut settings =
+        Settings::read(&format!("postgres://me:hush@{address}/f"), |_| None).unwrap();
+    settings.hosts[0].is_local = false;
+    let line = Line::new(&Location::Postgres(PostgresUrl::new(settings)));
     line.begin("SELECT 1").await.err().unwrap().to_string()
 }
 
 #[tokio::test]
 async fn a_server_without_tls_is_refused_with_advice() {
-    let address = selvedge_testkit::free_address(selvedge_testkit::Loopback::random().ip(1));
+    let address = free_address(Loopback::random().ip(1));
     let server = Backend::serve(address.unwrap(), |mut client| {
         client.read_exact(&mut [0; 8])?;
         Ok(client.write_all(b"N")?)
@@ -116,25 +68,24 @@ async fn a_commit_whose_answer_is_lost_is_reported_as_what_it_was() {
     // Once, the connection is cut at a COMMIT: after passing it on, or before.
     let (trap, address) = (Arc::new(Mutex::new(None)), server.address());
     let armed = trap.clone();
-    let relay =
-        Backend::serve(selvedge_testkit::free_address(address.ip()).unwrap(), move |mut client| {
-            let mut upstream = TcpStream::connect(address)?;
-            let (mut answers, mut back) = (upstream.try_clone()?, client.try_clone()?);
-            std::thread::spawn(move || std::io::copy(&mut answers, &mut back));
-            let mut buffer = [0; 16_384];
-            while let length @ 1.. = client.read(&mut buffer)? {
-                let is_commit = buffer[..length].ends_with(b"\x0bCOMMIT\0");
-                let cut: Option<bool> = armed.lock().unwrap().take_if(|_| is_commit);
-                if cut.is_some() {
-                    client.shutdown(Shutdown::Both)?;
-                }
-                if cut != Some(false) {
-                    upstream.write_all(&buffer[..length])?;
-                }
+    let relay = Backend::serve(free_address(address.ip()).unwrap(), move |mut client| {
+        let mut upstream = TcpStream::connect(address)?;
+        let (mut answers, mut back) = (upstream.try_clone()?, client.try_clone()?);
+        std::thread::spawn(move || std::io::copy(&mut answers, &mut back));
+        let mut buffer = [0; 16_384];
+        while let length @ 1.. = client.read(&mut buffer)? {
+            let is_commit = buffer[..length].ends_with(b"\x0bCOMMIT\0");
+            let cut: Option<bool> = armed.lock().unwrap().take_if(|_| is_commit);
+            if cut.is_some() {
+                client.shutdown(Shutdown::Both)?;
             }
-            Ok(upstream.shutdown(Shutdown::Write)?)
-        })
-        .unwrap();
+            if cut != Some(false) {
+                upstream.write_all(&buffer[..length])?;
+            }
+        }
+        Ok(upstream.shutdown(Shutdown::Write)?)
+    })
+    .unwrap();
     let site = Site::at(&server.url_through(relay.address()));
     let store = site.open().await;
 
@@ -142,7 +93,7 @@ async fn a_commit_whose_answer_is_lost_is_reported_as_what_it_was() {
         *trap.lock().unwrap() = Some(arrives);
         let outcome = try_commit(&store, &[put(&arrives.to_string(), "1")]).await;
         assert_eq!(*trap.lock().unwrap(), None);
-        assert!(matches!((arrives, outcome), (true, Ok(_)) | (false, Err(Error::Database(_)))));
+        assert!(matches!((arrives, outcome), (true, Ok(_)) | (false, Err(Error::Postgres(_)))));
     }
     assert!(contents(&store).await == [put("true", "1")]);
 }
@@ -169,4 +120,92 @@ async fn messages_arrive_whole_and_a_listener_keeps_a_restore_out() {
     assert!(matches!(site.restore(&backup, true).await, Err(Error::InUse)));
     drop(listener);
     site.restore(&backup, true).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs root and postgresql"]
+async fn a_commit_that_the_synchronous_standby_lacks_is_not_acknowledged() {
+    let primary = Postgres::start().unwrap();
+    let site = Site::at(&primary.url());
+    let (store, mut standby) = (site.open().await, primary.start_standby().unwrap());
+    primary.replicate_synchronously().unwrap();
+
+    // The first answers with a warning, and the second not at all. The primary keeps both.
+    for interruption in ["pg_cancel_backend", "pg_terminate_backend"] {
+        standby.stop().unwrap();
+        let url = primary.url();
+        let interrupt = tokio::task::spawn_blocking(move || {
+            let waiting = "FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+            wait_for_value(&url, &format!("SELECT count(*) {waiting}"), "1")?;
+            let first = sql(&url, &format!("SELECT pid {waiting}"))?;
+            sql(&url, &format!("SELECT {interruption}({first})"))?;
+            wait_for_value(&url, &format!("SELECT pid <> {first} {waiting}"), "t")
+        });
+        let writes = [put(interruption, "1")];
+        let mut committing = std::pin::pin!(try_commit(&store, &writes));
+        tokio::select! {
+            outcome = &mut committing => panic!("{interruption}: {outcome:?}"),
+            waits_again = interrupt => waits_again.unwrap().unwrap(),
+        }
+        standby.start_again().unwrap();
+        committing.await.unwrap();
+    }
+    primary.crash().unwrap();
+    standby.promote().unwrap();
+    assert_eq!(sql(&standby.url(), "SELECT count(*) FROM records").unwrap(), "2");
+}
+
+#[tokio::test]
+#[ignore = "needs root and postgresql"]
+async fn hosts_that_are_silent_or_take_no_writes_are_passed_over_and_named() {
+    let primary = Postgres::start().unwrap();
+    let standby = primary.start_standby().unwrap();
+    let silent = std::net::TcpListener::bind((primary.address().ip(), 0)).unwrap();
+    let others = format!("{},{}", silent.local_addr().unwrap(), standby.address());
+    let site_at = |hosts: &str| {
+        Site::at(&format!("postgres://postgres:{PASSWORD}@{hosts}/postgres?connect_timeout=5"))
+    };
+    let refusal = site_at(&others).try_open().await.err().unwrap().to_string();
+    let is_standby = format!("{}: the server is a standby", standby.address());
+    assert!(refusal.contains("within 5 s") && refusal.contains(&is_standby), "{refusal}");
+
+    let site = site_at(&format!("{others},{}", primary.address()));
+    let store = site.open().await;
+    commit(&store, &[put("a", "1")]).await;
+    assert_eq!(contents(&store).await.len(), 1);
+    // Once for each URL: later connections begin with the host that worked.
+    silent.set_nonblocking(true).unwrap();
+    assert_eq!(silent.incoming().map_while(Result::ok).count(), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs root, postgresql and pgbouncer"]
+async fn a_pooler_must_be_in_session_mode() {
+    let server = Postgres::start().unwrap();
+    for settings in [
+        "pool_mode = transaction",
+        "pool_mode = transaction\nserver_round_robin = 1",
+        "pool_mode = statement",
+    ] {
+        let pooler = PgBouncer::start(&server, settings).unwrap();
+        let site = Site::at(&server.url_through(pooler.address()));
+        let refusals =
+            [site.try_open().await.err(), site.restore(&small_backup(), true).await.err()];
+        for refusal in refusals.map(|error| error.unwrap().to_string()) {
+            assert!(refusal.contains("pooler in session mode"), "{settings}: {refusal}");
+        }
+    }
+
+    let pooler = PgBouncer::start(&server, "").unwrap();
+    let site = Site::at(&server.url_through(pooler.address()));
+    let store = site.open().await;
+    commit(&store, &[put("a", "1"), sealed("b", "2")]).await;
+    assert_eq!(contents(&store).await.len(), 2);
+    let channel = store.channel().unwrap();
+    let mut listener = channel.listen().await.unwrap();
+    channel.send(b"pooled".into()).await.unwrap();
+    assert_eq!(listener.next().await.unwrap(), b"pooled");
+    assert!(matches!(site.restore(&small_backup(), true).await, Err(Error::InUse)));
+    drop(listener);
+    site.restore(&small_backup(), true).await.unwrap();
 }
