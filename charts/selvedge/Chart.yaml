@@ -1,6 +1,6 @@
 apiVersion: v2
 name: selvedge
-description: Selvedge's controller and hub router, and its tenant operator for Istio
+description: Selvedge's controller and hubs, and its tenant operator for Istio
 type: application
 version: 0.1.0
 appVersion: 0.1.0

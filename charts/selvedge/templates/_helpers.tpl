@@ -59,7 +59,7 @@ securityContext:
 {{- $ := index . 0 -}}
 name: {{ index . 1 }}
 {{ include "selvedge.image" . }}
-args: [{{ index . 1 }}]
+args: [{{ eq (index . 1) "router" | ternary "agent" (index . 1) }}]
 resources: {{ toJson (index $.Values (index . 1)).resources }}
 ports:
   - {name: metrics, containerPort: 9090}
@@ -72,11 +72,52 @@ livenessProbe:
   timeoutSeconds: 5
 readinessProbe:
   httpGet: {path: /readyz, port: metrics}
-  periodSeconds: 5
+  periodSeconds: 2
   timeoutSeconds: 5
 env:
   - {name: SELVEDGE_METRICS_LISTEN, value: "0.0.0.0:9090"}
   - {name: SELVEDGE_LOG_FORMAT, value: {{ $.Values.logFormat | quote }}}
+{{- end }}
+
+{{/* Keeps replicas apart, where the cluster has room. */}}
+{{- define "selvedge.spread" -}}
+topologySpreadConstraints:
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels: {{- include "selvedge.selector" . | nindent 8 }}
+{{- end }}
+
+{{/* A stopping pod serves on until proxies and balancers have heard. Kubernetes 1.29 cannot sleep. */}}
+{{- define "selvedge.linger" -}}
+{{- $ := index . 0 -}}
+{{- if and $.Values.shutdownDelaySeconds (semverCompare ">=1.30.0-0" $.Capabilities.KubeVersion.Version) -}}
+lifecycle:
+  preStop: {sleep: {seconds: {{ $.Values.shutdownDelaySeconds }}}}
+{{- end }}
+{{- end }}
+
+{{- define "selvedge.budget" -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "selvedge.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "selvedge.selector" . | nindent 6 }}
+{{- end }}
+
+{{/* Takes a Service's values. With Local, a NodePort would answer only on the pod's own node. */}}
+{{- define "selvedge.serviceType" -}}
+type: {{ .type }}
+{{- if ne .type "ClusterIP" }}
+externalTrafficPolicy: {{ .externalTrafficPolicy | default (eq .type "LoadBalancer" | ternary "Local" "Cluster") }}
+{{- end }}
+{{- with .loadBalancerSourceRanges }}
+loadBalancerSourceRanges: {{ toJson . }}
+{{- end }}
 {{- end }}
 
 {{/* Takes the Lease's name. `create` cannot be limited to a name. */}}

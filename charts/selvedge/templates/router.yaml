@@ -1,48 +1,119 @@
 {{- if .Values.controller.enabled }}
 {{- $it := list $ "router" }}
-{{- $service := .Values.router.service }}
-{{- $config := "/etc/selvedge/router" }}
-{{- $certificates := "/etc/skupper-router-certs" }}
-{{ include "selvedge.account" $it }}
+{{- $values := .Values.router }}
+{{- $ports := dict "router-message" "messagingPort" "router-edge" "edgePort" "router-interior" "interRouterPort" }}
+{{- $hubs := dict "router" $values.service }}
+{{- if dig "standby" "enabled" false $values }}
+{{- $standby := deepCopy $values.service }}
+{{- if eq $standby.type "NodePort" }}
+{{- range $ports }}
+{{- $port := get $standby . | int }}
+{{- $_ := set $standby . (gt $port 32667 | ternary (sub $port 100) (add $port 100)) }}
+{{- end }}
+{{- end }}
+{{- range $key, $value := $values.standby.service }}
+{{- $_ := set $standby $key $value }}
+{{- end }}
+{{- $_ := set $hubs "router-standby" $standby }}
+{{ include "selvedge.budget" $it }}
 ---
-# It can read its own files, and nothing else.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
+{{- end }}
+# It has no rights, and its pods get no token.
+apiVersion: v1
+kind: ServiceAccount
 metadata: {{- include "selvedge.metadata" $it | nindent 2 }}
-rules:
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [iofog-router]
-    verbs: [list, watch]
-  - apiGroups: [""]
-    resources: [secrets]
-    resourceNames: [router-site-server, router-local-server]
-    verbs: [list, watch]
+automountServiceAccountToken: false
+{{- range $name, $service := $hubs }}
 ---
-# The controller reads the hub's ports and address from this Service.
+# The controller reads a hub's ports and address from its Service.
 apiVersion: v1
 kind: Service
-metadata: {{- include "selvedge.metadata" $it | nindent 2 }}
+metadata:
+  name: {{ $name }}
+  namespace: {{ quote $.Release.Namespace }}
+  labels: {{- include "selvedge.labels" $it | nindent 4 }}
   annotations: {{ toJson $service.annotations }}
 spec:
-  type: {{ $service.type }}
+  {{- include "selvedge.serviceType" $service | nindent 2 }}
+  # A new pod is ready only once the nodes have linked to it.
+  publishNotReadyAddresses: true
   selector: {{- include "selvedge.selector" $it | nindent 4 }}
+    statefulset.kubernetes.io/pod-name: {{ eq $name "router" | ternary "router-0" "router-1" }}
   ports:
-    {{- range $name, $port := dict "router-message" $service.messagingPort "router-edge" $service.edgePort "router-interior" $service.interRouterPort }}
-    - name: {{ $name }}
-      port: {{ $port }}
+    {{- range $port, $key := $ports }}
+    - name: {{ $port }}
+      port: {{ get $service $key }}
       {{- if eq $service.type "NodePort" }}
-      nodePort: {{ $port }}
+      nodePort: {{ get $service $key }}
       {{- end }}
     {{- end }}
+{{- end }}
+{{- $hasGateway := dig "gateway" "enabled" false $values }}
+{{- if $hasGateway }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: router-gateway
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- include "selvedge.labels" $it | nindent 4 }}
+  annotations: {{ toJson $values.gateway.annotations }}
+spec:
+  {{- include "selvedge.serviceType" $values.gateway | nindent 2 }}
+  selector: {{- include "selvedge.selector" $it | nindent 4 }}
+  ports: {{ toJson $values.gateway.ports }}
+{{- end }}
+{{- if dig "networkPolicy" "enabled" false .Values.AsMap }}
+{{- $open := list }}
+{{- range $service := $hubs }}
+{{- range $ports }}
+{{- $open = append $open (get $service . | int) }}
+{{- end }}
+{{- end }}
+{{- range ternary $values.gateway.ports list $hasGateway }}
+{{- $open = append $open (.targetPort | default .port | int) }}
+{{- end }}
+{{- range $component, $open := dict "router" (uniq $open) "controller" (list 51121) }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "selvedge.metadata" (list $ $component) | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "selvedge.selector" (list $ $component) | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports:
+        {{- range $open }}
+        - {port: {{ . }}, protocol: TCP}
+        {{- end }}
+    {{- /* A rule without peers would admit anyone. */}}
+    {{- with $.Values.networkPolicy.clients }}
+    - from: {{ toJson . }}
+    {{- end }}
+{{- end }}
+---
+# The controller adds the ports of its LoadBalancer and NodePort Services.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: router-outside
+  namespace: {{ quote .Release.Namespace }}
+  labels: {{- include "selvedge.labels" $it | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "selvedge.selector" $it | nindent 6 }}
+  policyTypes: [Ingress]
+{{- end }}
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata: {{- include "selvedge.metadata" $it | nindent 2 }}
 spec:
-  # Two pods would be two routers with one identity.
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: {{ len $hubs }}
+  serviceName: router
+  # Neither hub needs the other in order to start. An update still takes one at a time.
+  podManagementPolicy: Parallel
   selector:
     matchLabels: {{- include "selvedge.selector" $it | nindent 6 }}
   template:
@@ -50,39 +121,26 @@ spec:
       labels: {{- include "selvedge.labels" $it | nindent 8 }}
     spec:
       {{- include "selvedge.pod" $it | nindent 6 }}
-      # The kubelet would bring a changed ConfigMap or Secret, and so a revocation, minutes late.
-      initContainers:
-        - name: files
-          {{- include "selvedge.image" $it | nindent 10 }}
-          args: [hub-files]
-          restartPolicy: Always
-          resources: {{ toJson .Values.router.filesResources }}
-          ports:
-            - {name: files, containerPort: 9091}
-          # The router starts once the controller has written its files.
-          startupProbe:
-            httpGet: {path: /readyz, port: files}
-            periodSeconds: 1
-            failureThreshold: 600
-          livenessProbe:
-            httpGet: {path: /healthz, port: files}
-            timeoutSeconds: 5
-          env:
-            - {name: SELVEDGE_METRICS_LISTEN, value: "0.0.0.0:9091"}
-            - {name: SELVEDGE_LOG_FORMAT, value: {{ quote .Values.logFormat }}}
-            - {name: SELVEDGE_CONFIG_DIR, value: {{ $config }}}
-            - {name: SELVEDGE_CERTIFICATE_DIR, value: {{ $certificates }}}
-          volumeMounts:
-            - {name: config, mountPath: {{ $config }}}
-            - {name: certificates, mountPath: {{ $certificates }}}
+        # For the gateway's 80 and 443.
+        sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: "0"}]
+      {{- include "selvedge.spread" $it | nindent 6 }}
+      terminationGracePeriodSeconds: {{ add 10 .Values.shutdownDelaySeconds $values.drainSeconds }}
       containers:
         - {{- include "selvedge.container" $it | nindent 10 }}
-            - {name: QDROUTERD_CONF, value: {{ $config }}/skrouterd.json}
-            - {name: SELVEDGE_POLICY, value: {{ $config }}/policy.json}
+            - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: SELVEDGE_IDENTITY, value: /etc/selvedge/identity/$(POD)}
+            - {name: SELVEDGE_DATA_DIR, value: /var/lib/selvedge/agent}
+            - {name: SELVEDGE_DRAIN_SECONDS, value: {{ quote $values.drainSeconds }}}
+            {{- range $values.env }}
+            - {{ toJson . }}
+            {{- end }}
+          {{- include "selvedge.linger" $it | nindent 10 }}
           volumeMounts:
-            - {name: config, mountPath: {{ $config }}, readOnly: true}
-            - {name: certificates, mountPath: {{ $certificates }}, readOnly: true}
+            - {name: identity, mountPath: /etc/selvedge/identity, readOnly: true}
+            - {name: data, mountPath: /var/lib/selvedge}
       volumes:
-        - {name: config, emptyDir: {medium: Memory}}
-        - {name: certificates, emptyDir: {medium: Memory}}
+        # The controller writes it, and a pod starts once it is there.
+        - {name: identity, secret: {secretName: router-identity, defaultMode: 0440}}
+        # The last plan, which outlasts a restart of the container or of its machine.
+        - {name: data, emptyDir: {}}
 {{- end }}

@@ -3,7 +3,7 @@
 
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use base64::Engine;
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use selvedge_model::api::{AgentKey, ProvisionRequest};
 use selvedge_model::invite::Invite;
 use serde::{Deserialize, Serialize};
@@ -59,7 +59,7 @@ impl Attempt {
 
     /// In the form in which a controller sends one.
     pub fn private_key(&self) -> String {
-        BASE64_STANDARD.encode(serde_json::json!(self.key).to_string())
+        self.key.encoded()
     }
 }
 

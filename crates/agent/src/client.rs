@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use selvedge_model::api::{
-    AUTHORITIES_HEADER, CONTROLLERS_HEADER, ConnectionReport, DEFAULT_WAIT_SECONDS, ErrorBody,
-    OperationOrder, OperationReply, PREFIX, PlanQuery, ProvisionRequest, Provisioned,
+    AUTHORITIES_HEADER, AwaitedLinks, CONTROLLERS_HEADER, ConnectionReport, DEFAULT_WAIT_SECONDS,
+    ErrorBody, OperationOrder, OperationReply, PREFIX, PlanQuery, ProvisionRequest, Provisioned,
     REPORT_HEADER, ReportQuery, SPREAD_HEADER, StatusChanges, code,
 };
 use selvedge_model::node_plan::PlanVersion;
@@ -277,8 +277,15 @@ impl Client {
     }
 
     pub(crate) async fn operation(&self, id: &str) -> Result<OperationOrder, Fault> {
-        let response =
-            self.endpoint.send(self.signed(Method::GET, &format!("operations/{id}"))?).await?;
+        self.get(&format!("operations/{id}")).await
+    }
+
+    pub(crate) async fn awaited_links(&self) -> Result<u64, Fault> {
+        self.get("awaited-links").await.map(|awaited: AwaitedLinks| awaited.nodes)
+    }
+
+    async fn get<T: serde::de::DeserializeOwned>(&self, route: &str) -> Result<T, Fault> {
+        let response = self.endpoint.send(self.signed(Method::GET, route)?).await?;
         serde_json::from_slice(&self.endpoint.body(response).await?)
             .map_err(|_| Fault::Strange(self.endpoint.controllers.current()))
     }

@@ -13,6 +13,9 @@ use crate::{Error, Options};
 
 /// The directory's identity, or a new one if `invite` is not the one that it came from.
 pub async fn identity(directory: &Directory, options: &Options) -> Result<Identity, Error> {
+    if let Some(file) = &options.identity {
+        return crate::pod::identity(directory, file).await;
+    }
     let stored = directory.identity();
     let Some(invite) = &options.join else {
         return stored?.ok_or_else(|| Error::NotJoined(directory.path().to_owned()));

@@ -22,6 +22,7 @@ pub mod operations;
 mod pins;
 mod placement;
 mod plan_store;
+mod pod;
 mod shared_port;
 mod traces;
 pub mod transport;
@@ -53,6 +54,8 @@ use crate::vitals::Vitals;
 pub struct Options {
     pub data_dir: PathBuf,
     pub join: Option<Invite>,
+    /// In a hub's pod: the file with the node's identity, which then needs no join.
+    pub identity: Option<PathBuf>,
     /// What a join key is asked to call the node; by default, the machine's host name.
     pub name: Option<String>,
     /// URLs of the controller, to try before those that the node knows.
@@ -109,6 +112,8 @@ pub enum Error {
         "this node has left the fleet, because {0}; to bring it back, give --join a new invite"
     )]
     Dismissed(&'static str),
+    #[error("this pod's identity has been replaced; its next start takes up the new one")]
+    Replaced,
 }
 
 impl Error {
@@ -188,6 +193,10 @@ async fn run_node(
         stored => stored,
     };
     let Some(identity) = identity.transpose()? else { return Ok(None) };
+    // A container that merely restarts is no step of a rollout, and must not need the controller.
+    if options.identity.is_some() && !directory.has_plan() {
+        vitals.set_hold(Some("the nodes have not linked yet".into()));
+    }
     let mut client = Client::new(&identity)?;
     client.controllers().prefer(&options.controllers).map_err(Error::ControllerUrl)?;
     client.controllers().learn(directory.controllers().iter().map(String::as_str));
@@ -215,6 +224,7 @@ async fn run_node(
             never = traces.run(&client, vitals) => never,
             never = operations.run(orders) => never,
             never = reporter.run() => never,
+            never = pod::hold_until_linked(&client, vitals) => never,
         }
     });
     loop {
@@ -236,7 +246,12 @@ async fn run_node(
                 node.leave().await;
                 // The identity stays, so that a controller restored from a backup can take it back.
                 directory.forget_plan()?;
-                return Err(Error::Dismissed(reason));
+                let is_pod = options.identity.is_some();
+                return Err(if is_pod { Error::Replaced } else { Error::Dismissed(reason) });
+            }
+            () = pod::replaced(options.identity.as_deref(), &identity) => {
+                node.leave().await;
+                return Err(Error::Replaced);
             }
         }
     }

@@ -18,6 +18,8 @@ pub struct Vitals(Arc<Shared>);
 struct Shared {
     running: Mutex<Arc<Running>>,
     is_in_touch: Mutex<bool>,
+    /// Why the node is not to count as ready yet, though it runs.
+    hold: Mutex<Option<String>>,
 }
 
 #[derive(Default)]
@@ -38,6 +40,14 @@ impl Vitals {
 
     pub fn note_poll(&self, was_answered: bool) {
         *self.0.is_in_touch.lock() = was_answered;
+    }
+
+    pub fn hold(&self) -> Option<String> {
+        self.0.hold.lock().clone()
+    }
+
+    pub fn set_hold(&self, reason: Option<String>) {
+        *self.0.hold.lock() = reason;
     }
 
     pub async fn status(&self) -> NodeStatus {
@@ -65,7 +75,7 @@ impl Vitals {
 }
 
 impl Subject for Vitals {
-    /// The controller plays no part, since traffic does not depend on it.
+    /// Once the node runs, the controller plays no part, since traffic does not depend on it.
     async fn ready(&self) -> Result<(), String> {
         let Running { router, container, status, .. } = &*self.running();
         if status.applied.is_none() {
@@ -76,6 +86,7 @@ impl Subject for Vitals {
             let cause = listener.error.as_deref().unwrap_or_default();
             return Err(format!("the gateway cannot bind port {}: {cause}", listener.port));
         }
+        self.hold().map_or(Ok(()), Err)?;
         match router {
             Some(router) => router.ready().await,
             None if container.is_some() && status.router.is_none() => {

@@ -31,7 +31,7 @@ pub struct Options {
     /// Generated, and written to `admin.yaml`, if absent at the first start.
     pub admin_password: Option<String>,
     pub namespace: String,
-    /// Present if the hub is a pod in `namespace`.
+    /// Present if the hubs are pods in `namespace`.
     pub kubernetes: Option<Kubernetes>,
     pub bridge_ports: RangeInclusive<u16>,
     /// Of leaves, which are renewed shortly before half of it has passed.
@@ -60,8 +60,11 @@ pub struct Oidc {
 #[derive(Clone)]
 pub struct Kubernetes {
     pub cluster: Cluster,
-    /// Where nodes reach the hub, if not at the address of the Service `router`.
+    /// Where nodes reach the first hub, if not at the address of the Service `router`.
     pub router_host: Option<String>,
+    pub has_standby: bool,
+    /// The same for the standby, and the Service `router-standby`.
+    pub standby_host: Option<String>,
     pub labels: Labels,
     /// A LoadBalancer Service that has no address after this long has failed.
     pub balancer_timeout: Duration,

@@ -77,7 +77,13 @@ impl Controller {
             bootstrap::ensure(state, &given)
         });
         let session_key = Author::controller("start").behind(prepared).await?.value;
-        let api_tls = Arc::new(ApiTls::new(&options, urls.hosts, &ledger.state())?);
+        let mut hosts = urls.hosts;
+        if options.kubernetes.is_some() {
+            hosts.push(
+                ledger.state().fleet.environment().in_cluster(selvedge_kube::hub::CONTROLLER),
+            );
+        }
+        let api_tls = Arc::new(ApiTls::new(&options, hosts, &ledger.state())?);
         let app = Arc::new(App {
             spent_tokens: ledger.store.spent_tokens(),
             connections: ConnectionRecord::new(ledger.store.connections()),
@@ -161,7 +167,7 @@ impl Controller {
         };
         let hub = async {
             if let Some(kubernetes) = &self.kubernetes {
-                kubernetes.run(&app.ledger, &stop).await;
+                kubernetes.run(&app, &stop).await;
             }
         };
         replica::accompany(&app, async { tokio::join!(serving, background, hub) }).await;

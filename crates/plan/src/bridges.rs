@@ -1,6 +1,5 @@
 //! Which Services a node listens for, and which it serves.
 
-use std::borrow::Cow;
 use std::net::SocketAddr;
 
 use selvedge_model::ids::NodeId;
@@ -29,8 +28,8 @@ impl<'a> Planner<'a> {
     /// In order of the node's name, as are the backends.
     pub fn listeners_of(&self, service: &Service) -> Vec<(NodeId, BridgeListener)> {
         let agents = self.by_name(self.fleet.nodes_near(service)).into_iter();
-        let on = |agent: Cow<'_, Agent>| {
-            self.listeners(&agent, service)
+        let on = |agent: &Agent| {
+            self.listeners(agent, service)
                 .into_iter()
                 .map(move |it| (agent.uuid.clone(), it))
                 .collect::<Vec<_>>()
@@ -41,11 +40,11 @@ impl<'a> Planner<'a> {
     pub fn backends_of(&self, service: &Service) -> Vec<(NodeId, BridgeConnector)> {
         let nodes = service.backend_node().map_or_else(|| self.fleet.hubs(), |id| vec![id.clone()]);
         let agents = self.by_name(nodes).into_iter();
-        agents.filter_map(|it| Some((it.uuid.clone(), self.connector(&it, service)?))).collect()
+        agents.filter_map(|it| Some((it.uuid.clone(), self.connector(it, service)?))).collect()
     }
 
-    fn by_name(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<Cow<'a, Agent>> {
-        let mut agents: Vec<_> = nodes.into_iter().filter_map(|id| self.fleet.node(&id)).collect();
+    fn by_name(&self, nodes: impl IntoIterator<Item = NodeId>) -> Vec<&'a Agent> {
+        let mut agents: Vec<_> = nodes.into_iter().filter_map(|id| self.fleet.agent(&id)).collect();
         agents.sort_by(|one, other| one.name.cmp(&other.name));
         agents
     }
@@ -61,7 +60,7 @@ impl<'a> Planner<'a> {
             let (host, reach) = match agent.role() {
                 // The agent binds loopback, or its `--bind` address, and the workloads' bridge.
                 Some(Role::Edge) => (None, None),
-                _ if agent.is_platform_router() => {
+                _ if agent.hub_pod().is_some() => {
                     (self.fleet.kubernetes_name(service).is_none().then_some(LOOPBACK), None)
                 }
                 _ if service.private => (Some(LOOPBACK), Some(Reach::Node)),

@@ -1,6 +1,6 @@
 //! The certificates that each node needs: their names, authorities and hosts.
 
-use selvedge_model::fleet::Fleet;
+use selvedge_model::fleet::{Fleet, HubPod};
 use selvedge_model::kinds::Agent;
 
 /// Where a router's container finds each profile's files.
@@ -70,8 +70,7 @@ impl Profile {
     /// A node without a router still authenticates to the one that it uses.
     pub fn all_of(agent: &Agent) -> impl Iterator<Item = Profile> + use<> {
         let servers = agent.role().map(|_| [Profile::SiteServer, Profile::LocalServer]);
-        let client = (!agent.is_platform_router()).then_some(Profile::LocalAgent);
-        servers.into_iter().flatten().chain(client)
+        servers.into_iter().flatten().chain([Profile::LocalAgent])
     }
 
     pub fn name_for(self, agent: &Agent) -> String {
@@ -80,20 +79,25 @@ impl Profile {
             Profile::LocalServer => "router-local-server",
             Profile::LocalAgent => "router-local-agent",
         };
-        if agent.is_platform_router() { prefix.into() } else { format!("{prefix}-{}", agent.name) }
+        // ioFog's names for the Secrets of a cluster's router.
+        let is_bare = agent.hub_pod() == Some(HubPod::First) && self != Profile::LocalAgent;
+        if is_bare { prefix.into() } else { format!("{prefix}-{}", agent.name) }
     }
 }
 
 fn site_hosts(fleet: &Fleet, agent: &Agent) -> Vec<String> {
     let mut hosts = vec![agent.dialled_host().into()];
-    hosts.extend(agent.is_platform_router().then(|| fleet.environment().router_in_cluster()));
+    if let Some(hub) = agent.hub_pod() {
+        let cluster = fleet.environment();
+        hosts.extend([cluster.hub_in_cluster(hub), cluster.in_cluster(hub.service())]);
+    }
     hosts.dedup();
     hosts
 }
 
 fn local_hosts(fleet: &Fleet, agent: &Agent) -> Vec<String> {
-    let in_cluster = (fleet.is_default_router(&agent.uuid) || agent.is_platform_router())
-        .then(|| fleet.environment().router_in_cluster());
+    let hub = agent.hub_pod().or(fleet.is_default_router(&agent.uuid).then_some(HubPod::First));
+    let in_cluster = hub.map(|hub| fleet.environment().hub_in_cluster(hub));
     let mut hosts: Vec<String> = LOCAL_HOSTS.map(String::from).into();
     for host in [agent.host.clone(), Some(BRIDGE_HOST.into()), in_cluster].into_iter().flatten() {
         if !hosts.contains(&host) {

@@ -33,7 +33,7 @@ use selvedge_model::status::Feature;
 use selvedge_model::tenancy::{GatewayPlan, PlainHttp, SignInPlan};
 
 /// Raise it when the same fleet gives other plans than before, so that every node fetches its own.
-pub const PLAN_REVISION: u32 = 4;
+pub const PLAN_REVISION: u32 = 5;
 
 /// What plans rest on that a fleet does not hold. Certificates go by name.
 pub trait Facts {

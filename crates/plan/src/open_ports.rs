@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use selvedge_model::api::OpenedPort;
+use selvedge_model::fleet::HubPod;
 use selvedge_model::ids::Address;
 use selvedge_model::kind::Object;
-use selvedge_model::kinds::Agent;
+use selvedge_model::kinds::{Agent, K8sType};
 use selvedge_model::policy::Role;
 
 use crate::router::LOOPBACK;
@@ -31,16 +32,16 @@ impl Planner<'_> {
     pub fn effects_since(&self, before: &Planner<'_>, scope: &Scope) -> Effects {
         let (mut opened, mut closed, mut services) = Default::default();
         for (agent, part) in scope.nodes(self.fleet) {
-            let old = before.fleet.node(&agent.uuid);
-            let (old_ports, old_ends) = old.map(|it| before.ports(&it, part)).unwrap_or_default();
-            let (ports, ends) = self.ports(&agent, part);
+            let old = before.fleet.agent(&agent.uuid);
+            let (old_ports, old_ends) = old.map(|it| before.ports(it, part)).unwrap_or_default();
+            let (ports, ends) = self.ports(agent, part);
             Groups::add(&mut opened, ports.difference(&old_ports));
             Groups::add(&mut closed, old_ports.difference(&ports));
             BTreeSet::extend(&mut services, ends.difference(&old_ends).map(|(it, _)| it.clone()));
         }
         for (agent, part) in scope.nodes(before.fleet) {
-            if self.fleet.node(&agent.uuid).is_none() {
-                closed.add(before.ports(&agent, part).0.iter());
+            if self.fleet.agent(&agent.uuid).is_none() {
+                closed.add(before.ports(agent, part).0.iter());
             }
         }
         Effects { opened: opened.into_list(), closed: closed.into_list(), services }
@@ -56,9 +57,12 @@ impl Planner<'_> {
         let mut open = |bound: Option<&str>, port, purpose: String| {
             let address = bound.and_then(|host| host.parse::<IpAddr>().ok());
             let address = address.filter(|address| !address.is_unspecified());
+            // A pod's host is its load balancer, which has only the router's own ports.
+            let pod = agent.hub_pod().filter(|_| agent.router_ports().all(|(_, own)| own != port));
+            let host = pod.map_or(agent.dialled_host(), |pod| pod.pod());
             ports.insert(OpenedPort {
                 agent: agent.name.clone(),
-                host: address.map_or_else(|| agent.dialled_host().into(), |ip| ip.to_string()),
+                host: address.map_or_else(|| host.into(), |ip| ip.to_string()),
                 port,
                 purpose,
                 local_only: address.is_some_and(|address| address.is_loopback()),
@@ -101,17 +105,28 @@ impl Planner<'_> {
         }
         let bridges = self.bridges(agent, part);
         let unless_named = (agent.role() == Some(Role::Edge)).then_some(LOOPBACK);
+        let mut fronts = Vec::new();
         for listener in bridges.listeners.values() {
-            let service = self.fleet.services.get(listener.address.as_str());
-            let in_cluster =
-                service.filter(|_| agent.is_platform_router() && listener.host.is_none());
-            let front = in_cluster.and_then(|service| {
-                let kind = service.k8s_type.map_or("ClusterIP", |kind| kind.as_str());
-                Some(format!(" (Kubernetes {kind} {})", self.fleet.kubernetes_name(service)?))
-            });
             let udp = if listener.protocol.is_tcp() { "" } else { " (udp)" };
-            let purpose = format!("Service {}{udp}{}", listener.address, front.unwrap_or_default());
-            open(listener.host.as_deref().or(unless_named), listener.port, purpose);
+            let purpose = format!("Service {}{udp}", listener.address);
+            let is_in_pod = agent.hub_pod().is_some() && listener.host.is_none();
+            let service = self.fleet.services.get(listener.address.as_str()).filter(|_| is_in_pod);
+            match service.and_then(|it| Some((self.fleet.cluster_address(it)?, it.k8s_type))) {
+                // One Kubernetes Service leads to both pods.
+                Some(_) if agent.hub_pod() == Some(HubPod::Standby) => {}
+                Some((front, kind)) => fronts.push(OpenedPort {
+                    agent: agent.name.clone(),
+                    host: front.host,
+                    port: front.port,
+                    purpose: format!(
+                        "{purpose} (Kubernetes {})",
+                        kind.unwrap_or(K8sType::ClusterIp).as_str()
+                    ),
+                    local_only: false,
+                    more: 0,
+                }),
+                None => open(listener.host.as_deref().or(unless_named), listener.port, purpose),
+            }
         }
         for microservice in self.fleet.microservices_on(agent) {
             for port in &microservice.container.ports {
@@ -119,6 +134,7 @@ impl Planner<'_> {
                 open(None, port.external, format!("Microservice {name} ({protocol})"));
             }
         }
+        ports.extend(fronts);
         let listeners = bridges.listeners.into_values().map(|it| (it.address, it.name));
         let connectors = bridges.connectors.into_values().map(|it| (it.address, it.name));
         (ports, listeners.chain(connectors).collect())

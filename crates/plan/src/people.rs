@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use selvedge_model::api::Hub;
 use selvedge_model::kind::Object;
-use selvedge_model::kinds::{Agent, DEFAULT_ROUTER, Kind, RouterRef, Service};
+use selvedge_model::kinds::{Agent, Kind, RouterRef, Service};
 use selvedge_model::policy::{EVERY, GrantEntry, People, Role};
 
 use crate::{Part, Planner, Profile};
@@ -16,13 +16,18 @@ impl Planner<'_> {
         let system = fleet.system_agents().into_iter().map(|it| RouterRef::Agent(it.uuid.clone()));
         let others = system.filter(|it| fleet.canonical(it) != RouterRef::Default);
         let hub = |router: RouterRef| {
-            let id =
-                fleet.router_agent(&router).map_or(DEFAULT_ROUTER.into(), |it| it.uuid.clone());
-            let (agent, endpoint) = (fleet.node(&id)?, fleet.endpoint(&router)?);
-            let keys = [self.facts.key(&Profile::SiteServer.name_for(&agent))?].into();
+            let (agent, endpoint) = (fleet.router_agent(&router)?, fleet.endpoint(&router)?);
+            let keys = [self.facts.key(&Profile::SiteServer.name_for(agent))?].into();
             let (host, port, shared_port) =
                 (endpoint.host, endpoint.ports.edge, endpoint.ports.shared);
-            Some(Hub { node: id, name: agent.name.clone(), host, port, shared_port, keys })
+            Some(Hub {
+                node: agent.uuid.clone(),
+                name: agent.name.clone(),
+                host,
+                port,
+                shared_port,
+                keys,
+            })
         };
         [RouterRef::Default].into_iter().chain(others).filter_map(hub).collect()
     }

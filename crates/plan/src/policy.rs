@@ -82,9 +82,9 @@ impl Planner<'_> {
     }
 
     fn node_entry(&self, id: &NodeId) -> Option<NodeEntry> {
-        if let Some(agent) = self.fleet.node(id) {
-            let keys = self.facts.key(&Profile::SiteServer.name_for(&agent)).into_iter().collect();
-            return Some(NodeEntry { keys, ..self.fleet.node_entry(&agent)? });
+        if let Some(agent) = self.fleet.agent(id) {
+            let keys = self.facts.key(&Profile::SiteServer.name_for(agent)).into_iter().collect();
+            return Some(NodeEntry { keys, ..self.fleet.node_entry(agent)? });
         }
         let is_registered =
             matches!(self.fleet.default_router(), Some(DefaultRouter::Registered(_)));

@@ -26,7 +26,7 @@ impl Planner<'_> {
     pub fn router_config(&self, agent: &Agent, bridges: Bridges) -> Option<RouterConfig> {
         let mode = agent.role()?;
         let platform =
-            if agent.is_platform_router() { "kubernetes" } else { agent.container_engine.as_str() };
+            if agent.hub_pod().is_some() { "kubernetes" } else { agent.container_engine.as_str() };
         let multicast = AddressRule { prefix: "mc".into(), distribution: "multicast".into() };
         let core_log = LogRule { module: "ROUTER_CORE".into(), enable: "error+".into() };
         Some(RouterConfig {
@@ -57,10 +57,14 @@ impl Planner<'_> {
                 Role::Edge => (PortRole::Edge, endpoint.ports.edge),
                 Role::Interior => (PortRole::InterRouter, endpoint.ports.inter_router),
             };
+            // Not every load balancer can be reached from behind it.
+            let pod =
+                agent.hub_pod().and(self.fleet.router_agent(&upstream)).and_then(Agent::hub_pod);
+            let in_cluster = pod.map(|pod| self.fleet.environment().in_cluster(pod.service()));
             Some(Connector {
                 name: upstream.as_str().into(),
                 role,
-                host: endpoint.host,
+                host: in_cluster.unwrap_or(endpoint.host),
                 port,
                 ssl_profile: Some(Profile::SiteServer.name_for(agent)),
                 cost: None,
@@ -98,7 +102,7 @@ fn ssl_profiles(agent: &Agent) -> impl Iterator<Item = SslProfile> {
 }
 
 fn listeners(agent: &Agent) -> Vec<Listener> {
-    let name = |suffix: &str, role| match (agent.is_platform_router(), role) {
+    let name = |suffix: &str, role| match (agent.hub_pod().is_some(), role) {
         (false, _) => format!("{}-{suffix}", agent.uuid),
         (true, PortRole::Normal) => suffix.into(),
         (true, _) => format!("iofog-router-{suffix}"),

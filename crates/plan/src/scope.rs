@@ -3,7 +3,7 @@
 //! A scope may name an entry that turns out the same, which costs only time. It must never leave
 //! one out, so a change that is rare or hard to follow has every plan, whole, as its scope.
 
-use std::borrow::{Borrow, Cow};
+use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use selvedge_model::fleet::Fleet;
@@ -92,8 +92,8 @@ impl Scope {
                 let changes = kind.objects().into_iter().flat_map(|it| it.changes(other, fleet));
                 changes.filter_map(|(_, object)| object)
             };
-            let rekeyed = outside.rekeyed.iter().filter_map(|id| fleet.node(id));
-            rekeyed.for_each(|agent| scope.add_node(fleet, &agent, &mut shared));
+            let rekeyed = outside.rekeyed.iter().filter_map(|id| fleet.agent(id));
+            rekeyed.for_each(|agent| scope.add_node(fleet, agent, &mut shared));
             for change in fleet.agents.changes_since(&other.agents) {
                 let Some(agent) = change.new else { continue };
                 // Settings, which a node can change by itself, show in no plan but its own.
@@ -167,7 +167,7 @@ impl Scope {
         if shared != Part::default() || outside.interiors {
             let gateways = after.gateways().map(|(agent, _)| agent.uuid.clone());
             let interiors = after.interiors().map(|agent| agent.uuid.clone());
-            for id in interiors.chain(gateways).chain(after.hubs()).collect::<BTreeSet<_>>() {
+            for id in interiors.chain(gateways).collect::<BTreeSet<_>>() {
                 scope.add(&id, &shared);
             }
         }
@@ -182,15 +182,11 @@ impl Scope {
         self.parts.get(id).or(self.rest.as_ref())
     }
 
-    /// Those of `fleet`, the router of a Kubernetes control plane included.
-    pub fn nodes<'a>(&'a self, fleet: &'a Fleet) -> Vec<(Cow<'a, Agent>, &'a Part)> {
+    /// Those of `fleet`.
+    pub fn nodes<'a>(&'a self, fleet: &'a Fleet) -> Vec<(&'a Agent, &'a Part)> {
         let agents: Vec<_> = match self.rest {
-            Some(_) => fleet
-                .agents()
-                .map(Cow::Borrowed)
-                .chain(fleet.platform_router().map(Cow::Owned))
-                .collect(),
-            None => self.parts.keys().filter_map(|id| fleet.node(id)).collect(),
+            Some(_) => fleet.agents().collect(),
+            None => self.parts.keys().filter_map(|id| fleet.agent(id)).collect(),
         };
         agents
             .into_iter()

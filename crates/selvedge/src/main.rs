@@ -70,9 +70,6 @@ enum Command {
     /// Run the Kubernetes operator, which turns tenants into Istio's objects
     #[cfg(feature = "controller")]
     Operator(serve::operator::Arguments),
-    /// Copy a Kubernetes hub's ConfigMap and Secrets into files as they change
-    #[cfg(feature = "controller")]
-    HubFiles(serve::hub_files::Arguments),
     /// Print the operator's CustomResourceDefinitions
     #[cfg(feature = "controller")]
     Crds,
@@ -211,8 +208,6 @@ fn run(command: Command) -> anyhow::Result<()> {
             Command::Router(arguments) => arguments.run().await,
             #[cfg(feature = "controller")]
             Command::Operator(arguments) => arguments.run().await,
-            #[cfg(feature = "controller")]
-            Command::HubFiles(arguments) => arguments.run().await,
             #[cfg(feature = "controller")]
             Command::Crds => serve::operator::print_crds(),
             Command::Apply(arguments) => arguments.run(false).await,

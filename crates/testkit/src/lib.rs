@@ -13,6 +13,7 @@ pub mod net;
 pub mod network;
 pub mod nginx;
 mod pgbouncer;
+pub mod pods;
 pub mod postgres;
 pub mod process;
 pub mod relay;

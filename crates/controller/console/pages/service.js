@@ -19,7 +19,6 @@ const STATES = {
   failed: { tone: "bad", text: "Failed" },
   unrouted: { tone: "bad", text: "No route" },
   offline: { tone: "warn", text: "Node offline" },
-  unreported: { tone: "idle", text: "Not reported" },
   pending: { tone: "idle", text: "Pending" },
 };
 

@@ -8,9 +8,7 @@ import { manages } from "../core/rights.js";
 import { list } from "../parts/table.js";
 import { empty, heading, loaded, named, status, tags } from "../parts/widgets.js";
 
-// `provisioningStatus` is all that is known of an end on a Kubernetes hub.
-const known = ({ state }) => (state === "unreported" ? "ready" : state);
-const having = (ends, state) => ends.filter((end) => known(end) === state).length;
+const having = (ends, state) => ends.filter((end) => end.state === state).length;
 
 export function servicesPage() {
   const services = feed("/services", 4);

@@ -82,7 +82,7 @@ export function tracer(query) {
 }
 
 export function canTrace(listener) {
-  return listener.state !== "unreported" && isOwnNode(listener.agent);
+  return isOwnNode(listener.agent);
 }
 
 /** As `selvedge trace` chooses: a node with a listener, or else a gateway. */

@@ -1,23 +1,18 @@
 //! What a Kubernetes control plane has found in its cluster, stored so that every replica answers alike.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use selvedge_model::api::Waiting;
 use selvedge_model::fleet::RouterInput;
-use selvedge_model::ids::{Address, NodeId};
+use selvedge_model::ids::Address;
 use selvedge_model::kind::History;
 use selvedge_model::kinds::{DEFAULT_ROUTER, Service};
-use selvedge_model::node_plan::PlanVersion;
 use selvedge_model::table::Row;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::state::State;
 
-/// Ample for a change to be written to the cluster, and read from there by the hub's pod.
-pub const DELIVERY_TIME: SignedDuration = SignedDuration::from_secs(5);
-
-/// What the cluster last said of its router, under `default-router`. `PUT /router` holds until it
-/// says something else.
+/// What the cluster last said of a hub, by its node. `PUT /router` holds until it says something else.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Registration(pub RouterInput);
 
@@ -25,11 +20,9 @@ impl Row for Registration {
     const TABLE: &str = "router-registration";
 }
 
-/// What came of the last try to write the hub's plan, under `default-router`.
+/// What came of the last try to declare the hubs and write their objects, under `default-router`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Delivery {
-    #[serde(default)]
-    pub version: PlanVersion,
     pub error: Option<String>,
 }
 
@@ -37,19 +30,7 @@ impl Row for Delivery {
     const TABLE: &str = "hub-delivery";
 }
 
-/// The cluster lacks the hub's newest plan.
-pub struct Lag<'a> {
-    pub error: Option<&'a str>,
-    since: Timestamp,
-}
-
-impl Lag<'_> {
-    pub fn is_overdue(&self, now: Timestamp) -> bool {
-        self.error.is_some() || now.duration_since(self.since) > DELIVERY_TIME
-    }
-}
-
-/// By the Service's address.
+/// Of a Service's Kubernetes Service, by the Service's address.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Provision {
@@ -58,6 +39,8 @@ pub struct Provision {
     pub status: ProvisioningStatus,
     pub error: Option<String>,
     pub endpoint: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_port: Option<u16>,
     /// Since when its load balancer's address has been awaited.
     pub waiting_since: Option<Timestamp>,
 }
@@ -75,52 +58,43 @@ impl Row for Provision {
 }
 
 impl State {
-    /// Whether the node is the hub of a Kubernetes control plane, of which nothing is reported.
-    pub fn is_in_cluster(&self, id: &NodeId) -> bool {
-        self.fleet.environment().kubernetes && id.as_str() == DEFAULT_ROUTER
-    }
-
-    pub fn hub_lag(&self) -> Option<Lag<'_>> {
-        let (stamp, last) = (self.stamps.get(DEFAULT_ROUTER)?, self.deliveries.get(DEFAULT_ROUTER));
-        let error = last.and_then(|last| last.error.as_deref());
-        let is_current = last.map(|last| last.version) == self.plan_version(&DEFAULT_ROUTER.into());
-        (error.is_some() || !is_current).then_some(Lag { error, since: stamp.at })
-    }
-
-    /// Pending until a pass has dealt with the Service as it is now.
-    pub fn provision(&self, service: &Service) -> Provision {
+    /// Pending until a pass has dealt with the Service as it is now. Absent if it gets no Kubernetes
+    /// Service.
+    pub fn provision(&self, service: &Service) -> Option<Provision> {
+        self.fleet.kubernetes_name(service)?;
         let stored = self.provisions.get(service.address().as_str());
         let current = stored.filter(|stored| stored.of == service.history);
-        current.cloned().unwrap_or_else(|| Provision::pending(service))
+        Some(current.cloned().unwrap_or_else(|| Provision::pending(service)))
     }
 
-    /// What the cluster still lacks, of these Services or of the hub's plan, for `--wait`.
+    /// What the cluster still lacks of these Services, for `--wait`.
     pub fn unprovisioned(&self, services: &[Address]) -> Option<Waiting> {
-        let because = |cause: Option<&str>| cause.map(|it| format!(": {it}")).unwrap_or_default();
-        let services = services.iter().filter(|_| self.fleet.environment().kubernetes);
-        let mut services = services.filter_map(|address| self.fleet.services.get(address.as_str()));
-        let of_a_service = services.find_map(|service| {
-            let Provision { status, error, waiting_since, .. } = self.provision(service);
-            let cause =
-                error.as_deref().or(waiting_since.map(|_| "its load balancer has no address"));
-            (status != ProvisioningStatus::Ready)
-                .then(|| format!("has not provisioned {} yet{}", service.address(), because(cause)))
+        let mut services = services.iter().filter_map(|it| self.fleet.services.get(it.as_str()));
+        let reason = services.find_map(|service| {
+            let provision = self.provision(service)?;
+            Some(format!("has not provisioned {} yet: {}", service.address(), provision.lack()?))
         });
-        let of_the_hub = || {
-            let lag = self.hub_lag()?;
-            Some(format!("has not been given its newest plan yet{}", because(lag.error)))
-        };
-        Some(Waiting { agent: DEFAULT_ROUTER.into(), reason: of_a_service.or_else(of_the_hub)? })
+        Some(Waiting { agent: DEFAULT_ROUTER.into(), reason: reason? })
     }
 }
 
 impl Provision {
     pub fn pending(service: &Service) -> Self {
-        let status = ProvisioningStatus::Pending;
-        Self { of: service.history, status, error: None, endpoint: None, waiting_since: None }
+        let (of, status) = (service.history, ProvisioningStatus::Pending);
+        Self { of, status, error: None, endpoint: None, node_port: None, waiting_since: None }
     }
 
     pub fn with(self, status: ProvisioningStatus, error: Option<String>) -> Self {
         Self { status, error, ..self }
+    }
+
+    /// Why it is not ready.
+    pub fn lack(&self) -> Option<&str> {
+        match (self.status, &self.error, self.waiting_since) {
+            (ProvisioningStatus::Ready, ..) => None,
+            (_, Some(error), _) => Some(error),
+            (_, None, Some(_)) => Some("its load balancer has no address"),
+            (_, None, None) => Some("no controller has written its Kubernetes Service"),
+        }
     }
 }

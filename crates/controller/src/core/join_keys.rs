@@ -166,7 +166,7 @@ impl JoinKey {
             tags: Some(tags.clone()),
             ..AgentSpec::default()
         };
-        if before.default_router().is_none() && !before.environment().kubernetes {
+        if before.default_router().is_none() {
             return Err(Error::new(ErrorKind::Conflict, "the fleet has no hub; declare one first"));
         }
         let mut report = state.change(false, |draft| draft.put::<Agent>(spec).map(drop))?;

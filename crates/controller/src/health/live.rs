@@ -47,13 +47,12 @@ pub fn node_health(state: &State, id: &NodeId, seen: &Seen) -> NodeHealth {
 }
 
 pub fn service_health(live: &ServiceLive, provisioning: ProvisioningStatus) -> ServiceHealth {
-    // Its provisioning is all that is known of an end on a Kubernetes hub.
     let health = |state| match state {
         EndState::Offline => ServiceHealth::Offline,
         EndState::Pending => ServiceHealth::Pending,
         EndState::Failed => ServiceHealth::Failed,
         EndState::Unrouted => ServiceHealth::Unrouted,
-        EndState::Unreported | EndState::Ready => ServiceHealth::Ready,
+        EndState::Ready => ServiceHealth::Ready,
     };
     let fronts = live.listeners.iter().chain(&live.gateways).map(|end| health(end.state));
     let sides =
@@ -143,7 +142,8 @@ pub fn listener(
     node: &NodeId,
     end: &BridgeListener,
 ) -> ListenerLive {
-    let unless_named = if state.is_in_cluster(node) { "0.0.0.0" } else { "127.0.0.1" };
+    let is_pod = state.fleet.agent(node).and_then(Agent::hub_pod).is_some();
+    let unless_named = if is_pod { "0.0.0.0" } else { "127.0.0.1" };
     let seen = presence.seen(node);
     let reported = router(&seen).and_then(|router| {
         let index = router.listeners.binary_search_by(|listener| listener.name.cmp(&end.name));
@@ -158,7 +158,6 @@ pub fn listener(
             .into(),
         port: end.port,
         state: match reported {
-            _ if state.is_in_cluster(node) => EndState::Unreported,
             _ if !seen.online => EndState::Offline,
             None => EndState::Pending,
             Some(listener) if !listener.bound => EndState::Failed,
@@ -186,7 +185,6 @@ fn backend(
         host: reported.map_or(planned_host(end), |backend| &backend.host).into(),
         port: end.port,
         state: match reported {
-            _ if state.is_in_cluster(node) => EndState::Unreported,
             _ if !seen.online => EndState::Offline,
             None => EndState::Pending,
             Some(backend) if backend.error.is_some() => EndState::Failed,

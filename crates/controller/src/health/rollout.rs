@@ -7,7 +7,7 @@ use selvedge_model::api::{
 };
 use selvedge_model::ids::NodeId;
 use selvedge_model::kind::Object;
-use selvedge_model::kinds::{DEFAULT_ROUTER, Microservice};
+use selvedge_model::kinds::Microservice;
 use selvedge_model::status::LinkState;
 use selvedge_model::workload::ReleaseState;
 
@@ -27,8 +27,7 @@ pub fn rollout(state: &State, presence: &Presence, concerned: &Concerned) -> Rol
 
     for service in services {
         let (address, backends) = (service.address(), state.planner().backends_of(service));
-        let is_served =
-            backends.iter().any(|(id, _)| state.is_in_cluster(id) || presence.seen(id).online);
+        let is_served = backends.iter().any(|(id, _)| presence.seen(id).online);
         nodes.extend(backends.into_iter().map(|(node, _)| node));
         for (node, end) in state.planner().listeners_of(service) {
             nodes.insert(node.clone());
@@ -111,16 +110,12 @@ fn behind(state: &State, id: &NodeId, seen: &Seen) -> Option<String> {
 fn unlinked(state: &State, presence: &Presence, id: &NodeId, seen: &Seen) -> Option<String> {
     let dialled =
         || router(seen).into_iter().flat_map(|r| &r.links).filter(|l| l.connector.is_some());
-    let online = state
+    let upstream = state
         .fleet
         .upstream_agents(id)
         .into_iter()
         .map(|it| &it.uuid)
-        .find(|id| presence.seen(id).online);
-    // Nothing tells whether the hub of a Kubernetes control plane is online, so it counts as such.
-    let hub = NodeId::from(DEFAULT_ROUTER);
-    let dials_hub = dialled().any(|link| link.connector.as_deref() == Some(DEFAULT_ROUTER));
-    let upstream = online.or((dials_hub && state.is_in_cluster(&hub)).then_some(&hub))?;
+        .find(|id| presence.seen(id).online)?;
     if dialled().any(|link| link.state != LinkState::Down) {
         return None;
     }

@@ -44,7 +44,7 @@ struct GraphNode {
     iofog_uuid: Option<NodeId>,
     fog_name: Option<String>,
     host: Option<String>,
-    /// `edgelet`, or `remote` or `kubernetes` for a default router that no agent runs.
+    /// `edgelet`; `kubernetes` for a pod; `remote` for a default router that no agent runs.
     deployment_target: &'static str,
     display_name: String,
     /// `default`, `interior` or `edge`.
@@ -324,7 +324,7 @@ impl GraphNode {
             iofog_uuid: Some(agent.uuid.clone()),
             fog_name: Some(agent.name.clone()),
             host: agent.host.clone(),
-            deployment_target: "edgelet",
+            deployment_target: if agent.hub_pod().is_some() { "kubernetes" } else { "edgelet" },
             display_name: agent.name.clone(),
             role: if is_default { "default" } else { agent.mode().as_str() },
             mode: agent.mode(),

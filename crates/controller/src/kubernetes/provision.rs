@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use selvedge_kube::hub::Report;
+use selvedge_kube::Outcome;
+use selvedge_kube::hub::Reached;
 use selvedge_model::kinds::K8sType;
 
-use super::hub::Derived;
+use super::derived::Derived;
 use crate::core::cluster::{Provision, ProvisioningStatus};
 use crate::core::state::State;
 
@@ -18,38 +19,41 @@ pub type News = Vec<(String, Option<Provision>)>;
 pub(super) fn news(
     state: &State,
     derived: &Derived,
-    report: Report,
+    fronts: Vec<Outcome<Reached>>,
     now: Timestamp,
     timeout: Duration,
 ) -> News {
     use ProvisioningStatus::{Failed, Pending, Ready};
-    let fronts: BTreeMap<_, _> = derived.fronted.iter().zip(report.fronts).collect();
-    let gone =
-        state.provisions.iter().filter(|(address, _)| state.fleet.services.get(address).is_none());
+    let fronts: BTreeMap<_, _> = derived.fronted.iter().map(|it| it.as_str()).zip(fronts).collect();
+    let gone = state.provisions.iter().filter(|(address, _)| !fronts.contains_key(address));
     let mut news: News = gone.map(|(address, _)| (address.into(), None)).collect();
-    for service in derived.fleet.services.values() {
-        let (address, earlier) = (service.address(), state.provision(service));
+    for (address, outcome) in fronts {
+        let Some(service) = derived.fleet.services.get(address) else { continue };
         let fresh = Provision::pending(service);
-        // What the hub has been given stays in force when a later write of its config fails.
-        let router = report.router.as_ref().err().filter(|_| earlier.status != Ready);
-        let provision = match (router, fronts.get(&address)) {
-            (Some(failure), _) | (None, Some(Err(failure))) => {
+        let provision = match outcome {
+            Err(failure) => {
                 let status = if failure.is_refusal() { Failed } else { Pending };
-                fresh.with(status, Some(failure.message.clone()))
+                fresh.with(status, Some(failure.message))
             }
-            (None, Some(Ok(endpoint))) if service.k8s_type == Some(K8sType::LoadBalancer) => {
-                let since = earlier.waiting_since.unwrap_or(now);
-                let waiting = Provision { waiting_since: Some(since), ..fresh.clone() };
-                match endpoint {
-                    Some(_) => Provision { endpoint: endpoint.clone(), ..fresh.with(Ready, None) },
-                    None if now.duration_since(since).unsigned_abs() < timeout => waiting,
-                    None => waiting.with(Failed, Some(no_address(timeout))),
+            Ok(Reached { balancer: None, .. })
+                if service.k8s_type == Some(K8sType::LoadBalancer) =>
+            {
+                let since = state.provision(service).and_then(|it| it.waiting_since).unwrap_or(now);
+                let waiting = Provision { waiting_since: Some(since), ..fresh };
+                match now.duration_since(since).unsigned_abs() < timeout {
+                    true => waiting,
+                    false => waiting.with(Failed, Some(no_address(timeout))),
                 }
             }
-            (None, _) => fresh.with(Ready, None),
+            Ok(Reached { node_port: None, .. }) if service.k8s_type == Some(K8sType::NodePort) => {
+                fresh
+            }
+            Ok(Reached { balancer, node_port }) => {
+                Provision { endpoint: balancer, node_port, ..fresh.with(Ready, None) }
+            }
         };
-        if state.provisions.get(address.as_str()) != Some(&provision) {
-            news.push((address.to_string(), Some(provision)));
+        if state.provisions.get(address) != Some(&provision) {
+            news.push((address.into(), Some(provision)));
         }
     }
     news

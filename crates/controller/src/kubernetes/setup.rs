@@ -1,16 +1,12 @@
-//! Making the cluster's router the default router, and following its address.
-
-use std::sync::Arc;
+//! Readying a database for its kind of control plane.
 
 use jiff::Timestamp;
-use selvedge_kube::hub::Hub;
-use selvedge_model::fleet::RouterInput;
 use selvedge_model::kinds::DEFAULT_ROUTER;
 use selvedge_model::kinds::SecretData;
 use selvedge_plan::Authority;
 
 use crate::core::cluster::Registration;
-use crate::core::ledger::{Edit, Ledger};
+use crate::core::ledger::Edit;
 use crate::core::pki::issuing::imported;
 use crate::core::state::State;
 use crate::core::{Error, StartError};
@@ -38,23 +34,28 @@ pub async fn prepare(
         }
         _ => {}
     }
-    let first = match kubernetes.filter(|_| !is_kubernetes_fleet) {
-        Some(kubernetes) => Some((kubernetes.router_host.clone(), kubernetes.authorities().await?)),
-        None => None,
+    let authorities = match kubernetes.filter(|_| !is_kubernetes_fleet) {
+        Some(kubernetes) => kubernetes.authorities().await?,
+        None => Vec::new(),
     };
     Ok(move |state: &mut State| {
-        // Another replica may have been faster.
-        let Some((host, authorities)) = first.filter(|_| state.registrations.count() == 0) else {
+        if !state.fleet.environment().kubernetes {
             return Ok(());
-        };
+        }
+        state.fleet.declare_first_hub_pod(Timestamp::now());
+        // Another replica may have been faster.
+        if state.registrations.count() > 0 {
+            return Ok(());
+        }
         for (name, data) in authorities {
             let record = imported(&data, Timestamp::now()).map_err(|error| {
                 Error::invalid(format!("the Kubernetes Secret {name} is no authority: {error}"))
             })?;
             state.authorities.put(name, record);
         }
-        let host = host.unwrap_or_else(|| state.fleet.environment().router_in_cluster());
-        register(state, RouterInput { host: Some(host), ..RouterInput::default() })
+        let router = state.fleet.router_view().unwrap_or_default();
+        state.registrations.put(DEFAULT_ROUTER, Registration(router));
+        Ok(())
     })
 }
 
@@ -72,30 +73,4 @@ impl Kubernetes {
         }
         Ok(found)
     }
-
-    /// A Service that loses its address, or goes, leaves the router where it was.
-    pub(super) async fn follow_router_service(
-        &self,
-        ledger: &Arc<Ledger>,
-        hub: &Hub,
-    ) -> Result<(), Error> {
-        let state = ledger.state();
-        let Some(Registration(last)) = state.registrations.get(DEFAULT_ROUTER) else {
-            return Ok(());
-        };
-        let seen = hub.router_service().unwrap_or_else(|| last.clone());
-        let host = self.router_host.clone().or(seen.host).or(last.host.clone());
-        let seen = RouterInput { host, ..seen };
-        if seen != *last {
-            tracing::info!(host = seen.host, "registering the cluster's router");
-            ledger.commit(|state: &mut State| register(state, seen)).await?;
-        }
-        Ok(())
-    }
-}
-
-fn register(state: &mut State, router: RouterInput) -> Result<(), Error> {
-    state.change(false, |draft| draft.put_router(&router))?;
-    state.registrations.put(DEFAULT_ROUTER, Registration(router));
-    Ok(())
 }

@@ -27,6 +27,8 @@ pub const CRD: Kind =
 pub const NAMESPACE: Kind = plain("v1", "Namespace", "namespaces");
 pub const CONFIG_MAP: Kind = plain("v1", "ConfigMap", "configmaps");
 pub const SECRET: Kind = plain("v1", "Secret", "secrets");
+pub const SERVICE_ACCOUNT: Kind = plain("v1", "ServiceAccount", "serviceaccounts");
+pub const NETWORK_POLICY: Kind = plain("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies");
 pub const SERVICE: Kind =
     Kind { exclusive: &["/spec/selector", "/spec/ports"], ..plain("v1", "Service", "services") };
 pub const GATEWAY: Kind = istio(NETWORKING, "Gateway", "gateways");

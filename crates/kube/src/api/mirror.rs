@@ -15,7 +15,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Cluster, Failure, Kind, meta};
+use super::{Cluster, Failure, Kind, WATCH_SECONDS, meta};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
@@ -66,6 +66,7 @@ impl Mirror {
                 watcher::Config::default().fields(&format!("metadata.name={name}"))
             }
         };
+        let config = config.timeout(WATCH_SECONDS);
         let (sender, state) = watch::channel(State::default());
         let api = kind.api(cluster, namespace);
         let follower = Follower { kind, api, config, state: sender, wake: wake.clone() };

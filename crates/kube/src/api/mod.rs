@@ -9,7 +9,7 @@ use std::error::Error as _;
 use std::time::Duration;
 
 pub use kinds::*;
-use kube::Client;
+use kube::{Client, Config};
 pub use mirror::{Mirror, Selector, Snapshot};
 use serde_json::Value;
 pub use writer::Writer;
@@ -18,6 +18,11 @@ pub use writer::Writer;
 pub const CONCURRENCY: usize = 16;
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// The API server ends each watch after this long, and so says something at least this often.
+const WATCH_SECONDS: u32 = 10;
+/// A connection that is silent for longer has been lost on the way. This is below the watcher's own
+/// limit, at which it would dial again and tell nobody.
+const LONGEST_SILENCE: Duration = Duration::from_secs(14);
 
 /// A connection to an API server, and the namespace that this program runs in.
 #[derive(Clone)]
@@ -47,7 +52,9 @@ impl Cluster {
     /// By the usual rules: `KUBECONFIG`, `~/.kube/config`, then the pod's ServiceAccount. Without
     /// `namespace`, it is the one that they name. Nothing is sent yet.
     pub async fn find(namespace: Option<String>) -> Result<Self, Error> {
-        let client = Client::try_default().await.map_err(|error| Error(error.to_string()))?;
+        let mut config = Config::infer().await.map_err(|error| Error(error.to_string()))?;
+        (config.read_timeout, config.reset_reader_on_write) = (Some(LONGEST_SILENCE), true);
+        let client = Client::try_from(config).map_err(|error| Error(error.to_string()))?;
         let namespace = namespace.unwrap_or_else(|| client.default_namespace().into());
         Ok(Self { client, namespace })
     }

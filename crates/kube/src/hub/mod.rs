@@ -1,37 +1,42 @@
-//! The objects that a Kubernetes control plane keeps: the hub router's ConfigMap and Secrets, and
-//! a Kubernetes Service in front of each of its open listeners.
+//! The objects that a Kubernetes control plane keeps: the hubs' Secrets and ConfigMap, and a
+//! Kubernetes Service in front of each of their open listeners.
 
-mod files;
 mod objects;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use selvedge_model::fleet::RouterInput;
+use objects::{CONFIG_NAME, IDENTITY_NAME, Maker, OPENING_NAME};
+use selvedge_model::api::{DEFAULT_PORT, GivenIdentity};
+use selvedge_model::fleet::{HubPod, RouterInput};
+use selvedge_model::kinds::K8sType;
 use serde_json::Value;
 use tokio::sync::Notify;
 
-pub use files::Files;
 pub use objects::{Front, Labels, Wanted};
 
 use crate::api::{
-    CONCURRENCY, CONFIG_MAP, Cluster, Failure, Mirror, Outcome, SECRET, SERVICE, Selector, Writer,
-    balancer_address, in_time, is_being_deleted, meta,
+    CONCURRENCY, CONFIG_MAP, Cluster, Failure, Mirror, NETWORK_POLICY, Outcome, SECRET, SERVICE,
+    SERVICE_ACCOUNT, Selector, Writer, balancer_address, in_time, is_being_deleted, meta,
 };
 
 /// Of the controllers' Lease, and as a field manager.
 pub const NAME: &str = "selvedge-controller";
-/// The Service by which nodes reach the hub. It is installed with the router's Deployment.
-const ROUTER_SERVICE: &str = "router";
+/// The controllers' Service, and their ServiceAccount.
+pub const CONTROLLER: &str = "controller";
 /// Each is watched by name, so the controller needs no right to any other Secret.
 const SECRET_NAMES: [&str; 2] = ["router-site-server", "router-local-server"];
 
 pub struct Hub {
     namespace: String,
     labels: Labels,
+    account: Mirror,
     config: Mirror,
+    identities: Mirror,
     secrets: [Mirror; 2],
+    opening: Mirror,
     services: Mirror,
     writer: Writer,
     wake: Arc<Notify>,
@@ -39,10 +44,16 @@ pub struct Hub {
 
 /// What came of a pass.
 pub struct Report {
-    /// Of the ConfigMap and the Secrets.
-    pub router: Outcome,
-    /// For each of the wanted fronts, in order, its load balancer's address.
-    pub fronts: Vec<Outcome<Option<String>>>,
+    /// Of all but the fronts.
+    pub hubs: Outcome,
+    /// For each of the wanted fronts, in order.
+    pub fronts: Vec<Outcome<Reached>>,
+}
+
+/// What a front has been given so far, as its type calls for.
+pub struct Reached {
+    pub balancer: Option<String>,
+    pub node_port: Option<u16>,
 }
 
 impl Hub {
@@ -52,58 +63,81 @@ impl Hub {
         Self {
             namespace: namespace.into(),
             labels,
-            config: mirror(&CONFIG_MAP, Selector::Name(objects::CONFIG_NAME)),
+            account: mirror(&SERVICE_ACCOUNT, Selector::Name(CONTROLLER)),
+            config: mirror(&CONFIG_MAP, Selector::Name(CONFIG_NAME)),
+            identities: mirror(&SECRET, Selector::Name(IDENTITY_NAME)),
             secrets: SECRET_NAMES.map(|name| mirror(&SECRET, Selector::Name(name))),
+            opening: mirror(&NETWORK_POLICY, Selector::Name(OPENING_NAME)),
             services: mirror(&SERVICE, Selector::All),
             writer: Writer::new(cluster, NAME),
             wake,
         }
     }
 
-    /// The ports of the Service `router`, and as the host its load balancer's address, if any.
-    pub fn router_service(&self) -> Option<RouterInput> {
-        let service = self.services.get(&self.namespace, ROUTER_SERVICE)?;
-        let port = |name: &str| {
-            let mut ports = service["spec"]["ports"].as_array()?.iter();
-            ports.find(|port| port["name"] == name)?["port"].as_i64()
-        };
+    /// False until each first list, and while some watch is broken.
+    pub fn is_watching(&self) -> bool {
+        self.mirrors().all(|mirror| mirror.snapshot().is_some())
+    }
+
+    /// The ports of the hub's Service, and as the host its load balancer's address, if any.
+    pub fn hub_service(&self, hub: HubPod) -> Option<RouterInput> {
+        let service = self.services.get(&self.namespace, hub.service())?;
         Some(RouterInput {
             host: balancer_address(&service).map(String::from),
-            messaging_port: port("router-message"),
-            edge_router_port: port("router-edge"),
-            inter_router_port: port("router-interior"),
+            messaging_port: port(&service, "router-message"),
+            edge_router_port: port(&service, "router-edge"),
+            inter_router_port: port(&service, "router-interior"),
         })
     }
 
-    /// Makes the cluster what `wanted` says. Absent while some watch is broken.
-    pub async fn pass(&self, wanted: &Wanted) -> Option<Report> {
-        self.mirrors().try_for_each(|mirror| mirror.snapshot().map(drop))?;
+    pub fn controller_port(&self) -> i64 {
+        let service = self.services.get(&self.namespace, CONTROLLER);
+        service.and_then(|it| port(&it, "controller-api")).unwrap_or(DEFAULT_PORT.into())
+    }
+
+    /// Makes the cluster what is wanted. Absent while some watch is broken.
+    pub async fn pass(
+        &self,
+        identities: &[(&str, GivenIdentity)],
+        wanted: &Wanted,
+    ) -> Option<Report> {
         let (namespace, labels) = (self.namespace.as_str(), &self.labels);
-        // Each is tried whatever became of the others: a new policy may carry a revocation.
-        let mut router = Ok(());
+        let live = self.services.snapshot().filter(|_| self.is_watching())?;
+        // As during an uninstall, which would leave behind whatever was made now.
+        let Some(account) = self.account.get(namespace, CONTROLLER) else {
+            let message = format!("there is no ServiceAccount {CONTROLLER} to own them");
+            let failure = Failure { message, code: None };
+            let fronts = wanted.fronts.iter().map(|_| Err(failure.clone())).collect();
+            return Some(Report { hubs: Err(failure), fronts });
+        };
+        let maker = Maker { labels, account: &account };
+        // Each is tried whatever became of the others.
+        let mut hubs = self.writer.apply(&self.identities, maker.identities(identities)).await;
         for (mirror, name) in self.secrets.iter().zip(SECRET_NAMES) {
             let Some(credentials) = wanted.credentials.get(name) else { continue };
-            let secret = objects::secret(namespace, labels, name, credentials);
-            router = router.and(self.writer.apply(mirror, secret).await);
+            hubs = hubs.and(self.writer.apply(mirror, maker.certificate(name, credentials)).await);
         }
-        let config = objects::config_map(namespace, labels, wanted);
-        router = router.and(self.writer.apply(&self.config, config).await);
+        hubs = hubs.and(self.writer.apply(&self.config, maker.config_map(&wanted.config)).await);
+        // Alone, it would shut out all else.
+        if let Some(policy) = self.opening.get(namespace, OPENING_NAME) {
+            let opening = maker.opening(&wanted.fronts);
+            hubs = hubs.and(self.writer.apply_over(&self.opening, opening, Some(policy)).await);
+        }
 
-        let live = self.services.snapshot()?;
+        let names: HashSet<_> = wanted.fronts.iter().map(|front| front.name.as_str()).collect();
         for service in live.iter().filter(|live| labels.mark(live) && !is_being_deleted(live)) {
-            if wanted.fronts.iter().all(|front| front.name != meta(service, "name")) {
-                // The writer logs a failure, and it is tried again.
-                let _ = self.writer.delete(&self.services, service).await;
+            if !names.contains(meta(service, "name")) {
+                hubs = hubs.and(self.writer.delete(&self.services, service).await);
             }
         }
         let fronts: Vec<_> = (wanted.fronts.iter())
-            .map(|front| self.keep(front, live.get(namespace, &front.name)))
+            .map(|front| self.keep(&maker, front, live.get(namespace, &front.name)))
             .collect();
         let fronts = stream::iter(fronts).buffered(CONCURRENCY).collect().await;
         for mirror in self.mirrors() {
             mirror.catch_up().await;
         }
-        Some(Report { router, fronts })
+        Some(Report { hubs, fronts })
     }
 
     /// Waits until something changes in the cluster, a failed write is due again, or `limit` passes.
@@ -116,7 +150,12 @@ impl Hub {
         self.wake.notify_one();
     }
 
-    async fn keep(&self, front: &Front, live: Option<&Arc<Value>>) -> Outcome<Option<String>> {
+    async fn keep(
+        &self,
+        maker: &Maker<'_>,
+        front: &Front,
+        live: Option<&Arc<Value>>,
+    ) -> Outcome<Reached> {
         let name = &front.name;
         match live {
             Some(live) if !self.labels.mark(live) => {
@@ -132,14 +171,24 @@ impl Hub {
             }
             _ => {}
         }
-        let service = objects::service(&self.namespace, &self.labels, front);
-        self.writer.apply_over(&self.services, service, live.cloned()).await?;
-        Ok(live.and_then(|live| balancer_address(live)).map(String::from))
+        self.writer.apply_over(&self.services, maker.service(front), live.cloned()).await?;
+        let given = |kind| live.filter(|_| front.kind == kind);
+        Ok(Reached {
+            balancer: given(K8sType::LoadBalancer)
+                .and_then(|it| Some(balancer_address(it)?.into())),
+            node_port: given(K8sType::NodePort)
+                .and_then(|it| it["spec"]["ports"][0]["nodePort"].as_u64()?.try_into().ok()),
+        })
     }
 
     fn mirrors(&self) -> impl Iterator<Item = &Mirror> {
-        [&self.config, &self.services].into_iter().chain(&self.secrets)
+        let Self { account, config, identities, opening, services, .. } = self;
+        [account, config, identities, opening, services].into_iter().chain(&self.secrets)
     }
+}
+
+fn port(service: &Value, name: &str) -> Option<i64> {
+    service["spec"]["ports"].as_array()?.iter().find(|port| port["name"] == name)?["port"].as_i64()
 }
 
 impl Cluster {

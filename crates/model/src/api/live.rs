@@ -74,8 +74,6 @@ pub enum EndState {
     Failed,
     /// The port is bound, and no path leads to a backend.
     Unrouted,
-    /// It is on the hub of a Kubernetes control plane, which has no agent to report.
-    Unreported,
     Ready,
 }
 

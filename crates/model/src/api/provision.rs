@@ -1,5 +1,7 @@
 //! How an agent joins, proves who it is, and asks for its plan.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -68,6 +70,30 @@ pub struct AgentKey {
     pub crv: String,
     pub d: String,
     pub x: String,
+}
+
+impl AgentKey {
+    /// As in [`Provisioned`].
+    pub fn encoded(&self) -> String {
+        BASE64_STANDARD.encode(serde_json::json!(self).to_string())
+    }
+}
+
+/// What a hub's pod finds in its Secret, in place of joining.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GivenIdentity {
+    pub node: NodeId,
+    pub controller: String,
+    /// As in an invite.
+    pub ca_fingerprint: Option<String>,
+    /// As in [`Provisioned`].
+    pub private_key: String,
+}
+
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+pub struct AwaitedLinks {
+    pub nodes: u64,
 }
 
 /// The claims of the EdDSA JWT that each request of an agent carries. Times are Unix seconds.

@@ -56,7 +56,7 @@ impl Draft<'_> {
         let gateways = fleet.gateways().map(|(agent, _)| agent.uuid.clone());
         ports.extend(others.chain(gateways).map(|node| (node, service.bridge_port)));
         for (node, port) in ports {
-            fleet.node(&node).map_or(Ok(()), |agent| self.check_port(&agent, port))?;
+            fleet.agent(&node).map_or(Ok(()), |agent| self.check_port(agent, port))?;
         }
         self.check_loop(service)
     }

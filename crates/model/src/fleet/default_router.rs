@@ -35,35 +35,39 @@ impl Fleet {
     }
 }
 
-impl Draft<'_> {
-    pub fn put_router(&mut self, input: &RouterInput) -> Result<(), Error> {
+impl RouterInput {
+    pub(super) fn endpoint(&self) -> Result<RouterEndpoint, Error> {
         let port = |field, number: Option<i64>, default| {
             Ok(values::optional_port(field, number.filter(|number| *number != 0))?
                 .unwrap_or(default))
         };
         let defaults = InteriorPorts::default();
-        let endpoint = RouterEndpoint {
-            host: values::dialled_host("host", required("host", present(&input.host))?)?,
-            messaging_port: port("messagingPort", input.messaging_port, MESSAGING_PORT)?,
+        Ok(RouterEndpoint {
+            host: values::dialled_host("host", required("host", present(&self.host))?)?,
+            messaging_port: port("messagingPort", self.messaging_port, MESSAGING_PORT)?,
             ports: InteriorPorts {
-                edge: port("edgeRouterPort", input.edge_router_port, defaults.edge)?,
+                edge: port("edgeRouterPort", self.edge_router_port, defaults.edge)?,
                 inter_router: port(
                     "interRouterPort",
-                    input.inter_router_port,
+                    self.inter_router_port,
                     defaults.inter_router,
                 )?,
-                shared: self
-                    .fleet
-                    .default_router_agent()
-                    .and_then(|it| it.interior_ports()?.shared),
+                shared: None,
             },
-        };
+        })
+    }
+}
+
+impl Draft<'_> {
+    pub fn put_router(&mut self, input: &RouterInput) -> Result<(), Error> {
+        let endpoint = input.endpoint()?;
         if let Some(mut agent) = self.fleet.default_router_agent().cloned() {
             agent.host = Some(endpoint.host);
             if agent.amqps_port().is_some() || input.messaging_port.is_some_and(|it| it != 0) {
                 agent.messaging_port = endpoint.messaging_port;
             }
-            agent.routing = Routing::Interior(endpoint.ports);
+            agent.routing =
+                Routing::Interior(InteriorPorts { shared: agent.shared_port(), ..endpoint.ports });
             self.store(agent);
             return Ok(());
         }
@@ -72,18 +76,17 @@ impl Draft<'_> {
             return Err(Error::invalid("edgeRouterPort", "the router's three ports must differ"));
         }
         self.set_default_router(DefaultRouter::Registered(endpoint));
-        if !self.fleet.environment.kubernetes {
-            let message = "no agent runs this default router; promote a system agent to have one";
-            self.warnings
-                .get_mut()
-                .push(Warning { subject: Subject::default(), message: message.into() });
-        }
+        let message = "no agent runs this default router; promote a system agent to have one";
+        self.warnings
+            .get_mut()
+            .push(Warning { subject: Subject::default(), message: message.into() });
         Ok(())
     }
 
     pub fn promote(&mut self, reference: &str) -> Result<(), Error> {
         let missing = || Error::not_found(Kind::Agent.named(reference));
         let mut agent = self.fleet.agents.find(reference).ok_or_else(missing)?.clone();
+        agent.unless_hub_pod("needs no promotion: Kubernetes replaces a pod that is lost")?;
         if !agent.is_system() {
             let message = "only a system agent can be promoted; give an interior `standby: true`";
             return Err(Error::new(ErrorKind::Validation, message).about(agent.reference()));

@@ -1,54 +1,21 @@
-//! The rules of a Kubernetes control plane, where the default router is a pod and no agent.
+//! The rules for the Kubernetes Services of a Kubernetes control plane.
 
-use super::{Draft, Environment, Fleet};
+use super::{Draft, Fleet};
 use crate::error::{Error, quoted};
-use crate::kind::{AnyObject, History, Object};
+use crate::kind::{AnyObject, Object};
 use crate::kinds::*;
 use crate::tenancy::MAX_LABEL_LENGTH;
-
-impl Environment {
-    /// The default router's name inside the cluster.
-    pub fn router_in_cluster(&self) -> String {
-        format!("router.{}.svc.cluster.local", self.namespace)
-    }
-}
-
-impl Agent {
-    pub fn is_platform_router(&self) -> bool {
-        self.uuid.as_str() == DEFAULT_ROUTER
-    }
-}
+use crate::way::HostPort;
 
 impl Fleet {
-    /// The cluster's own router, in the form that plans and certificates are derived from. It is
-    /// not among the fleet's agents.
-    pub fn platform_router(&self) -> Option<Agent> {
-        let Some(DefaultRouter::Registered(endpoint)) = self.default_router() else { return None };
-        self.environment.kubernetes.then(|| Agent {
-            uuid: DEFAULT_ROUTER.into(),
-            name: DEFAULT_ROUTER.into(),
-            ordinal: 0,
-            arch: Arch::Auto,
-            host: Some(endpoint.host.clone()),
-            tags: Vec::new(),
-            tenant: None,
-            system: true,
-            standby: false,
-            routing: Routing::Interior(endpoint.ports),
-            overridden_mode: None,
-            messaging_port: endpoint.messaging_port,
-            upstreams: Vec::new(),
-            container_engine: ContainerEngine::Edgelet,
-            deployment_type: DeploymentType::Container,
-            nats_mode: NatsMode::None,
-            settings: AgentSettings::default(),
-            bridge_subnet: None,
-            history: History::default(),
-        })
+    /// Where pods reach the Service.
+    pub fn cluster_address(&self, service: &Service) -> Option<HostPort> {
+        let host = self.environment.in_cluster(&self.kubernetes_name(service)?);
+        Some(HostPort::new(&host, service.service_port.unwrap_or(service.bridge_port)))
     }
 
     /// The name of the Kubernetes Service in front of this Service's hub listener. There is none
-    /// unless the platform router has that listener open to the cluster.
+    /// unless the hubs' pods have that listener open to the cluster.
     pub fn kubernetes_name(&self, service: &Service) -> Option<String> {
         if !self.environment.kubernetes
             || service.private

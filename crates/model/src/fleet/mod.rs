@@ -10,6 +10,7 @@ mod confinement;
 mod default_router;
 mod deletion;
 mod draft;
+mod hub_pods;
 mod kubernetes;
 mod migration;
 mod policy_tables;
@@ -23,6 +24,7 @@ pub use bridge_ports::BridgePorts;
 pub use confinement::Namespaces;
 pub use default_router::RouterInput;
 pub use draft::{Context, Draft, Outcome};
+pub use hub_pods::HubPod;
 use serde::{Deserialize, Serialize};
 
 use crate::error::ObjectRef;
@@ -36,7 +38,7 @@ use crate::table::{ONLY, Row, Term};
 pub struct Environment {
     pub namespace: String,
     pub bridge_ports: RangeInclusive<u16>,
-    /// Whether the default router is a pod in `namespace`, and no agent.
+    /// Whether the hubs are pods in `namespace`.
     pub kubernetes: bool,
 }
 

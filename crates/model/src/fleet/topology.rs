@@ -1,7 +1,5 @@
 //! Which router dials which.
 
-use std::borrow::Cow;
-
 use super::Fleet;
 use crate::ids::NodeId;
 use crate::kinds::{Agent, DEFAULT_ROUTER, DefaultRouter, INTERIORS, RouterEndpoint, RouterRef};
@@ -19,20 +17,13 @@ impl Fleet {
         agents
     }
 
-    /// An agent, or the router of a Kubernetes control plane.
-    pub fn node(&self, id: &NodeId) -> Option<Cow<'_, Agent>> {
-        let platform = || self.platform_router().filter(|router| router.uuid == *id);
-        self.agent(id).map(Cow::Borrowed).or_else(|| platform().map(Cow::Owned))
-    }
-
     /// Whether it runs the default router, or stands by for it.
     pub fn is_hub(&self, agent: &Agent) -> bool {
-        agent.standby || agent.is_platform_router() || self.is_default_router(&agent.uuid)
+        agent.standby || self.is_default_router(&agent.uuid)
     }
 
     pub fn hubs(&self) -> Vec<NodeId> {
-        let agents = self.interiors().filter(|it| self.is_hub(it)).map(|it| it.uuid.clone());
-        agents.chain(self.platform_router().map(|router| router.uuid)).collect()
+        self.interiors().filter(|it| self.is_hub(it)).map(|it| it.uuid.clone()).collect()
     }
 
     /// The nodes that a Service means by `router`.
@@ -106,9 +97,9 @@ impl Fleet {
     ///
     /// An agent that names none follows the default router and the system agents as they come and
     /// go. Among system agents the younger dials the older, so each pair has one link, and a
-    /// promotion moves none.
+    /// promotion moves none. On Kubernetes, to name the default router is to name both pods.
     pub fn upstreams(&self, agent: &Agent) -> Vec<RouterRef> {
-        if agent.role().is_none() || agent.is_platform_router() {
+        if agent.role().is_none() {
             return Vec::new();
         }
         let automatic;
@@ -120,7 +111,10 @@ impl Fleet {
         };
         let own = self.canonical(&RouterRef::Agent(agent.uuid.clone()));
         let mut upstreams = Vec::new();
-        for router in declared.iter().map(|router| self.canonical(router)) {
+        let names_pods = agent.upstreams.contains(&RouterRef::Default);
+        let pods = self.hub_pods().filter(|_| names_pods);
+        let pods = pods.map(|(_, hub)| RouterRef::Agent(hub.uuid.clone()));
+        for router in declared.iter().cloned().chain(pods).map(|router| self.canonical(&router)) {
             if router != own && !upstreams.contains(&router) {
                 upstreams.push(router);
             }

@@ -1,14 +1,16 @@
 use selvedge_model::documents::export;
+use selvedge_model::fleet::HubPod;
 use selvedge_model::kinds::Tenant;
 
 use super::*;
 
-/// A registered router, and the edge `a`.
+/// Two hub pods, and the edge `a`.
 fn cluster() -> Controller {
     let environment = Environment { kubernetes: true, ..Environment::default() };
     let mut controller = Controller::in_environment(environment);
     let router = merged(json!({}), json!({"host": "hub.example"}));
-    assert!(controller.change(|draft| draft.put_router(&router)).unwrap().warnings.is_empty());
+    controller.fleet.declare_first_hub_pod(jiff::Timestamp::UNIX_EPOCH);
+    controller.change(|draft| draft.put_hub_pod(HubPod::Standby, &router)).unwrap();
     controller.create("a", json!({})).unwrap();
     controller
 }
@@ -24,14 +26,42 @@ fn kubernetes_name(controller: &Controller, address: &str) -> Option<String> {
 #[test]
 fn the_first_agent_is_an_edge_and_system_agents_are_refused() {
     let mut controller = cluster();
-    let edge =
-        json!({"isSystem": false, "routerMode": "edge", "upstreamRouters": ["default-router"]});
+    let edge = json!({"isSystem": false, "routerMode": "edge", "upstreamRouters": HubPod::ALL.map(HubPod::node)});
     assert_has(&controller.agent("a"), edge);
     for field in ["isSystem", "standby"] {
         assert_invalid(controller.create_interior("b", json!({field: true})), "no system agents");
     }
     controller.create_interior("b", json!({})).unwrap();
     assert_invalid(controller.patch("b", json!({"standby": true})), "no system agents");
+}
+
+#[test]
+fn the_hubs_pods_are_the_charts_to_change() {
+    let mut controller = cluster();
+    for hub in HubPod::ALL.map(HubPod::node) {
+        assert_invalid(controller.patch(hub, json!({"host": "a.example"})), "chart's values");
+        assert_invalid(
+            controller.change(|it| it.delete(&Kind::Agent.named(hub))),
+            "chart's values",
+        );
+        assert_invalid(controller.change(|it| it.promote(hub)), "needs no promotion");
+    }
+    let exported = export(&controller.fleet, Kind::Agent, None, None, &|_| true).unwrap();
+    controller.apply(&exported).unwrap();
+}
+
+#[test]
+fn an_edge_that_names_the_default_router_dials_each_pod_that_there_is() {
+    let mut controller = cluster();
+    controller.create("b", json!({"upstreamRouters": ["default-router"]})).unwrap();
+    assert_has(&controller.agent("b"), json!({"upstreamRouters": HubPod::ALL.map(HubPod::node)}));
+    let removed = controller.change(|draft| {
+        draft.remove_standby_pod();
+        Ok(())
+    });
+    removed.unwrap();
+    assert_has(&controller.agent("b"), json!({"upstreamRouters": ["default-router"]}));
+    assert_invalid(controller.create(HubPod::Standby.node(), json!({})), "reserved");
 }
 
 #[test]

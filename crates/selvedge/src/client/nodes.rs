@@ -1,6 +1,7 @@
 //! `selvedge invite`, `selvedge revoke` and `selvedge promote`
 
 use selvedge_model::api::{ApplyResponse, ProvisioningKey};
+use selvedge_model::fleet::HubPod;
 use selvedge_model::kinds::Kind;
 
 use super::api::Api;
@@ -48,8 +49,8 @@ impl Revoke {
         let path = ["iofog", &self.agent, "revoke"];
         let response: ApplyResponse =
             api.of_node(&self.agent, api.post(&path, &serde_json::json!({})).await).await?;
-        if self.agent == selvedge_model::kinds::DEFAULT_ROUTER {
-            say("default-router has new keys")?;
+        if HubPod::ALL.iter().any(|hub| hub.node() == self.agent) {
+            say(format!("{} gets new keys, and its pod starts again", self.agent))?;
         } else {
             say(format!("Agent/{} revoked", self.agent))?;
             note(

@@ -53,8 +53,7 @@ impl Arguments {
 async fn first_listener(api: &Api, name: &str) -> anyhow::Result<String> {
     let service = api.fetch(Kind::Service, Some(name), &Default::default()).await?;
     let service: Service = serde_json::from_value(service)?;
-    let listeners =
-        service.live.listeners.into_iter().filter(|it| it.state != EndState::Unreported);
+    let listeners = service.live.listeners.into_iter();
     if let Some(listener) = listeners.min_by_key(|it| it.state == EndState::Offline) {
         return Ok(listener.agent);
     }

@@ -17,6 +17,9 @@ pub struct Arguments {
     // It is parsed later, because clap would quote a damaged token in its error.
     #[arg(long, env = "SELVEDGE_JOIN", value_name = "TOKEN", hide_env_values = true)]
     join: Option<String>,
+    /// In a hub's pod on Kubernetes: its file of the Secret `router-identity`, in place of a join
+    #[arg(long, env = "SELVEDGE_IDENTITY", value_name = "FILE", conflicts_with = "join")]
+    identity: Option<PathBuf>,
     /// With a join key: the new node's name [default: this machine's host name]
     #[arg(long, env = "SELVEDGE_NAME", value_name = "NAME")]
     name: Option<String>,
@@ -66,6 +69,7 @@ impl Arguments {
         }
         let options = selvedge_agent::Options {
             join,
+            identity: self.identity,
             name: self.name,
             data_dir: places::agent_dir(self.data_dir)?,
             controllers: self.controller,

@@ -10,7 +10,7 @@ use super::DAY_SECONDS;
 
 #[derive(clap::Args)]
 pub struct ControlPlane {
-    /// Where the hub runs: on an agent, or in a pod of the controller's cluster
+    /// Where the hubs run: on machines, or in pods of the controller's cluster
     #[arg(
         long,
         env = "CONTROL_PLANE",
@@ -19,10 +19,16 @@ pub struct ControlPlane {
         ignore_case = true
     )]
     control_plane: Kind,
-    /// Kubernetes: where nodes reach the hub [default: the address of the Service `router`]
+    /// Kubernetes: where nodes reach the first hub [default: the address of the Service `router`]
     #[arg(long, env = "SELVEDGE_ROUTER_HOST", value_name = "HOST", value_parser = host)]
     router_host: Option<String>,
-    /// Kubernetes: the label whose value is `router` on the hub's pods
+    /// Kubernetes: there is a second pod, as a standby hub
+    #[arg(long, env = "SELVEDGE_STANDBY_HUB", value_parser = clap::builder::BoolishValueParser::new())]
+    standby_hub: bool,
+    /// Kubernetes: where nodes reach it [default: the address of the Service `router-standby`]
+    #[arg(long, env = "SELVEDGE_STANDBY_HOST", value_name = "HOST", value_parser = host)]
+    standby_host: Option<String>,
+    /// Kubernetes: the label whose value is `router` on the hubs' pods
     #[arg(
         long,
         env = "COMPONENT_LABEL_DOMAIN",
@@ -57,6 +63,8 @@ impl ControlPlane {
         Ok(Some(Kubernetes {
             cluster: Cluster::find(namespace).await?,
             router_host: self.router_host,
+            has_standby: self.standby_hub,
+            standby_host: self.standby_host,
             labels: Labels {
                 component_key: self.component_label,
                 app: self.app_label,

@@ -6,8 +6,6 @@ mod control_plane;
 #[cfg(feature = "controller")]
 pub mod controller;
 #[cfg(feature = "controller")]
-pub mod hub_files;
-#[cfg(feature = "controller")]
 mod oidc;
 #[cfg(feature = "controller")]
 pub mod operator;

@@ -28,7 +28,8 @@ pub struct ServiceStatus {
     /// What its first connector dials.
     target: Option<String>,
     listeners: usize,
-    /// Where it is declared open to a network: `NODE:PORT`, `gateway` or `kubernetes`.
+    /// Where it is declared open to a network: `NODE:PORT` or `gateway`; on Kubernetes also its
+    /// address for pods, and its load balancer's or `every-node:PORT`.
     open_at: Vec<String>,
     live: ServiceLive,
 }
@@ -39,7 +40,7 @@ impl Resource for Service {
 
     fn status(&self, View { state, presence, occasion, .. }: View<'_>) -> ServiceStatus {
         let (fleet, live) = (&state.fleet, live::service(state, presence, self));
-        let provision = fleet.environment().kubernetes.then(|| state.provision(self));
+        let provision = state.provision(self);
         let provisioning = provision.as_ref().map_or(ProvisioningStatus::Ready, |it| it.status);
         let exposed = self.expose.iter().filter(|entry| {
             let tenant = fleet.agent(&entry.agent).and_then(|agent| agent.tenant.as_ref());
@@ -48,14 +49,19 @@ impl Resource for Service {
         let mut open_at: Vec<_> =
             exposed.map(|it| endpoint(fleet.name_of(&it.agent), self.port_of(it))).collect();
         open_at.extend(live.gateways.first().map(|_| "gateway".into()));
-        open_at.extend(fleet.kubernetes_name(self).map(|_| "kubernetes".into()));
+        if let Some((front, provision)) = fleet.cluster_address(self).zip(provision.as_ref()) {
+            open_at.push(front.to_string());
+            open_at.extend(provision.endpoint.as_ref().map(|host| endpoint(host, front.port)));
+            open_at.extend(provision.node_port.map(|port| endpoint("every-node", port)));
+        }
         ServiceStatus {
             address: self.address(),
             bridge_port: self.bridge_port,
-            service_endpoint: match provision.as_ref().filter(|_| self.bridge == RouterRef::Default)
+            service_endpoint: match fleet.environment().kubernetes
+                && self.bridge == RouterRef::Default
             {
-                Some(provision) => provision.endpoint.clone(),
-                None => fleet.endpoint(&self.bridge).map(|router| router.host),
+                true => provision.as_ref().and_then(|it| it.endpoint.clone()),
+                false => fleet.endpoint(&self.bridge).map(|router| router.host),
             },
             provisioning_status: if occasion == Occasion::Created {
                 ProvisioningStatus::Pending

@@ -13,7 +13,6 @@ use utoipa_axum::routes;
 use super::{Answer, Refusal, Routes};
 use crate::api::app::Shared;
 use crate::api::http::extract::{Body, Name};
-use crate::core::cluster::DELIVERY_TIME;
 use crate::core::pki::api_tls::Root;
 use crate::core::pki::issuing::imported;
 use crate::core::pki::rollover::end_of;
@@ -147,11 +146,6 @@ fn waiting_for<'a>(state: &'a State, presence: &Presence, authority: &str) -> BT
 
 fn is_delivered(state: &State, presence: &Presence, leaf: &Leaf) -> bool {
     let Some(moved) = &leaf.moved else { return true };
-    if state.fleet.agent(&leaf.node).is_none() {
-        // The hub of a Kubernetes control plane has no agent to report.
-        let waited = Timestamp::now().duration_since(moved.at);
-        return state.hub_lag().is_none() && waited > DELIVERY_TIME;
-    }
     let enrolment = state.enrolment(&leaf.node);
     // No machine holds its keys, and the next one to join is given the newest.
     if enrolment.public_key.is_none() {

@@ -52,6 +52,7 @@ async fn invite_agent(
     let listener = app.urls.listener.clone();
     let written = app.write(move |state| {
         let agent = caller.node(state, &agent)?.clone();
+        agent.unless_hub_pod("gets its identity from the controller, and needs no invite")?;
         let entrances = Entrances {
             shared_ports: state.fleet.entrances(Some(&agent)),
             local: agent.shared_port().and(Some(listener)),
@@ -113,7 +114,7 @@ async fn provision(
         Some(_) => return Err(Refusal::invalid("publicKey: is not the x of an Ed25519 JWK")),
         None => {
             let key = generate_key()?;
-            (key.x.clone(), BASE64_STANDARD.encode(serde_json::json!(key).to_string()))
+            (key.x.clone(), key.encoded())
         }
     };
     let state = app.state();

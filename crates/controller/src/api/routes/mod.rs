@@ -4,6 +4,7 @@ mod agent_plan;
 pub mod apply;
 mod audit;
 mod authorities;
+mod awaited_links;
 mod backup;
 mod connect;
 mod connections;
@@ -47,6 +48,7 @@ pub fn all() -> Groups {
         users: Api::from_iter(own).merge(as_iofogs).merge(resources::routes()),
         agents: Api::from_iter([
             agent_plan::routes(),
+            awaited_links::routes(),
             connections::agent_routes(),
             health::agent_routes(),
             join::agent_routes(),

@@ -2,7 +2,6 @@
 
 use axum::{Extension, Json};
 use selvedge_model::api::ApplyResponse;
-use selvedge_model::ids::NodeId;
 use selvedge_model::node_plan::NodePlan;
 use selvedge_plan::Part;
 use utoipa_axum::routes;
@@ -21,7 +20,7 @@ pub fn routes() -> Routes {
 }
 
 /// Makes the agent's keys, certificates and any open invite useless. It stays declared. On
-/// Kubernetes, `default-router` gives the hub new keys.
+/// Kubernetes, a hub's pod is then given new ones.
 #[utoipa::path(post, path = "/iofog/{agent}/revoke", tag = "agents",
     params(("agent" = String, Path, description = "A uuid or a name")),
     responses((status = 200, body = ApplyResponse)))]
@@ -32,11 +31,7 @@ async fn revoke_agent(
 ) -> Answer<Json<ApplyResponse>> {
     let asker = caller.clone();
     let written = app.write(move |state| {
-        let hub = NodeId::from(agent.as_str());
-        match asker.is_admin() && state.is_in_cluster(&hub) {
-            true => state.retire_keys(&hub),
-            false => state.revoke(&asker.node(state, &agent)?.uuid.clone()),
-        }
+        state.revoke(&asker.node(state, &agent)?.uuid.clone());
         Ok(Report::default())
     });
     let mut response = apply::respond(app.seen_by(&caller, written.await?).await?).await?;

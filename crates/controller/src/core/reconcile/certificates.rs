@@ -61,8 +61,7 @@ pub fn issue(
     pass: Pass,
 ) -> Result<(), Error> {
     let (fleet, mut authorities) = (state.fleet.clone(), BTreeMap::new());
-    for agent in nodes.iter().filter_map(|id| fleet.node(id)) {
-        let agent = &*agent;
+    for agent in nodes.iter().filter_map(|id| fleet.agent(id)) {
         let mut unwanted: BTreeSet<_> =
             state.leaves_of(&agent.uuid).map(|(name, _)| name.to_owned()).collect();
         let earlier = before.fleet.agent(&agent.uuid);

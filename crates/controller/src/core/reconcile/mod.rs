@@ -54,7 +54,7 @@ pub fn run(before: &State, after: &mut State, pass: Pass) -> Result<Scope, Error
             .map(|it| it.node.clone()),
     );
     if pass.refresh || after.authorities.has_changed_since(&before.authorities) {
-        nodes.extend(fleet.agents.values().map(|agent| agent.uuid.clone()).chain(fleet.hubs()));
+        nodes.extend(fleet.agents.values().map(|agent| agent.uuid.clone()));
     } else if fleet.default_router() != before.fleet.default_router() {
         nodes.extend([fleet.hubs(), before.fleet.hubs()].concat());
     }

@@ -24,13 +24,13 @@ pub fn mark(before: &State, after: &mut State, scope: &Scope, is_stale: bool, no
     let state = after.clone();
     for (agent, part) in scope.nodes(&state.fleet) {
         let id = agent.uuid.as_str();
-        let (stamped, earlier) = (state.stamps.get(id), before.fleet.node(&agent.uuid));
+        let (stamped, earlier) = (state.stamps.get(id), before.fleet.agent(&agent.uuid));
         let earlier = earlier.filter(|_| stamped.is_some());
         // With nothing to compare, no table need be derived.
         let is_unknown = is_stale || earlier.is_none();
         let part = if is_unknown { &Part::default() } else { part };
-        let old = earlier.as_ref().map(|agent| Setup::of(before, agent, part));
-        let new = Setup::of(&state, &agent, part);
+        let old = earlier.map(|agent| Setup::of(before, agent, part));
+        let new = Setup::of(&state, agent, part);
 
         let mut stamp = stamped.cloned().unwrap_or_default();
         if is_unknown || old.as_ref().is_some_and(|old| old.plan != new.plan) {

@@ -138,7 +138,7 @@ impl State {
     }
 
     pub fn plan(&self, id: &NodeId, part: &Part) -> Option<NodePlan> {
-        let plan = self.planner().plan(&*self.fleet.node(id)?, part);
+        let plan = self.planner().plan(self.fleet.agent(id)?, part);
         Some(NodePlan { version: self.plan_version(id).unwrap_or_default(), ..plan })
     }
 

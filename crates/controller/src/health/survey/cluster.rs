@@ -1,6 +1,6 @@
 //! What a Kubernetes control plane could not write to its cluster.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use selvedge_model::api::{Problem, ProblemKind};
 use selvedge_model::kinds::DEFAULT_ROUTER;
 
@@ -8,26 +8,30 @@ use super::error;
 use crate::core::cluster::ProvisioningStatus;
 use crate::core::state::State;
 
+/// Ample for a changed Service to be written.
+const WRITING_TIME: SignedDuration = SignedDuration::from_secs(5);
+const RECOVERS: &str = "it recovers by itself once the cause is gone";
+
 pub(super) fn survey(state: &State, now: Timestamp, problems: &mut Vec<Problem>) {
-    if !state.fleet.environment().kubernetes {
-        return;
-    }
-    if let Some(lag) = state.hub_lag().filter(|lag| lag.is_overdue(now)) {
-        let message = format!(
-            "the hub's ConfigMap and Secrets lack the newest changes, revocations included: {}",
-            lag.error.unwrap_or("no controller has been able to write them")
-        );
-        let hint = "see the controllers' logs, and check that they reach the Kubernetes API server";
-        problems.push(error(ProblemKind::PlanNotApplied, DEFAULT_ROUTER, message, hint));
+    if let Some(cause) = state.deliveries.get(DEFAULT_ROUTER).and_then(|it| it.error.as_ref()) {
+        let message = format!("the hubs and their objects in Kubernetes are out of date: {cause}");
+        problems.push(error(ProblemKind::ProvisioningFailed, DEFAULT_ROUTER, message, RECOVERS));
     }
     for service in state.fleet.services.values() {
-        let (address, provision) = (service.address(), state.provision(service));
-        if provision.status == ProvisioningStatus::Failed {
-            let cause = provision.error.unwrap_or_default();
-            let message = format!("{address} is not provisioned in Kubernetes: {cause}");
-            let hint = "it recovers by itself once the cause is gone";
-            let problem = error(ProblemKind::ProvisioningFailed, DEFAULT_ROUTER, message, hint);
-            problems.push(Problem { agent: None, service: Some(address.to_string()), ..problem });
-        }
+        let Some(provision) = state.provision(service) else { continue };
+        let Some(cause) = provision.lack() else { continue };
+        let is_overdue = provision.waiting_since.is_none()
+            && now.duration_since(service.history.updated_at) > WRITING_TIME;
+        let hint = match provision.status {
+            ProvisioningStatus::Failed => RECOVERS,
+            _ if is_overdue => {
+                "see the controllers' logs, and check that they reach the Kubernetes API server"
+            }
+            _ => continue,
+        };
+        let address = service.address();
+        let message = format!("{address} is not provisioned in Kubernetes: {cause}");
+        let problem = error(ProblemKind::ProvisioningFailed, DEFAULT_ROUTER, message, hint);
+        problems.push(Problem { agent: None, service: Some(address.to_string()), ..problem });
     }
 }

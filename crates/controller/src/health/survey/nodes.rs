@@ -51,6 +51,10 @@ pub fn absence(state: &State, agent: &Agent, seen: &Seen) -> Option<Problem> {
             (ProblemKind::AgentSilent, what, doctor())
         }
     };
+    let hint = agent.hub_pod().map_or(hint, |hub| {
+        let (namespace, pod) = (&state.fleet.environment().namespace, hub.pod());
+        format!("see `kubectl -n {namespace} describe pod {pod}`, its log and the controllers'")
+    });
     let severity = error_if(kind != ProblemKind::AgentNotJoined);
     Some(Problem { severity, ..error(kind, name, format!("{name} {what}"), hint) })
 }

@@ -134,6 +134,9 @@ impl<'a> Case<'a> {
 
     fn listeners(&self, probe: &Probe, hops: &mut Vec<Hop>) -> Option<Verdict> {
         let (from, address) = (&self.from.name, &self.address);
+        if let Some(verdict) = self.kubernetes_service(hops) {
+            return Some(verdict);
+        }
         hops.extend(probe.listeners.iter().map(|listener| Hop {
             address: Some(endpoint(&listener.host, listener.port)),
             ..hop(HopKind::Listener, from, listener.error.as_deref().filter(|_| !listener.bound))
@@ -163,6 +166,19 @@ impl<'a> Case<'a> {
             format!("{from} has no listener for {address} yet: {cause}"),
             format!("`selvedge describe agent {from}` shows its state"),
         ))
+    }
+
+    /// The clients of a hub's pod come by it.
+    fn kubernetes_service(&self, hops: &mut Vec<Hop>) -> Option<Verdict> {
+        let service = self.from.hub_pod().and(self.fleet.services.get(self.address.as_str()))?;
+        let (front, provision) =
+            (self.fleet.cluster_address(service)?, self.state.provision(service)?);
+        hops.push(Hop {
+            address: Some(front.to_string()),
+            ..hop(HopKind::Listener, &self.from.name, provision.lack())
+        });
+        let message = format!("{front} is not provisioned: {}", provision.lack()?);
+        Some(Verdict::new(TraceOutcome::NoListener, message, "see `selvedge problems`"))
     }
 
     fn links(

@@ -259,6 +259,10 @@ impl Object for Agent {
         required("archId", spec.arch()?).map(drop)
     }
 
+    fn check_deletion(&self) -> Result<(), Error> {
+        self.unless_hub_pod("comes and goes with the chart's values")
+    }
+
     fn spec(&self, fleet: &Fleet) -> AgentSpec {
         let (ports, name) = (self.interior_ports(), |router| fleet.router_name(router).to_owned());
         let nats_mode =
@@ -321,7 +325,7 @@ impl Object for Agent {
     }
 
     fn write(&self, fleet: &Fleet) -> Result<Value, Error> {
-        Ok(yaml::write(self, fleet))
+        Ok(if self.hub_pod().is_some() { Value::Null } else { yaml::write(self, fleet) })
     }
 
     fn schema(definitions: &mut Definitions) -> Value {
@@ -394,6 +398,7 @@ impl Agent {
         tenant: Option<&TenantName>,
         field: &str,
     ) -> Result<(), Error> {
+        self.unless_hub_pod("runs no containers").map_err(|error| error.in_field(field))?;
         match tenant.filter(|_| tenant != self.tenant()) {
             Some(tenant) => Err(Error::invalid(
                 field,

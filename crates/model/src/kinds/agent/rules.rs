@@ -4,21 +4,23 @@ use ipnet::Ipv4Net;
 
 use super::*;
 use crate::error::{ErrorKind, listed, quoted};
+use crate::fleet::HubPod;
 use crate::kind::AnyObject;
 use crate::table::ONLY;
 use crate::values;
 
 pub fn build(spec: &AgentSpec, old: Option<&Agent>, draft: &mut Draft<'_>) -> Result<Agent, Error> {
+    old.map_or(Ok(()), |old| old.unless_hub_pod("is declared by the chart's values"))?;
     let name = checked_name(spec)?;
+    let is_new_in_cluster = old.is_none() && draft.fleet.environment().kubernetes;
+    values::unreserved(name, is_new_in_cluster && name == HubPod::Standby.node())?;
     if old.is_some_and(|old| spec.is_system.is_some_and(|system| system != old.is_system())) {
         return Err(Error::invalid("isSystem", "cannot be changed"));
     }
     let tenant = values::tenant(&spec.tenant)?;
     let fleet = &draft.fleet;
-    let is_first = draft.before.agents.count() == 0
-        && !fleet.environment().kubernetes
-        && fleet.system_agents().is_empty()
-        && tenant.is_none();
+    let is_first =
+        draft.before.agents.count() == 0 && fleet.system_agents().is_empty() && tenant.is_none();
     let port = match spec.messaging_port {
         Some(0) => Some(NO_AMQP),
         number => values::optional_port("messagingPort", number)?,
@@ -256,8 +258,8 @@ fn interior_ports(spec: &AgentSpec, are_required: bool) -> Result<InteriorPorts,
 
 fn check_system(agent: &Agent, draft: &Draft<'_>) -> Result<(), Error> {
     if draft.fleet.environment().kubernetes {
-        let message = "a Kubernetes control plane has no system agents, as its hub is the \
-                       cluster's own router; declare an ordinary edge or interior";
+        let message = "a Kubernetes control plane has no system agents but the pods of its \
+                       hubs; declare an ordinary edge or interior";
         return Err(Error::invalid(if agent.system { "isSystem" } else { "standby" }, message));
     }
     if agent.mode() == RouterMode::Interior {

@@ -67,7 +67,7 @@ pub enum Backend {
     Agent { node: NodeId, target_host: Option<String> },
     /// A host that the default router and its standbys dial.
     External { host: String },
-    /// A Kubernetes Service, which the platform router dials.
+    /// A Kubernetes Service, which the hubs' pods dial.
     K8s { host: String },
     /// `key` is the microservice's, and `node` follows the microservice when it moves.
     Microservice { key: String, node: NodeId },

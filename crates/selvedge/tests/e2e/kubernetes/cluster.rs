@@ -1,19 +1,18 @@
 //! A real etcd and API server on loopback, with the chart installed. It has no node, so tests
 //! run the chart's containers as processes, each under its own ServiceAccount.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::io::{Seek, SeekFrom};
 use std::net::SocketAddr;
+use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use selvedge_testkit::fleet::Output;
 use selvedge_testkit::{Context, Loopback, Process, Result, ensure, free_address, retry};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+
+use super::client::Client;
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/selvedge");
 /// Of the release.
@@ -24,8 +23,17 @@ pub struct Cluster {
     server: Option<Process>,
     _etcd: Process,
     etcd_url: String,
-    address: SocketAddr,
+    pub address: SocketAddr,
+    client: Client,
     directory: TempDir,
+}
+
+impl Deref for Cluster {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
 }
 
 impl Cluster {
@@ -42,8 +50,8 @@ impl Cluster {
             format!("--initial-cluster=default={peer_url}"),
         ]);
         let _etcd = Process::spawn("etcd", &mut etcd)?;
-        let mut cluster =
-            Self { server: None, _etcd, etcd_url, address: free_address(ip)?, directory };
+        let (address, client) = (free_address(ip)?, Client { directory: directory.path().into() });
+        let mut cluster = Self { server: None, _etcd, etcd_url, address, client, directory };
 
         let key = rcgen::KeyPair::generate()?;
         fs::write(cluster.file("accounts.key"), key.serialize_pem())?;
@@ -89,19 +97,6 @@ impl Cluster {
         self.server = None;
     }
 
-    /// The namespace warns of any pod that the `restricted` standard would refuse.
-    pub fn install_chart(&self, settings: &[&str]) -> Result<()> {
-        let labels = json!({"pod-security.kubernetes.io/warn": "restricted"});
-        let metadata = json!({"name": NAMESPACE, "labels": labels});
-        self.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}))?;
-        let mut helm = self.tool("helm");
-        helm.args(["install", "selvedge", CHART, "--namespace", NAMESPACE]);
-        helm.args(settings.iter().map(|setting| format!("--set={setting}")));
-        let installed = Output::of(&mut helm, "")?.ok()?;
-        ensure!(!installed.stderr.contains("PodSecurity"), "{}", installed.stderr);
-        Ok(())
-    }
-
     pub fn install_istio(&self) -> Result<()> {
         let crds = std::env::var("ISTIO_CRDS")
             .context("set ISTIO_CRDS to the file crd-all.gen.yaml of an Istio release")?;
@@ -131,59 +126,6 @@ impl Cluster {
             variables.push((text(&variable["name"]).into(), value));
         }
         Ok((container.clone(), variables))
-    }
-
-    pub fn secret_files(&self, name: &str) -> Result<BTreeMap<String, String>> {
-        let secret = self.get(NAMESPACE, "secret", name)?;
-        let files = secret["data"].as_object().with_context(|| format!("no Secret {name}"))?;
-        let decode = |content| {
-            Ok::<_, anyhow::Error>(String::from_utf8(BASE64_STANDARD.decode(text(content))?)?)
-        };
-        files.iter().map(|(name, content)| Ok((name.clone(), decode(content)?))).collect()
-    }
-
-    pub fn kubectl(&self, args: &[&str]) -> Result<String> {
-        Ok(self.kubectl_with(args, "")?.ok()?.stdout)
-    }
-
-    pub fn kubectl_with(&self, args: &[&str], input: &str) -> Result<Output> {
-        Output::of(self.tool("kubectl").args(args), input)
-    }
-
-    pub fn apply(&self, object: &Value) -> Result<()> {
-        let args = ["apply", "--server-side", "--validate=false", "-f", "-"];
-        self.kubectl_with(&args, &object.to_string())?.ok().map(drop)
-    }
-
-    /// `how` is `merge` or `json`, or `status` for a merge into the status.
-    pub fn patch(&self, namespace: &str, object: &str, how: &str, patch: Value) -> Result<()> {
-        let (kind, part) = if how == "status" { ("merge", how) } else { (how, "") };
-        let (kind, part) = (format!("--type={kind}"), format!("--subresource={part}"));
-        let patch = patch.to_string();
-        self.kubectl(&["patch", object, "-n", namespace, &kind, &part, "-p", &patch]).map(drop)
-    }
-
-    /// Null if there is none.
-    pub fn get(&self, namespace: &str, kind: &str, name: &str) -> Result<Value> {
-        let json =
-            self.kubectl(&["get", kind, name, "-n", namespace, "--ignore-not-found", "-ojson"])?;
-        Ok(if json.is_empty() { Value::Null } else { serde_json::from_str(&json)? })
-    }
-
-    /// Waits until the object has `expected` at `pointer`, and returns the object.
-    pub fn expect(
-        &self,
-        namespace: &str,
-        object: &str,
-        pointer: &str,
-        expected: Value,
-    ) -> Result<Value> {
-        let (kind, name) = object.split_once('/').context("no name")?;
-        retry(&format!("{pointer} of {object} to be {expected}"), || {
-            let live = self.get(namespace, kind, name)?;
-            ensure!(live.pointer(pointer).unwrap_or(&Value::Null) == &expected, "it is {live}");
-            Ok(live)
-        })
     }
 
     /// The present place in the API server's record of requests.
@@ -222,17 +164,6 @@ impl Cluster {
         let forbidden = requests.iter().find(|request| request["responseStatus"]["code"] == 403);
         ensure!(forbidden.is_none(), "the chart's roles do not allow {forbidden:?}");
         Ok(())
-    }
-
-    pub fn file(&self, name: &str) -> PathBuf {
-        self.directory.path().join(name)
-    }
-
-    fn tool(&self, name: &str) -> Command {
-        let mut command = Command::new(name);
-        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        command.env("HOME", self.directory.path()).env("KUBECONFIG", self.file("admin.config"));
-        command
     }
 
     fn write_kubeconfig(&self, user: &str, token: &str) -> Result<PathBuf> {

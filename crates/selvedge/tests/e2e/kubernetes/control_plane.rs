@@ -1,17 +1,20 @@
+//! What the controller does to the API server, and when that fails. The controllers and the hub are
+//! processes here, so that the test can stand between them and it.
+
 use std::fs;
 use std::net::{SocketAddr, TcpStream};
-use std::process::Command;
+use std::time::Instant;
 
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use selvedge_testkit::fleet::Output;
 use selvedge_testkit::net::{connect_echo, echoes, expect_reset};
-use selvedge_testkit::{Backend, Fleet, Postgres, Process, Result, Signal, ensure, retry};
+use selvedge_testkit::{Backend, Fleet, Postgres, Process, Relay, Result, Signal, ensure, retry};
 use serde_json::{Value, json};
 
 use super::Container;
-use super::cluster::{Cluster, NAMESPACE, items, text};
+use super::cluster::{Cluster, NAMESPACE, text};
 use crate::BIN;
-use crate::health::{Operator, hops};
+use crate::health::Operator;
 
 const SITE_SECRET: &str = "router-site-server";
 const LEADING: &[&str] = &["INFO leading", "selvedge-controller"];
@@ -20,44 +23,24 @@ const LEADING: &[&str] = &["INFO leading", "selvedge-controller"];
 struct Site {
     fleet: Fleet,
     echo: Backend,
+    /// The controllers' way to the API server.
+    way: Relay,
     cluster: Cluster,
 }
 
 /// One API server serves every step, because it takes longer to start than they take to run.
 #[test]
 #[ignore = "needs etcd, kube-apiserver, kubectl, helm and PostgreSQL"]
-fn a_hub_fed_from_the_cluster_carries_bytes_to_an_edge() -> Result<()> {
-    let (cluster, mut postgres, fleet) =
-        (Cluster::start()?, Postgres::start()?, Fleet::prepare(BIN)?);
-    let mut site = Site { echo: Backend::echo(fleet.ip("backend"))?, fleet, cluster };
-    let settings =
-        ["operator.enabled=false", "controller.replicas=2", "database.existingSecret=db"];
-    site.cluster.install_chart(&settings)?;
-    site.store("db", json!({"url": postgres.url(), "key": "5e".repeat(32)}))?;
+fn the_clusters_objects_follow_what_is_declared() -> Result<()> {
+    let (mut site, mut postgres) = (Site::prepare()?, Postgres::start()?);
+    site.install(&postgres)?;
     let authority = site.store_authority()?;
-
-    let files = site.in_the_hubs_pod("files")?;
-    files.answers("/readyz", "503", "waiting for the controller")?;
     let leader = site.controller("first")?;
     leader.process.wait_for_line(LEADING)?;
     let follower = site.controller("controller")?;
-    site.finds_the_hub()?;
+    let _hub = site.hub()?;
     ensure!(site.cluster.secret_files(SITE_SECRET)?["ca.crt"].lines().eq(authority.lines()));
-    files.passes_its_probes()?;
-    site.adapt_config()?;
-    let router = site.in_the_hubs_pod("router")?;
-    for container in [&leader, &follower, &router] {
-        container.passes_its_probes()?;
-    }
-    let mounts = |container: &Container| -> Value {
-        items(&container.spec["volumeMounts"])
-            .map(|it| json!([it["name"], it["mountPath"]]))
-            .collect()
-    };
-    ensure!(mounts(&files) == mounts(&router), "the two containers share no files");
     site.carries_bytes()?;
-    site.shows_the_hub()?;
-    site.renews_and_revokes()?;
     site.follows_a_service()?;
     site.reports_what_goes_wrong()?;
 
@@ -70,8 +53,9 @@ fn a_hub_fed_from_the_cluster_carries_bytes_to_an_edge() -> Result<()> {
     site.expect("lease/selvedge-controller", "/spec/holderIdentity", Value::Null)?;
     postgres.start_again()?;
     follower.process.wait_for_nth_line(2, LEADING)?;
+    site.notices_silence()?;
     site.outlasts_the_api_server()?;
-    site.names_a_config_that_is_refused()?;
+    site.names_an_object_that_is_refused()?;
     site.cluster.expect_idleness()?;
 
     let database = postgres.url();
@@ -83,10 +67,60 @@ fn a_hub_fed_from_the_cluster_carries_bytes_to_an_edge() -> Result<()> {
     Ok(())
 }
 
+/// Their policy is several times what a ConfigMap holds.
+#[test]
+#[ignore = "needs etcd, kube-apiserver, kubectl, helm and PostgreSQL"]
+fn among_10_000_nodes_a_revocation_reaches_the_hub_without_the_api_server() -> Result<()> {
+    let (mut site, postgres) = (Site::prepare()?, Postgres::start()?);
+    site.install(&postgres)?;
+    let _controller = site.controller("controller")?;
+    let _hub = site.hub()?;
+    site.carries_bytes()?;
+    for thousand in 0..10 {
+        let node = |number| {
+            let name = format!("node-{thousand}-{number}");
+            let (metadata, spec) = (json!({"name": name}), json!({"host": name}));
+            format!(
+                "apiVersion: iofog.org/v3\nkind: Agent\nmetadata: {metadata}\nspec: {spec}\n---\n"
+            )
+        };
+        site.fleet.apply(&(0..1000).map(node).collect::<String>())?;
+    }
+    site.publish("late", "ClusterIP", 80, json!([]))?;
+    site.expect_status("late", "ready", "")?;
+    let open = site.echo_through("hub", "late")?;
+    site.cluster.kill_server();
+    // Frozen, the node cannot leave of its own accord.
+    site.fleet.process("plant").signal(Signal::STOP)?;
+    let began = Instant::now();
+    site.run(&["revoke", "plant", "--wait"])?;
+    let acknowledged = began.elapsed();
+    let links = site.fleet.get("agent", "default-router")?["live"]["links"].take();
+    ensure!(links == json!([]), "the hub still has {links}");
+    expect_reset(&open)?;
+    println!(
+        "in force after {acknowledged:.2?}; its stream was reset after {:.2?}",
+        began.elapsed()
+    );
+    Ok(())
+}
+
 impl Site {
-    fn store(&self, name: &str, files: Value) -> Result<()> {
-        let metadata = json!({"name": name, "namespace": NAMESPACE});
-        self.cluster.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": files}))
+    fn prepare() -> Result<Self> {
+        let (cluster, fleet) = (Cluster::start()?, Fleet::prepare(BIN)?);
+        let way = Relay::start(cluster.address.ip(), cluster.address)?;
+        Ok(Self { echo: Backend::echo(fleet.ip("backend"))?, fleet, way, cluster })
+    }
+
+    fn install(&self, postgres: &Postgres) -> Result<()> {
+        self.cluster.install_chart(&[
+            "operator.enabled=false",
+            "controller.replicas=2",
+            "database.existingSecret=db",
+            "router.standby.enabled=false",
+        ])?;
+        self.cluster.give_address("router", self.fleet.ip("hub"))?;
+        self.cluster.store("db", json!({"url": postgres.url(), "key": "5e".repeat(32)}))
     }
 
     /// As an earlier installation of ioFog leaves it.
@@ -94,7 +128,7 @@ impl Site {
         let (key, mut parameters) = (KeyPair::generate()?, CertificateParams::default());
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let certificate = parameters.self_signed(&key)?.pem();
-        self.store(
+        self.cluster.store(
             "router-site-ca",
             json!({"tls.crt": certificate, "tls.key": key.serialize_pem()}),
         )?;
@@ -105,7 +139,13 @@ impl Site {
         let key = self.fleet.dir("key");
         fs::write(&key, &self.cluster.secret_files("db")?["key"])?;
         let listen = SocketAddr::new(self.fleet.ip(name), self.fleet.controller_address().port());
+        let kubeconfig = self.fleet.dir(&format!("{name}.config"));
+        self.cluster.container("controller", "controller")?;
+        let direct = fs::read_to_string(self.cluster.file("controller.config"))?;
+        let [server, relay] = [self.cluster.address, self.way.address()].map(|it| it.to_string());
+        fs::write(&kubeconfig, direct.replace(&server, &relay))?;
         let pod = Container::start(&self.cluster, ["controller"; 2], |command| {
+            command.env("KUBECONFIG", kubeconfig);
             command.env("SELVEDGE_DATA_DIR", self.fleet.dir(name)).env("SELVEDGE_KEY_FILE", key);
             command.env("SELVEDGE_LISTEN", listen.to_string()).env_remove("CONTROLLER_PUBLIC_URL");
             command.env("SERVICE_LOAD_BALANCER_WATCH_TIMEOUT_SECONDS", "1");
@@ -114,46 +154,22 @@ impl Site {
         Ok(pod)
     }
 
-    /// The pod's paths lie under a root of its own.
-    fn in_the_hubs_pod(&self, name: &str) -> Result<Container> {
-        let root = self.fleet.dir("pod").display().to_string();
-        Container::start(&self.cluster, ["router", name], |command: &mut Command| {
-            let paths = command.get_envs().filter_map(|(variable, value)| {
-                let path = value?.to_str().filter(|value| value.starts_with("/etc/"))?;
-                let ending = if variable == "QDROUTERD_CONF" { ".adapted" } else { "" };
-                Some((variable.to_owned(), format!("{root}{path}{ending}")))
-            });
-            let paths: Vec<_> = paths.collect();
-            command.envs(paths);
-        })
-    }
-
-    /// Gives the router its config with that root, and the pod's address in place of every
-    /// address. Its policy and certificates reach it with no help from the test.
-    fn adapt_config(&self) -> Result<()> {
-        let root = self.fleet.dir("pod").display().to_string();
-        let path = format!("{root}/etc/selvedge/router/skrouterd.json");
-        let mut pairs: Value = serde_json::from_str(&fs::read_to_string(&path)?)?;
-        for pair in pairs.as_array_mut().into_iter().flatten() {
-            if pair[0] == "listener" || pair[0] == "tcpListener" {
-                pair[1]["host"] = json!(self.fleet.ip("hub"));
-            }
-        }
-        let config = pairs.to_string().replace("/etc/", &format!("{root}/etc/"));
-        let (adapted, draft) = (format!("{path}.adapted"), format!("{path}.draft"));
-        if fs::read_to_string(&adapted).ok().as_ref() != Some(&config) {
-            fs::write(&draft, config)?;
-            fs::rename(draft, adapted)?;
-        }
-        Ok(())
+    fn hub(&self) -> Result<Process> {
+        self.expect("secret/router-identity", "/type", json!("Opaque"))?;
+        let identity = self.fleet.dir("identity");
+        fs::write(&identity, &self.cluster.secret_files("router-identity")?["router-0"])?;
+        let controller = format!("--controller=https://{}", self.fleet.controller_address());
+        let bind = format!("--bind={}", self.fleet.ip("hub"));
+        let mut command = self.fleet.command(&["agent", &controller, &bind]);
+        command.env("SELVEDGE_IDENTITY", identity).env("SELVEDGE_DATA_DIR", self.fleet.dir("hub"));
+        let hub = Process::spawn("hub", &mut command)?;
+        hub.wait_for_line(&["plan applied"])?;
+        Ok(hub)
     }
 
     fn echo_through(&self, node: &str, service: &str) -> Result<TcpStream> {
         let front = self.fleet.front(node, service)?;
-        retry(&format!("an echo of {service} on {node}"), || {
-            self.adapt_config()?;
-            connect_echo(front)
-        })
+        retry(&format!("an echo of {service} on {node}"), || connect_echo(front))
     }
 
     fn run(&self, args: &[&str]) -> Result<String> {
@@ -193,32 +209,9 @@ impl Site {
         self.cluster.expect(NAMESPACE, object, pointer, expected)
     }
 
-    fn give_address(&self, service: &str, ingress: Value) -> Result<()> {
-        let status = json!({"status": {"loadBalancer": {"ingress": [ingress]}}});
-        self.cluster.patch(NAMESPACE, service, "status", status)
-    }
-
     fn hub_config(&self) -> Result<String> {
         let config = self.cluster.get(NAMESPACE, "configmap", "iofog-router")?;
         Ok(text(&config["data"]["skrouterd.json"]).into())
-    }
-
-    fn finds_the_hub(&self) -> Result<()> {
-        let secret = format!("secret/{SITE_SECRET}");
-        let first = self.expect(&secret, "/type", json!("kubernetes.io/tls"))?;
-        self.give_address("service/router", json!({"ip": self.fleet.ip("hub")}))?;
-        retry("a certificate for the hub's address", || {
-            let now = self.cluster.get(NAMESPACE, "secret", SITE_SECRET)?;
-            ensure!(now["data"]["tls.crt"] != first["data"]["tls.crt"], "it is the first");
-            ensure!(self.hub_config()?.contains("iofog-router-edge"), "there is no config");
-            Ok(())
-        })?;
-        let standby = json!({"host": "192.0.2.1", "standby": true, "routerConfig": {
-            "routerMode": "interior", "edgeRouterPort": 45671, "interRouterPort": 55671,
-        }});
-        self.declare("AgentConfig", "hub", Value::Null, standby)?
-            .refused(&["no system agents"])
-            .map(drop)
     }
 
     fn carries_bytes(&mut self) -> Result<()> {
@@ -247,70 +240,33 @@ impl Site {
         let service = self.expect("service/press", "/spec/ports", json!([port]))?;
         let annotations = &service["metadata"]["annotations"];
         ensure!(annotations["example.test/url"] == "https://a:1" && annotations["line-1"] == "");
-        let pods = self.cluster.get(NAMESPACE, "deployment", "router")?["spec"]["template"].take();
-        let mut selector = service["spec"]["selector"].as_object().into_iter().flatten();
-        ensure!(selector.all(|(key, value)| pods["metadata"]["labels"][key] == *value));
         self.expect("service/inner", "", Value::Null).map(drop)
     }
 
-    fn shows_the_hub(&self) -> Result<()> {
-        let backend = self.fleet.get("service", "inner")?["live"]["backends"][0].take();
-        ensure!(backend["agent"] == "default-router" && backend["state"] == "unreported");
-        retry("both Services to be listed as ready", || {
-            let table = self.run(&["get", "services"])?;
-            ensure!(table.matches("ready").count() == 2, "{table}");
-            Ok(())
-        })?;
-        let trace = self.fleet.trace("inner", "plant", "ok", &[])?;
-        ensure!(hops(&trace) == ["plant ok", "plant>default-router ok", "default-router ok"]);
-        ensure!(trace["hops"][2]["address"] == self.echo.address().to_string(), "{trace}");
-        self.run(&["trace", "inner"])?;
-        let admin = self.fleet.cli(&["problems", "-o", "json"])?.stdout;
-        ensure!(!admin.contains(r#""error""#), "{admin}");
-        Ok(())
-    }
-
-    fn renews_and_revokes(&mut self) -> Result<()> {
-        let open = self.echo_through("hub", "press")?;
-        let path = self.fleet.dir("pod").join("etc/skupper-router-certs").join(SITE_SECRET);
-        let changes = |file: &str, command: &[&str]| {
-            let before = fs::read(path.join(file))?;
-            self.run(command)?;
-            retry(&format!("a new {file} in the hub's pod"), || {
-                ensure!(fs::read(path.join(file))? != before, "it is the old one");
-                Ok(())
-            })
-        };
-        changes("tls.crt", &["renew", SITE_SECRET])?;
-        echoes(&open)?;
-        changes("tls.key", &["revoke", "default-router"])?;
-
-        let open = self.echo_through("hub", "press")?;
-        // Frozen, the node cannot leave of its own accord.
-        self.fleet.process("plant").signal(Signal::STOP)?;
-        let before = self.cluster.get(NAMESPACE, "configmap", "iofog-router")?["data"].take();
-        self.run(&["revoke", "plant"])?;
-        let began = std::time::Instant::now();
-        expect_reset(&open)?;
-        println!("the hub reset a revoked node's stream after {:.1?}", began.elapsed());
-        ensure!(self.cluster.get(NAMESPACE, "configmap", "iofog-router")?["data"] != before);
-        self.fleet.kill("plant")?;
-        fs::remove_dir_all(self.fleet.dir("plant"))?;
-        self.fleet.join("plant")?;
-        self.echo_through("hub", "press").map(drop)
+    /// Which bridge ports the NetworkPolicy opens beyond the cluster.
+    fn expect_open(&self, services: &[&str]) -> Result<()> {
+        let port =
+            |name: &&str| Ok(json!({"port": self.fleet.bridge_port(name)?, "protocol": "TCP"}));
+        let ports = services.iter().map(port).collect::<Result<Vec<_>>>()?;
+        let rules = if ports.is_empty() { Value::Null } else { json!([{"ports": ports}]) };
+        self.expect("networkpolicy/router-outside", "/spec/ingress", rules).map(drop)
     }
 
     fn follows_a_service(&self) -> Result<()> {
         self.cluster.kubectl(&["annotate", "service/press", "-n", NAMESPACE, "theirs=kept"])?;
         self.publish("press", "LoadBalancer", 503, json!(["new=1"]))?;
         self.expect_status("press", "failed", "got no address")?;
-        self.give_address("service/press", json!({"ip": "192.0.2.9"}))?;
-        ensure!(self.expect_status("press", "ready", "")?["serviceEndpoint"] == "192.0.2.9");
+        self.cluster.give_address("press", "192.0.2.9")?;
+        self.expect_open(&["press"])?;
+        let press = self.expect_status("press", "ready", "")?;
+        ensure!(press["serviceEndpoint"] == "192.0.2.9");
+        ensure!(press["openAt"] == json!(["press.selvedge.svc:503", "192.0.2.9:503"]), "{press}");
         let annotations = self.expect("service/press", "/spec/ports/0/port", json!(503))?["metadata"]["annotations"].take();
         ensure!(annotations["theirs"] == "kept" && annotations["new"] == "1", "{annotations}");
         ensure!(annotations["line-1"].is_null(), "{annotations}");
         self.publish("press", "ClusterIP", 503, json!([]))?;
         ensure!(self.expect_status("press", "ready", "")?["serviceEndpoint"].is_null());
+        self.expect_open(&[])?;
 
         self.cluster.kubectl(&[
             "delete",
@@ -356,14 +312,26 @@ impl Site {
         ensure!(shown.contains("is not this controller's"), "{shown}");
         self.fleet
             .wait_for_problem("provisioningFailed", &["taken", "is not this controller's"])?;
+        self.fleet.trace("taken", "default-router", "noListener", &["is not this controller's"])?;
         self.fleet.cli(&["delete", "service", "taken"])?.ok()?;
 
         self.publish("odd", "NodePort", 80, json!(["not a key: x"]))?;
         self.expect_status("odd", "failed", "metadata.annotations")?;
         self.publish("odd", "NodePort", 80, json!([]))?;
-        self.expect_status("odd", "ready", "")?;
+        let odd = self.expect_status("odd", "ready", "")?;
+        let port = self.cluster.get(NAMESPACE, "service", "odd")?["spec"]["ports"][0].take();
+        ensure!(odd["openAt"][1] == format!("every-node:{}", port["nodePort"]), "{odd}");
         ensure!(self.cluster.get(NAMESPACE, "service", "taken")? == theirs);
         Ok(())
+    }
+
+    /// Left to itself, the client would wait five minutes.
+    fn notices_silence(&self) -> Result<()> {
+        self.publish("quiet", "ClusterIP", 80, json!([]))?;
+        self.expect_status("quiet", "ready", "")?;
+        self.way.swallow();
+        self.cluster.kubectl(&["delete", "service/quiet", "-n", NAMESPACE])?;
+        self.expect("service/quiet", "/spec/type", json!("ClusterIP")).map(drop)
     }
 
     fn outlasts_the_api_server(&mut self) -> Result<()> {
@@ -376,15 +344,13 @@ impl Site {
         let late = self.fleet.cli(&["get", "service", "late", "-o", "yaml"])?.ok()?.stdout;
         let wait = ["apply", "-f", "-", "--wait", "--timeout-seconds=1"];
         self.fleet.cli_with_input(&wait, &late)?.refused(&["has not provisioned late"])?;
-        self.fleet.wait_for_problem("planNotApplied", &["the hub's ConfigMap"])?;
-        let retire = ["ca", "retire", "router-site-ca"];
-        self.fleet.cli(&retire)?.refused(&["default-router"])?;
+        self.fleet.wait_for_problem("provisioningFailed", &["late", "API server"])?;
+        retry("the old root to be retired", || self.run(&["ca", "retire", "router-site-ca"]))?;
         self.cluster.start_server()?;
         self.expect_status("late", "ready", "")?;
         self.expect("service/odd", "", Value::Null)?;
         ensure!(!self.hub_config()?.contains("odd-listener"));
         self.echo_through("hub", "late")?;
-        retry("the old root to be retired", || self.run(&retire))?;
         echoes(&open)?;
         // A new link rests on the new root alone.
         self.fleet.kill("plant")?;
@@ -392,13 +358,12 @@ impl Site {
         self.echo_through("hub", "late").map(drop)
     }
 
-    fn names_a_config_that_is_refused(&self) -> Result<()> {
+    fn names_an_object_that_is_refused(&self) -> Result<()> {
         let config = "configmap/iofog-router";
         self.cluster.patch(NAMESPACE, config, "merge", json!({"immutable": true}))?;
-        let revoke = ["revoke", "plant", "--wait", "--timeout-seconds=1"];
-        self.fleet.cli(&revoke)?.refused(&["has not been given its newest plan"])?;
-        self.fleet.wait_for_problem("planNotApplied", &["immutable"])?;
+        self.run(&["delete", "service", "late"])?;
+        self.fleet.wait_for_problem("provisioningFailed", &["immutable"])?;
         self.cluster.kubectl(&["delete", config, "-n", NAMESPACE, "--wait=false"])?;
-        self.run(&["revoke", "plant", "--wait"]).map(drop)
+        self.fleet.wait_for_only(&[])
     }
 }

@@ -1,8 +1,10 @@
-//! The operator, the Kubernetes control plane and the chart, against a real API server.
+//! The operator, the Kubernetes control plane and the chart, against a real API server and in pods.
 
+mod client;
 mod cluster;
 mod control_plane;
 mod operator;
+mod pods;
 
 use std::net::SocketAddr;
 use std::process::Command;

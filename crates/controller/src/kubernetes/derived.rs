@@ -5,15 +5,15 @@ use selvedge_model::fleet::Fleet;
 use selvedge_model::ids::Address;
 use selvedge_model::kinds::{DEFAULT_ROUTER, K8sType};
 use selvedge_model::node_plan::PlanVersion;
-use selvedge_plan::Part;
+use selvedge_plan::{Facts, Part, Profile};
 
 use crate::core::Error;
 use crate::core::state::State;
 
 pub struct Derived {
     pub fleet: Fleet,
-    /// Of the hub's plan.
-    pub version: PlanVersion,
+    /// Of the first hub's plan.
+    version: PlanVersion,
     pub wanted: Wanted,
     /// The Service of each wanted front.
     pub fronted: Vec<Address>,
@@ -22,7 +22,7 @@ pub struct Derived {
 impl Derived {
     /// `earlier` is kept if nothing that it rests on has changed.
     pub fn of(state: &State, earlier: Option<Self>) -> Result<Self, Error> {
-        let missing = || Error::busy("the cluster's router is not registered yet");
+        let missing = || Error::busy("the first hub is not declared yet");
         let (fleet, hub) = (&state.fleet, DEFAULT_ROUTER.into());
         let version = state.plan_version(&hub).ok_or_else(missing)?;
         let holds = |old: &Self| {
@@ -31,7 +31,9 @@ impl Derived {
         if let Some(earlier) = earlier.filter(holds) {
             return Ok(earlier);
         }
-        let plan = state.plan(&hub, &Part::whole()).ok_or_else(missing)?;
+        let (planner, agent) = (state.planner(), fleet.agent(&hub).ok_or_else(missing)?);
+        let config = planner.router_config(agent, planner.bridges(agent, &Part::whole()));
+        let profiles = Profile::all_of(agent).map(|profile| profile.name_for(agent));
         let fronts = fleet.services.values().filter_map(|service| {
             let front = Front {
                 name: fleet.kubernetes_name(service)?,
@@ -39,15 +41,17 @@ impl Derived {
                 port: service.service_port.unwrap_or(service.bridge_port),
                 bridge_port: service.bridge_port,
                 protocol: service.protocol,
+                needs_client_address: service.proxy_protocol,
                 tags: service.tags.clone(),
             };
             Some((service.address(), front))
         });
         let (fronted, fronts) = fronts.unzip();
         let wanted = Wanted {
-            config: plan.router.ok_or_else(missing)?.for_export().to_pairs().to_string(),
-            policy: serde_json::to_string(&plan.policy).map_err(Error::internal)?,
-            credentials: plan.credentials.into_iter().collect(),
+            config: config.ok_or_else(missing)?.for_export().to_pairs().to_string(),
+            credentials: profiles
+                .filter_map(|it| Some((it.clone(), state.credentials(&it)?)))
+                .collect(),
             fronts,
         };
         Ok(Self { fleet: fleet.clone(), version, wanted, fronted })

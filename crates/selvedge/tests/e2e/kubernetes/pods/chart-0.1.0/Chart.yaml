@@ -1,0 +1,7 @@
+apiVersion: v2
+name: selvedge
+description: Selvedge's controller and hub router, and its tenant operator for Istio
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.29.0-0"
