@@ -90,6 +90,20 @@ async fn a_slip_deletes_nothing_and_takes_nothing_from_another_set() {
 }
 
 #[tokio::test]
+async fn a_member_whose_document_fails_is_not_said_to_be_missing() {
+    let api = Api::with_fleet().await;
+    let files = |node| {
+        format!(
+            "Certificate leaf | hosts: leaf.example\nAgent mill | host: mill
+            Service web | type: agent, resource: {node}, targetPort: 80"
+        )
+    };
+    prune(&api, "one", &files("mill")).await.is(200);
+    let refusal = prune(&api, "one", &files("mil")).await.refuses(400, &["did you mean `mill`"]);
+    assert!(!refusal.to_string().contains("do not hold"), "{refusal}");
+}
+
+#[tokio::test]
 async fn each_tenant_has_sets_of_its_own() {
     let api = Api::with_fleet().await;
     let operators = "TFRTenant acme | extraAllowedNamespaces: []

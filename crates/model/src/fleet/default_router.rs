@@ -126,12 +126,9 @@ impl Draft<'_> {
             self.fleet.default_routers.remove(ONLY);
             return Ok(());
         }
-        let message = format!(
-            "it runs the default router, which {dependants} still need; \
-             promote another system agent first"
-        );
-        Err(Error::new(ErrorKind::Conflict, message)
-            .about(Kind::Agent.named(self.before.name_of(id))))
+        let cause = format!("it runs the default router, which {dependants} still need");
+        let agent = Kind::Agent.named(self.before.name_of(id));
+        Err(self.refuse_deletion(agent, &cause, "promote another system agent first"))
     }
 
     fn set_default_router(&mut self, router: DefaultRouter) {

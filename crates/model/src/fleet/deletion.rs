@@ -15,6 +15,24 @@ impl Draft<'_> {
         Ok(())
     }
 
+    /// Deletes a member of a set that its files no longer hold.
+    pub fn prune(&mut self, object: &ObjectRef) -> Result<(), Error> {
+        self.pruned.insert(object.clone());
+        self.delete(object)
+    }
+
+    /// `advice` is for a deletion that was asked for. A prune is more likely a file left out.
+    pub(super) fn refuse_deletion(&self, object: ObjectRef, cause: &str, advice: &str) -> Error {
+        let message = match self.pruned.contains(&object) {
+            true => format!(
+                "these files do not hold it, and it cannot be pruned: {cause}; give all of the \
+                 set's files, or first take out what rests on it"
+            ),
+            false => format!("{cause}; {advice}"),
+        };
+        Error::new(ErrorKind::Conflict, message).about(object)
+    }
+
     /// Removes the parts and dependants of all that is gone, or refuses.
     pub(super) fn settle_deletions(&mut self) -> Result<(), Error> {
         let (before, asked) = (self.before, self.fleet.clone());
@@ -47,18 +65,18 @@ impl Draft<'_> {
                 self.tied_to(object, &asked).into_iter().filter(|(_, tie)| *tie == Tie::Needs);
             let users = listed(users.map(|(user, _)| user.reference()));
             if !users.is_empty() {
-                let message = format!("it is used by {users}; change or delete those first");
-                return Err(Error::new(ErrorKind::Conflict, message).about(object.reference()));
+                let (cause, advice) =
+                    (format!("it is used by {users}"), "change or delete those first");
+                return Err(self.refuse_deletion(object.reference(), &cause, advice));
             }
         }
-        let Some((cause, _)) = taken.first().filter(|_| !self.context.cascade) else {
+        let Some((object, _)) = taken.first().filter(|_| !self.context.cascade) else {
             return Ok(());
         };
-        let message = format!(
-            "deleting it would also delete {}; delete those first, or delete it with `--cascade` (`?cascade=true`)",
-            listed(taken.iter().map(|(_, user)| user))
-        );
-        Err(Error::new(ErrorKind::Conflict, message).about(cause.clone()))
+        let users = listed(taken.iter().map(|(_, user)| user));
+        let cause = format!("deleting it would also delete {users}");
+        let advice = "delete those first, or delete it with `--cascade` (`?cascade=true`)";
+        Err(self.refuse_deletion(object.clone(), &cause, advice))
     }
 
     /// The objects of `fleet` that refer to `object` and are still there, each with its firmest tie.

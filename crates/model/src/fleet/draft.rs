@@ -39,6 +39,8 @@ pub struct Draft<'a> {
     pub(crate) named: Vec<ObjectRef>,
     /// Those that the batch has put, their parts included.
     declared: BTreeSet<ObjectRef>,
+    /// Those that it deletes only because a set's files no longer hold them.
+    pub(super) pruned: BTreeSet<ObjectRef>,
     /// By name, so that references may point forwards.
     new_agents: BTreeMap<String, NodeId>,
     /// The keys of the new objects, in order of creation.
@@ -61,6 +63,7 @@ impl Fleet {
             context,
             named: Vec::new(),
             declared: BTreeSet::new(),
+            pruned: BTreeSet::new(),
             new_agents: BTreeMap::new(),
             created: Vec::new(),
             islands: OnceCell::new(),

@@ -217,9 +217,10 @@ impl AsFd for Bound {
     }
 }
 
+/// The advice must suit `connect` too, which does not keep trying as a node does.
 pub fn explain_bind(error: &io::Error) -> String {
     let advice = match error.kind() {
-        ErrorKind::AddrInUse => "stop whatever holds the port, and it is bound by itself",
+        ErrorKind::AddrInUse => "stop whatever holds the port, or choose another",
         ErrorKind::AddrNotAvailable => "use an address that this machine has",
         ErrorKind::PermissionDenied => "grant CAP_NET_BIND_SERVICE, or choose a port above 1023",
         _ => return error.to_string(),

@@ -154,12 +154,7 @@ pub async fn bound_port(router: &Router, listen: SocketAddr) -> anyhow::Result<u
     match listener.bound {
         true => Ok(listener.port),
         false => {
-            // The rest is advice for a node, which keeps trying.
-            let cause = listener.error.iter().flat_map(|it| it.split(';')).next();
-            bail!(
-                "cannot listen on {listen}: {}; choose another --listen",
-                cause.unwrap_or_default()
-            )
+            bail!("cannot listen on {listen} (--listen): {}", listener.error.unwrap_or_default())
         }
     }
 }

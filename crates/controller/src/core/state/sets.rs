@@ -92,7 +92,7 @@ impl State {
         let (before, own) = (self.clone(), set.key());
         let mut held: BTreeSet<_> = documents.issuances().map(|it| it.object()).collect();
         let mut left: Vec<_> = before.members_of(&own).filter(|it| set.covers(self, it)).collect();
-        let applied = self.apply_with(documents, |draft| {
+        let mut report = self.apply_with(documents, |draft| {
             held.extend(draft.declared().iter().cloned());
             // An application's document has itself removed the microservices that it omits.
             let remains =
@@ -100,18 +100,7 @@ impl State {
             left.retain(|it| !held.contains(it) && remains(it));
             left.sort_by(|a, b| b.kind.cmp(&a.kind).then(a.name.cmp(&b.name)));
             let mut pruned = left.iter().filter(|it| set.prune && it.kind.objects().is_some());
-            pruned.try_for_each(|it| draft.delete(it))
-        });
-        // A deletion's own advice, to cascade or to promote another hub, is wrong for a file left out.
-        let mut report = applied.map_err(|mut error| {
-            let object = error.subject.object.as_ref();
-            if set.prune && object.is_some_and(|it| left.contains(it) && !held.is_empty() && !held.contains(it)) {
-                let cause = error.message.split("; ").next().unwrap_or_default();
-                error.message = format!(
-                    "these files do not hold it, and it cannot be pruned: {cause}; give all of the set's files, or first take out what rests on it"
-                );
-            }
-            error
+            pruned.try_for_each(|it| draft.prune(it))
         })?;
         for object in left.iter().filter(|it| set.prune && it.kind.objects().is_none()) {
             self.delete_issued(object)?;

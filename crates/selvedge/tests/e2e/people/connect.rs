@@ -74,8 +74,12 @@ fn a_refusal_names_the_grant_and_is_recorded_and_a_listeners_clients_are_summed(
         .refused(&["no Grant lets vera", "services: [vault]"])?;
     plant.recorded(json!({"user": "vera", "service": "vault.acme", "outcome": "refused"}))?;
     let taken = plant.echo.address().to_string();
-    Output::of(&mut plant.vera(&["connect", "echo.acme", "--listen", &taken]), "")?
-        .refused(&["cannot listen", &taken])?;
+    Output::of(&mut plant.vera(&["connect", "echo.acme", "--listen", &taken]), "")?.refused(&[
+        "cannot listen",
+        &taken,
+        "--listen",
+        "or choose another",
+    ])?;
     let me = Output::of(&mut plant.vera(&["whoami"]), "")?.ok()?.stdout;
     assert!(me.contains("vera") && me.contains("echo.acme") && !me.contains("vault"), "{me}");
 
