@@ -1,11 +1,12 @@
 //! Several controllers on one PostgreSQL database.
 
+use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 
 use selvedge_controller::Controller;
 use selvedge_model::node_plan::NodePlan;
-use selvedge_testkit::postgres::sql;
-use selvedge_testkit::{Postgres, Relay};
+use selvedge_testkit::postgres::{sql, wait_for_value};
+use selvedge_testkit::{PgBouncer, Postgres, Relay};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -35,8 +36,11 @@ impl Database {
 
     /// Started together, on the empty database.
     async fn pair(&self) -> (Api, Api) {
-        let url = self.server.url();
-        let (one, two) = tokio::join!(self.replica(&url), self.replica(&url));
+        self.pair_at(&self.server.url()).await
+    }
+
+    async fn pair_at(&self, url: &str) -> (Api, Api) {
+        let (one, two) = tokio::join!(self.replica(url), self.replica(url));
         one.apply(FLEET).await.is(200);
         (one, two)
     }
@@ -188,4 +192,137 @@ async fn when_a_replica_that_plans_differently_stops_every_node_gets_its_plan_ag
         serde_json::from_value(node.poll(&new, held.version, 300).await.unwrap().is(200)).unwrap();
     assert!(plan.version > held.version);
     assert_eq!(plan.router.unwrap().site_config.unwrap().namespace, "plant");
+}
+
+/// Only `NOTIFY` carries what a node reports from one replica to another.
+async fn expect_to_hear_each_other(one: &Api, two: &Api, node: &str) {
+    let joined = one.join(node).await;
+    for (told, asked) in [(one, two), (two, one)] {
+        let report = json!({"error": told.config.url});
+        joined.call(told, "PUT", "/live", report.clone()).await.is(204);
+        let path = format!("/iofog/{node}");
+        eventually(async || asked.get(&path).await["live"]["error"] == report["error"]).await;
+    }
+}
+
+async fn expect_status(replicas: [&Api; 2], status: u16) {
+    for api in replicas {
+        eventually(async || api.ask("GET", "/status").await.status == status).await;
+    }
+}
+
+/// The controllers and the writers go on meanwhile.
+async fn aside<T: Send + 'static>(
+    work: impl FnOnce() -> selvedge_testkit::Result<T> + Send + 'static,
+) -> T {
+    tokio::task::spawn_blocking(work).await.unwrap().unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs root and postgresql"]
+async fn a_switchover_and_a_failover_under_writes_lose_nothing_that_was_acknowledged() {
+    const MOST_WRITES_EACH: usize = 4000;
+    let database = Database::start();
+    let second = database.server.start_standby().unwrap();
+    let first_host = database.server.address().to_string();
+    let url =
+        database.server.url().replace(&first_host, &format!("{first_host},{}", second.address()));
+    let (one, two) = database.pair_at(&url).await;
+    let (mut first, epoch) = (database.server, one.plan("a").await.version.epoch);
+
+    let (answers, is_over) = (RefCell::new(Vec::new()), Cell::new(false));
+    let write = async |writer: usize, api: &Api| {
+        for number in (0..MOST_WRITES_EACH).take_while(|_| !is_over.get()) {
+            let name = format!("s{writer}-{number}");
+            let secret = json!({"name": name, "type": "Opaque", "data": {}});
+            let reply = api.call("POST", "/secrets", secret).await;
+            assert!([201, 503].contains(&reply.status), "{reply:?}");
+            if reply.status == 503 {
+                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            }
+            answers.borrow_mut().push((writer, name, reply));
+        }
+    };
+    let expect_writes = async || {
+        let seen = answers.borrow().len();
+        let made = |by| {
+            answers.borrow()[seen..].iter().filter(|it| it.0 == by && it.2.status == 201).count()
+        };
+        eventually(async || made(0) >= 3 && made(1) >= 3).await;
+    };
+    let switch = async {
+        expect_writes().await;
+        // The old primary is back as a standby before there is a new one, and is first in the URL.
+        let (first, second) = aside(move || {
+            first.stop()?;
+            first.start_following(&second)?;
+            Ok((first, second))
+        })
+        .await;
+        for api in [&one, &two] {
+            api.ask("GET", "/status").await.is(503);
+        }
+        let second = aside(move || {
+            second.promote()?;
+            second.replicate_synchronously().map(|()| second)
+        })
+        .await;
+        expect_writes().await;
+
+        let first = aside(move || {
+            second.crash()?;
+            first.promote().map(|()| first)
+        })
+        .await;
+        expect_writes().await;
+        is_over.set(true);
+        first
+    };
+    let (primary, (), ()) = tokio::join!(switch, write(0, &one), write(1, &two));
+
+    let stored = sql(&primary.url(), "SELECT name FROM records WHERE kind = 'secret'").unwrap();
+    for (_, name, reply) in answers.into_inner() {
+        if !reply.body.to_string().contains("cannot tell whether") {
+            assert_eq!(
+                stored.lines().any(|it| it == name),
+                reply.status == 201,
+                "{name}: {reply:?}"
+            );
+        }
+    }
+    assert_eq!(two.plan("a").await.version.epoch, epoch);
+    expect_to_hear_each_other(&one, &two, "a").await;
+}
+
+#[tokio::test]
+#[ignore = "needs root and postgresql"]
+async fn replicas_leave_a_demoted_primary_that_keeps_their_connections() {
+    let database = Database::start();
+    let (old, new) = (&database.server, database.server.start_standby().unwrap());
+    // One address for whichever is the primary, as a DNS name or a virtual IP is.
+    let relay = Relay::start(old.address().ip(), old.address()).unwrap();
+    let (one, two) = database.pair_at(&old.url_through(relay.address())).await;
+    expect_to_hear_each_other(&one, &two, "a").await;
+
+    old.set("default_transaction_read_only", "on").unwrap();
+    expect_status([&one, &two], 503).await;
+    let written = sql(&old.url(), "SELECT pg_current_wal_flush_lsn()").unwrap();
+    wait_for_value(&new.url(), &format!("SELECT pg_last_wal_receive_lsn() >= '{written}'"), "t")
+        .unwrap();
+    new.promote().unwrap();
+    relay.retarget(new.address());
+
+    expect_status([&one, &two], 200).await;
+    one.apply(WEB).await.is(200);
+    two.ask("DELETE", "/services/web").await.is(204);
+    expect_to_hear_each_other(&one, &two, "b").await;
+}
+
+#[tokio::test]
+#[ignore = "needs root, postgresql and pgbouncer"]
+async fn replicas_work_through_a_stock_pgbouncer() {
+    let database = Database::start();
+    let pooler = PgBouncer::start(&database.server, "").unwrap();
+    let (one, two) = database.pair_at(&database.server.url_through(pooler.address())).await;
+    expect_to_hear_each_other(&one, &two, "a").await;
 }
