@@ -159,3 +159,17 @@ fn either_replica_traces_from_a_node_that_polls_only_one() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+#[ignore = "needs root and postgresql"]
+fn a_root_certificate_takes_the_place_of_the_systems() -> Result<()> {
+    let (server, mut fleet) = (Postgres::start()?, Fleet::prepare(BIN)?);
+    let (ca, stranger) = (text(&server.file("ca.crt")), text(&fleet.dir("stranger.crt")));
+    fs::write(&stranger, rcgen::generate_simple_self_signed([])?.cert.pem())?;
+    fleet.set_variable("SSL_CERT_FILE", &ca);
+    let url = |roots| server.url().replace(&ca, roots);
+    let refused = fleet.begin_replica("second", &["--database", &url(&stranger)])?;
+    refused.wait_for_line(&["invalid peer certificate"])?;
+    fleet.begin_replica("controller", &["--database", &url("system")])?;
+    fleet.wait_for_controller("controller")
+}
