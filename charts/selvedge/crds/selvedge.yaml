@@ -257,6 +257,11 @@ spec:
                 type: object
               tkeClusterConfig:
                 properties:
+                  certificateSecret:
+                    description: |-
+                      Has that balancer end TLS on port 443, with the certificate whose id is the
+                      `qcloud_cert_id` of this Secret in the gateway's namespace.
+                    type: string
                   clbId:
                     description: The existing Tencent Cloud load balancer to bind.
                     type: string
@@ -272,7 +277,7 @@ spec:
                 description: "Of a `TFRCluster`: its load balancer's address."
                 type: string
               conditions:
-                description: "`Ready` is true once every object is written. It does not tell what Istio made of them."
+                description: "`Ready` is true once every object is written, and a gateway has pods that can serve it."
                 items:
                   properties:
                     lastTransitionTime:
@@ -415,7 +420,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               conditions:
-                description: "`Ready` is true once every object is written. It does not tell what Istio made of them."
+                description: "`Ready` is true once every object is written, and a gateway has pods that can serve it."
                 items:
                   properties:
                     lastTransitionTime:

@@ -76,6 +76,10 @@ rules:
     resources: [services]
     resourceNames: [selvedge-ingress]
     verbs: [create, patch, delete]
+  # To tell whether the gateway's selector matches any, and on which ports they listen.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -9,7 +9,8 @@ use std::cmp::Reverse;
 use selvedge_gateway::routing::Refusal;
 use selvedge_gateway::{CONNECTION_SCHEMES, PATH_DECODINGS};
 use selvedge_model::tenancy::{
-    ClusterSpec, ClusterType, HostPattern, Identifier, PlainHttp, ROBOT_PLACEHOLDER, Routing,
+    ClusterSpec, ClusterType, HTTPS_PORT, HostPattern, Identifier, PlainHttp, ROBOT_PLACEHOLDER,
+    Routing,
 };
 use serde_json::{Map, Value, json};
 
@@ -18,7 +19,7 @@ pub const CLUSTER_HEADER: &str = "x-selvedge-cluster";
 pub const LUA_FILTER: &str = "envoy.filters.http.lua";
 /// In the route's metadata beside the tenants' names, none of which has a slash.
 const OWN_ROUTE: &str = "selvedge.dev/route";
-/// Where the routing script says what kind of target it chose, for Envoy's own answers.
+/// Where the routing script leaves its kind of target, for Envoy's own answers, and the peer.
 const NOTES: &str = "selvedge";
 const CONNECTION_MANAGER: &str = "envoy.filters.network.http_connection_manager";
 const TYPES: &str = "type.googleapis.com/envoy.extensions";
@@ -61,6 +62,27 @@ pub fn routing(spec: &ClusterSpec, tenants: &[&str]) -> Vec<Value> {
         script_patch("selvedge.routing", &routing_settings(spec), script),
         route_patch(tenants),
     ]
+}
+
+/// In the format of Envoy's headers. Istio's merge skips a 0, so a gateway that is to trust no proxy
+/// keeps the mesh's number of them, and only the routing script knows better.
+pub fn client_address(spec: &ClusterSpec) -> String {
+    match trusted_proxies(spec) {
+        0 => format!("%DYNAMIC_METADATA({NOTES}:peer)%"),
+        _ => "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%".into(),
+    }
+}
+
+/// A balancer that ends TLS is one.
+fn trusted_proxies(spec: &ClusterSpec) -> u8 {
+    spec.ingress.trusted_proxies.max(spec.balancer_certificate().is_some().into())
+}
+
+/// The header in which a trusted proxy tells the client's scheme.
+fn scheme_header(spec: &ClusterSpec) -> Option<&'static str> {
+    let standard = (trusted_proxies(spec) > 0).then_some("x-forwarded-proto");
+    // It is the one that Tencent documents.
+    spec.balancer_certificate().map(|_| "x-client-proto").or(standard)
 }
 
 fn routing_settings(spec: &ClusterSpec) -> Value {
@@ -112,6 +134,7 @@ fn routing_settings(spec: &ClusterSpec) -> Value {
         "path_decodings": PATH_DECODINGS,
         "connection_schemes": CONNECTION_SCHEMES,
         "https_ports": https_ports(spec),
+        "scheme_header": scheme_header(spec),
         "reserved": reserved,
         "hosts": hosts.collect::<Value>(),
         "rules": rules.collect::<Value>(),
@@ -123,9 +146,12 @@ fn routing_settings(spec: &ClusterSpec) -> Value {
 /// only 443, and its 301 turns a POST into a GET.
 fn https_ports(spec: &ClusterSpec) -> Option<Value> {
     let ingress = &spec.ingress;
+    if spec.balancer_certificate().is_some() && ingress.plain_http != Some(PlainHttp::Serve) {
+        return Some(json!({"other": HTTPS_PORT}));
+    }
     let tls = ingress.tls.as_ref().filter(|_| ingress.plain_http() != PlainHttp::Serve)?;
     // A client that dialled port 80 and arrived at another came through a mapping of ports.
-    let unnamed = if ingress.port == 80 { tls.port } else { 443 };
+    let unnamed = if ingress.port == 80 { tls.port } else { HTTPS_PORT };
     let mut ports = json!({"none": unnamed, "other": tls.port});
     if spec.cluster_type.is_some_and(|kind| kind != ClusterType::Tke) {
         let on_nodes = spec.node_port_config.clone().unwrap_or_default();
@@ -173,9 +199,8 @@ fn connection_patch(spec: &ClusterSpec) -> Value {
         "patch": {"operation": "MERGE", "value": {"typed_config": {
             "@type": format!("{TYPES}.filters.network.http_connection_manager.v3.HttpConnectionManager"),
             "early_header_mutation_extensions": [strip],
-            "common_http_protocol_options": {"headers_with_underscores_action": "ALLOW"},
             "strip_trailing_host_dot": true,
-            "xff_num_trusted_hops": spec.ingress.trusted_proxies,
+            "xff_num_trusted_hops": trusted_proxies(spec),
             "local_reply_config": {"mappers": own_answers()},
         }}},
     })

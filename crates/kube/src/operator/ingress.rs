@@ -2,17 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use selvedge_model::tenancy::{ClusterSpec, ClusterType, GatewayRef, HostPattern, Ingress};
-use serde_json::{Value, json};
+use selvedge_model::tenancy::{
+    ClusterSpec, ClusterType, GatewayRef, HTTPS_PORT, HostPattern, Ingress,
+};
+use serde_json::{Map, Value, json};
 
 use super::filters::{self, CLUSTER_HEADER, ROUTE_NAME};
+use super::pods::{NO_TRANSLATION, Pods};
 use super::{Wanted, managed};
 use crate::api::{ENVOY_FILTER, GATEWAY, Kind, SERVICE, VIRTUAL_SERVICE};
 
 pub const KINDS: [&Kind; 4] = [&ENVOY_FILTER, &GATEWAY, &VIRTUAL_SERVICE, &SERVICE];
 pub const SERVICE_NAME: &str = "selvedge-ingress";
-const HTTPS_PORT: u16 = 443;
 const EXISTING_BALANCER: &str = "service.kubernetes.io/tke-existed-lbid";
+const BALANCER_PROTOCOLS: &str = "service.cloud.tencent.com/specify-protocol";
 
 pub fn gateway_of(spec: &ClusterSpec) -> GatewayRef {
     let mut gateway = spec.ingress.gateway_ref.clone().unwrap_or_default();
@@ -36,18 +39,17 @@ pub fn objects(spec: &ClusterSpec, tenants: &[&str]) -> Vec<Wanted> {
         managed(&ENVOY_FILTER, &namespace, name, spec)
     };
     let gateway = json!({"selector": selector, "servers": servers(&spec.ingress, &hosts)});
-    let mut objects = vec![
+    vec![
         filter("envoy-filter-cookie", 10, filters::extraction(spec)),
         filter("lua-dynamic-routing", 20, filters::routing(spec, tenants)),
         managed(&GATEWAY, &namespace, &name, gateway),
-        managed(&VIRTUAL_SERVICE, &namespace, "cluster-routes", routes(&name, &hosts)),
-    ];
-    objects.extend(service(spec, &namespace, &selector));
-    objects
+        managed(&VIRTUAL_SERVICE, &namespace, "cluster-routes", routes(spec, &name, &hosts)),
+    ]
 }
 
-/// Istio's only wildcard is a whole first label. The routing script narrows it again.
-fn istio_hosts(ingress: &Ingress) -> Vec<String> {
+/// The only wildcard of Istio and of a balancer is a whole first label. The routing script narrows
+/// it again.
+fn wide_hosts(ingress: &Ingress) -> BTreeSet<String> {
     let widened = |pattern| match pattern {
         HostPattern::Exact(name) => name,
         HostPattern::Under(parent) => format!("*{parent}"),
@@ -56,8 +58,11 @@ fn istio_hosts(ingress: &Ingress) -> Vec<String> {
         }
         HostPattern::Any => "*".into(),
     };
-    let hosts: BTreeSet<String> =
-        HostPattern::in_order(&ingress.hosts).into_iter().map(widened).collect();
+    HostPattern::in_order(&ingress.hosts).into_iter().map(widened).collect()
+}
+
+fn istio_hosts(ingress: &Ingress) -> Vec<String> {
+    let hosts = wide_hosts(ingress);
     // istiod refuses a VirtualService whose hosts overlap.
     let is_covered = |host: &String| {
         let mut others = hosts.iter().filter(|other| *other != host);
@@ -78,7 +83,7 @@ fn servers(ingress: &Ingress, hosts: &[String]) -> Vec<Value> {
     ingress.listeners().map(server).collect()
 }
 
-fn routes(gateway: &str, hosts: &[String]) -> Value {
+fn routes(spec: &ClusterSpec, gateway: &str, hosts: &[String]) -> Value {
     // The routing filter displaces it. Without that filter, requests reach nothing.
     let nowhere = json!({"host": "unrouted.selvedge.invalid", "port": {"number": 80}});
     json!({
@@ -89,7 +94,7 @@ fn routes(gateway: &str, hosts: &[String]) -> Value {
             "route": [{"destination": nowhere}],
             "headers": {"request": {
                 "set": {
-                    "X-Real-IP": "%DOWNSTREAM_REMOTE_ADDRESS_WITHOUT_PORT%",
+                    "X-Real-IP": filters::client_address(spec),
                     "X-Forwarded-Host": "%REQ(:authority)%",
                 },
                 "remove": [CLUSTER_HEADER],
@@ -99,33 +104,54 @@ fn routes(gateway: &str, hosts: &[String]) -> Value {
 }
 
 /// Without a `clusterType`, the gateway's pods are reached through a Service of the user's own.
-fn service(spec: &ClusterSpec, namespace: &str, selector: &Value) -> Option<Wanted> {
-    let port = |(protocol, number): (&str, u16)| {
-        let name = protocol.to_lowercase();
-        json!({"name": name, "port": number, "targetPort": number, "protocol": "TCP"})
+pub fn service(spec: &ClusterSpec, pods: &Pods<'_>) -> Option<Wanted> {
+    let (ingress, GatewayRef { namespace, selector, .. }) = (&spec.ingress, gateway_of(spec));
+    let port = |name: &str, number: u16, served_by: u16| {
+        let target = pods.target_port(served_by);
+        json!({"name": name, "port": number, "targetPort": target, "protocol": "TCP"})
     };
-    let mut ports: Vec<_> = spec.ingress.listeners().map(port).collect();
-    if spec.cluster_type? == ClusterType::Tke {
+    let own = |(protocol, number): (&str, u16)| port(&protocol.to_lowercase(), number, number);
+    let (mut ports, mut annotations) = (Vec::from_iter(ingress.listeners().map(own)), json!({}));
+    let mut fields = if spec.cluster_type? == ClusterType::Tke {
+        annotations[EXISTING_BALANCER] = json!(spec.tke_cluster_config.as_ref()?.clb_id);
+        if let Some(secret) = spec.balancer_certificate() {
+            // Istio reads a port's name as its protocol, and this one carries plain HTTP.
+            ports.push(port("http-from-https", HTTPS_PORT, ingress.port));
+            annotations[BALANCER_PROTOCOLS] =
+                balancer_protocols(ingress, secret).to_string().into();
+        }
         // `Local` keeps the client's address, which a hop between nodes would replace.
-        let balanced = json!({
-            "type": "LoadBalancer",
-            "externalTrafficPolicy": "Local",
-            "selector": selector,
-            "ports": ports,
-        });
-        let (kind, mut object) = managed(&SERVICE, namespace, SERVICE_NAME, balanced);
-        let balancer = &spec.tke_cluster_config.as_ref()?.clb_id;
-        object["metadata"]["annotations"] = json!({EXISTING_BALANCER: balancer});
-        return Some((kind, object));
-    }
-    if spec.ingress.tls.is_none() && spec.ingress.port != HTTPS_PORT {
-        ports.push(port(("HTTPS", HTTPS_PORT)));
-    }
-    let on_nodes = spec.node_port_config.clone().unwrap_or_default();
-    for port in &mut ports {
-        let number = if port["name"] == "http" { on_nodes.http_port } else { on_nodes.https_port };
-        port["nodePort"] = number.into();
-    }
-    let spec = json!({"type": "NodePort", "selector": selector, "ports": ports});
-    Some(managed(&SERVICE, namespace, SERVICE_NAME, spec))
+        json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local"})
+    } else {
+        if ingress.tls.is_none() && ingress.port != HTTPS_PORT {
+            ports.push(own(("HTTPS", HTTPS_PORT)));
+        }
+        let on_nodes = spec.node_port_config.clone().unwrap_or_default();
+        for port in &mut ports {
+            let is_plain = port["name"] == "http";
+            port["nodePort"] =
+                json!(if is_plain { on_nodes.http_port } else { on_nodes.https_port });
+        }
+        json!({"type": "NodePort"})
+    };
+    (fields["selector"], fields["ports"]) = (json!(selector), json!(ports));
+    let (kind, mut object) = managed(&SERVICE, &namespace, SERVICE_NAME, fields);
+    // It follows Envoy's ports, and must not move them: its 443 may lead to the plain one.
+    object["metadata"]["labels"][NO_TRANSLATION] = "true".into();
+    object["metadata"]["annotations"] = annotations;
+    Some((kind, object))
+}
+
+/// The plain port is HTTP to the balancer too. As TCP, it would let clients write the headers that
+/// the gateway takes for the balancer's.
+fn balancer_protocols(ingress: &Ingress, secret: &str) -> Value {
+    let listener = |protocol: &str, each: Value| {
+        let hosts: Map<_, _> =
+            wide_hosts(ingress).into_iter().map(|it| (it, each.clone())).collect();
+        json!({"protocol": [protocol], "hosts": hosts})
+    };
+    json!({
+        ingress.port.to_string(): listener("HTTP", json!({})),
+        HTTPS_PORT.to_string(): listener("HTTPS", json!({"tls": secret})),
+    })
 }

@@ -7,7 +7,9 @@ mod health;
 mod ingress;
 mod ownership;
 mod pass;
+mod pods;
 mod status;
+mod surroundings;
 mod tenant;
 #[cfg(test)]
 mod tests;

@@ -15,7 +15,9 @@ use tokio::sync::Notify;
 use super::declared::{self, Declared};
 use super::health::{Health, Tally};
 use super::ownership::{conflict, is_ours};
+use super::pods::Pods;
 use super::status::{Condition, Fault, Status};
+use super::surroundings::Surroundings;
 use super::{NAME, Options, Wanted, ingress, tenant};
 use crate::api::{
     CLUSTER, CONCURRENCY, CRD, Cluster, Kind, Mirror, NAMESPACE, SERVICE, Selector, Snapshot,
@@ -56,8 +58,9 @@ pub async fn repeat(cluster: &Cluster, options: &Options, health: &Health) {
         writer: Writer::new(cluster, NAME),
         events: Recorder::new(cluster.client(), reporter),
     };
+    let mut surroundings = Surroundings::new(cluster, &wake);
     loop {
-        term.saw(operator.pass().await);
+        term.saw(operator.pass(&mut surroundings).await);
         for mirror in &operator.mirrors {
             mirror.catch_up().await;
         }
@@ -67,12 +70,15 @@ pub async fn repeat(cluster: &Cluster, options: &Options, health: &Health) {
 
 impl Operator<'_> {
     /// Does nothing unless every watch is whole: a tenant that was not seen would lose its route.
-    async fn pass(&self) -> Option<[Tally; 2]> {
+    async fn pass(&self, surroundings: &mut Surroundings<'_>) -> Option<[Tally; 2]> {
         self.mirrors.iter().try_for_each(|mirror| mirror.snapshot().map(drop))?;
         let (cluster_objects, tenant_objects) = (self.served(&CLUSTER)?, self.served(&TENANT)?);
         let clusters = declared::clusters(&cluster_objects, &*self.crd(&CLUSTER)?);
         let specs = clusters.iter().filter_map(|cluster| cluster.spec.as_ref());
         let mut gateways: Vec<_> = specs.map(ingress::gateway_of).collect();
+        let namespaces = gateways.iter().map(|gateway| gateway.namespace.as_str());
+        let existing = namespaces.filter(|name| self.mirror(&NAMESPACE).get("", name).is_some());
+        surroundings.look_at(&existing.collect::<Vec<_>>()).await;
         if gateways.is_empty() {
             gateways.push(GatewayRef::default());
         }
@@ -89,10 +95,17 @@ impl Operator<'_> {
 
         let (mut wanted, mut blocked) = (Vec::new(), Vec::new());
         for cluster in &clusters {
-            let objects = cluster.spec.iter().flat_map(|spec| ingress::objects(spec, &routed));
+            let pods = cluster.spec.as_ref().and_then(|spec| surroundings.pods(spec));
+            let objects = cluster.spec.iter().flat_map(|spec| {
+                let service = pods.as_ref().and_then(|pods| ingress::service(spec, pods));
+                ingress::objects(spec, &routed).into_iter().chain(service)
+            });
             let objects: Vec<_> = objects.map(|object| owned_by(cluster.object, object)).collect();
-            self.settle_cluster(cluster, &objects, routed.len()).await;
-            blocked.extend(self.conflict(&objects).map(|_| cluster.name));
+            self.settle_cluster(cluster, &objects, pods.as_ref(), routed.len()).await;
+            // Until its pods are known, its Service stays as it is.
+            if self.conflict(&objects).is_some() || (cluster.spec.is_some() && pods.is_none()) {
+                blocked.push(cluster.name);
+            }
             wanted.extend(objects);
         }
         self.prune(&wanted, &blocked, &cluster_objects).await?;
@@ -135,13 +148,19 @@ impl Operator<'_> {
         &self,
         cluster: &Declared<'_, ClusterSpec>,
         objects: &[Wanted],
+        pods: Option<&Pods<'_>>,
         tenants: usize,
     ) {
         let Some(spec) = &cluster.spec else {
             return self.report(&CLUSTER, cluster, Ok(String::new()), Status::default()).await;
         };
         let GatewayRef { name, namespace, .. } = ingress::gateway_of(spec);
-        let written = self.write(&namespace, objects).await;
+        let unseen = format!(
+            "cannot list the pods and Services in {namespace}; add it to the chart's \
+             operator.gatewayNamespaces, or see the operator's log"
+        );
+        let served = pods.map_or(Err(Fault::new("NoGatewayPods", unseen)), Pods::check);
+        let written = self.write(&namespace, objects).await.and(served);
         let mut message = "the gateway's objects are in place".to_owned();
         for (field, is_set) in [
             ("agents", !spec.ingress.agents.is_empty()),
@@ -270,7 +289,7 @@ impl Operator<'_> {
     }
 
     /// Deletes what a `TFRCluster` once called for. What `--cascade=orphan` sets free stays,
-    /// and so does the working gateway of one that is `blocked` by a conflict.
+    /// and so does the working gateway of one that is `blocked`.
     async fn prune(&self, wanted: &[Wanted], blocked: &[&str], clusters: &Snapshot) -> Option<()> {
         for kind in ingress::KINDS.into_iter().rev() {
             let mirror = self.mirror(kind);

@@ -68,9 +68,17 @@ local function has_dot_segment(path)
   return true
 end
 
--- Envoy writes this header itself, unless a trusted proxy has.
-local function is_secure(headers)
-  return ends_with(headers:get("x-forwarded-proto") or "", "https")
+-- Where no proxy is trusted, Envoy may still believe a client's header, by the mesh's own settings.
+local function scheme_of(handle)
+  if not settings.scheme_header then
+    return handle:streamInfo():downstreamSslConnection() and "https" or "http"
+  end
+  return ends_with(handle:headers():get(settings.scheme_header) or "", "https") and "https" or "http"
+end
+
+-- Envoy has appended it. Unlike the socket's own address, it follows a PROXY header.
+local function peer_of(headers)
+  return (headers:get("x-forwarded-for") or ""):reverse():match("^[^, ]*"):reverse()
 end
 
 local function https_url(headers)
@@ -92,10 +100,10 @@ local function logs_in_connection(headers)
 end
 
 -- A route, or nil and the name of a refusal.
-local function decide(headers, tenants)
+local function decide(headers, tenants, scheme)
   local is_answered, tenant = read_host(headers:get(":authority") or "")
   if not is_answered then return nil, "unknown_host" end
-  if settings.https_ports and not is_secure(headers) then return nil, "https_required" end
+  if settings.https_ports and scheme ~= "https" then return nil, "https_required" end
   local path = (headers:get(":path") or ""):match("^[^?]*")
   if has_dot_segment(path) then return nil, "malformed_path" end
   if not tenant then tenant = identifier(headers, settings.namespace_header) end
@@ -134,8 +142,8 @@ end
 function envoy_on_request(handle)
   local tenants = handle:metadata()
   if not tenants:get(settings.own_route) then return end
-  local headers = handle:headers()
-  local route, refusal = decide(headers, tenants)
+  local headers, scheme = handle:headers(), scheme_of(handle)
+  local route, refusal = decide(headers, tenants, scheme)
   if not route then
     local answer = settings.refusals[refusal]
     local head = {[":status"] = answer.status, ["content-type"] = "application/json", ["cache-control"] = "no-store"}
@@ -148,7 +156,10 @@ function envoy_on_request(handle)
   remove_forgeries(headers)
   headers:replace(settings.namespace_header, route.tenant)
   if route.robot then headers:replace(settings.robot_header, route.robot) end
-  handle:streamInfo():dynamicMetadata():set(settings.notes, "target", route.target)
+  headers:replace("x-forwarded-proto", scheme)
+  local notes = handle:streamInfo():dynamicMetadata()
+  notes:set(settings.notes, "target", route.target)
+  notes:set(settings.notes, "peer", peer_of(headers))
   -- Last, so that a request on which anything above threw goes nowhere.
   headers:replace(settings.cluster_header, route.cluster)
 end

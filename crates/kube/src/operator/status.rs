@@ -11,7 +11,7 @@ const MAX_MESSAGE_BYTES: usize = 1000;
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
     pub observed_generation: i64,
-    /// `Ready` is true once every object is written. It does not tell what Istio made of them.
+    /// `Ready` is true once every object is written, and a gateway has pods that can serve it.
     pub conditions: Vec<Condition>,
     /// The spec that is in force. It stays so while a later one is invalid.
     #[serde(skip_serializing_if = "Option::is_none")]

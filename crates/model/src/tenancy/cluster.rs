@@ -5,6 +5,7 @@ use utoipa::ToSchema;
 
 use super::{Acme, Invalid, Limits, PORT_RULE, Problems, Routing, is_dns_label};
 
+pub const HTTPS_PORT: u16 = 443;
 const TENANT_PLACEHOLDER: &str = "{tenant}";
 const MAX_HOSTS: usize = 256;
 const MAX_ORIGINS: usize = 256;
@@ -40,6 +41,10 @@ pub enum ClusterType {
 pub struct TkeClusterConfig {
     /// The existing Tencent Cloud load balancer to bind.
     pub clb_id: String,
+    /// Has that balancer end TLS on port 443, with the certificate whose id is the
+    /// `qcloud_cert_id` of this Secret in the gateway's namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificate_secret: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -165,7 +170,7 @@ impl Default for GatewayRef {
 
 impl Default for IngressTls {
     fn default() -> Self {
-        Self { secret_name: String::new(), acme: None, port: 443 }
+        Self { secret_name: String::new(), acme: None, port: HTTPS_PORT }
     }
 }
 
@@ -185,6 +190,9 @@ impl ClusterSpec {
         if self.cluster_type == Some(ClusterType::Tke) && !has_balancer {
             problems.add("spec.tkeClusterConfig.clbId", "is required when clusterType is tke");
         }
+        if let Some(secret) = self.balancer_certificate() {
+            self.ingress.check_for_balancer(secret, &mut problems);
+        }
         if let Some(ports) = &self.node_port_config {
             for (name, port) in [("httpPort", ports.http_port), ("httpsPort", ports.https_port)] {
                 if !NODE_PORTS.contains(&port) {
@@ -202,6 +210,15 @@ impl ClusterSpec {
                 .check_for_login(&format!("spec.routing.rules[{index}].login"), &mut problems);
         }
         problems.0
+    }
+
+    /// The Secret with which a Tencent Cloud balancer ends TLS, if one does.
+    pub fn balancer_certificate(&self) -> Option<&str> {
+        let balancer = self.tke_cluster_config.as_ref()?;
+        balancer
+            .certificate_secret
+            .as_deref()
+            .filter(|_| self.cluster_type == Some(ClusterType::Tke))
     }
 
     /// Whether the gateway runs on this agent.
@@ -237,6 +254,27 @@ impl Ingress {
 
     pub fn ports(&self) -> impl Iterator<Item = u16> {
         self.listeners().map(|(_, port)| port)
+    }
+
+    fn check_for_balancer(&self, secret: &str, problems: &mut Problems) {
+        let field = "spec.tkeClusterConfig.certificateSecret";
+        if !secret.split('.').all(is_dns_label) {
+            problems.add(field, "must be the name of a Secret");
+        }
+        if self.tls.is_some() || self.port == HTTPS_PORT {
+            let message = "has the balancer end TLS on port 443; leave out ingress.tls, and give \
+                           ingress.port another number";
+            problems.add(field, message);
+        }
+        let lacks_domain = |pattern: &HostPattern| match pattern {
+            HostPattern::Tenant { after, .. } => !after.contains('.'),
+            other => *other == HostPattern::Any,
+        };
+        if HostPattern::in_order(&self.hosts).iter().any(lacks_domain) {
+            let message = "must name its domains for a balancer that ends TLS, such as \
+                           app.example.com or {tenant}.example.com";
+            problems.add("spec.ingress.hosts", message);
+        }
     }
 
     fn check_for_login(&self, field: &str, problems: &mut Problems) {

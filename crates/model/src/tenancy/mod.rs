@@ -12,8 +12,8 @@ mod tenant;
 pub use acme::{ACME_SECRET_PREFIX, Acme, AcmeHosts, acme_secret};
 pub use backend::{AppProtocol, GatewayBackend};
 pub use cluster::{
-    ClusterSpec, ClusterType, Cors, GatewayRef, HostPattern, Ingress, IngressTls, NodePortConfig,
-    PlainHttp, TkeClusterConfig,
+    ClusterSpec, ClusterType, Cors, GatewayRef, HTTPS_PORT, HostPattern, Ingress, IngressTls,
+    NodePortConfig, PlainHttp, TkeClusterConfig,
 };
 pub use gateway::{GatewayFault, GatewayPlan, GatewayStatus, GatewayTenant, HostCertificate};
 pub use routing::{Identifier, IdentifierNames, ROBOT_PLACEHOLDER, Routing, Rule};

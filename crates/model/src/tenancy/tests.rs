@@ -54,8 +54,19 @@ fn each_mistake_in_a_cluster_names_its_field() {
     let guarded = json!({"rules": [{"pathPrefix": "/", "target": "web", "login": true}]});
     let login = |ingress| json!({"ingress": ingress, "routing": guarded});
     let headers = |name: &str| json!({"routing": {"headerNames": {"robotId": name}}});
+    let balanced = |secret: &str, ingress: Value| {
+        let balancer = json!({"clbId": "lb-1", "certificateSecret": secret});
+        json!({"clusterType": "tke", "tkeClusterConfig": balancer, "ingress": ingress})
+    };
+    let certificate = "tkeClusterConfig.certificateSecret";
     for (spec, field) in [
         (json!({"clusterType": "tke"}), "tkeClusterConfig.clbId"),
+        (balanced("front", json!({})), "ingress.hosts"),
+        (balanced("", json!({"hosts": ["a.example"]})), certificate),
+        (
+            balanced("front", json!({"hosts": ["a.example"], "tls": {"secretName": "a"}})),
+            certificate,
+        ),
         (json!({"nodePortConfig": {"httpPort": 80}}), "nodePortConfig.httpPort"),
         (json!({"ingress": {"hosts": []}}), "ingress.hosts"),
         (json!({"ingress": {"hosts": ["*", "a.example:80"]}}), "ingress.hosts[1]"),

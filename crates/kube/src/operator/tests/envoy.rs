@@ -93,6 +93,7 @@ fn gateway(setup: &Setup) -> Value {
     let mut manager = manager(hosts, setup.patches("HTTP_FILTER").into_iter().cloned().collect());
     manager["use_remote_address"] = true.into();
     manager["normalize_path"] = setup.normalizes.into();
+    manager["xff_num_trusted_hops"] = setup.mesh_proxies.into();
     merged(manager, &setup.patches("NETWORK_FILTER")[0]["typed_config"])
 }
 
@@ -135,11 +136,17 @@ fn cluster(name: &str, address: Value) -> Value {
     json!({"name": name, "load_assignment": {"cluster_name": name, "endpoints": endpoints}})
 }
 
-/// No patch shares a field with what it is merged into, but for the type, which must agree.
+/// As Istio merges: it walks the fields that the parsed patch has, and in proto3 a field at its zero
+/// value is not among them. Messages are merged, and lists joined.
 fn merged(mut base: Value, patch: &Value) -> Value {
-    for (key, value) in patch.as_object().unwrap() {
-        assert!(base.get(key).is_none_or(|own| own == value), "{key} differs");
-        base[key] = value.clone();
+    // `ALLOW` is the first of its enum.
+    let zeros = [json!(0), json!(false), json!(""), json!("ALLOW")];
+    for (key, value) in patch.as_object().unwrap().iter().filter(|(_, it)| !zeros.contains(it)) {
+        base[key] = match (base[key].take(), value) {
+            (Value::Array(own), Value::Array(more)) => [own, more.clone()].concat().into(),
+            (own, Value::Object(_)) => merged(own, value),
+            _ => value.clone(),
+        };
     }
     base
 }
@@ -172,10 +179,10 @@ fn no_path_leaves_its_rule_when_istio_has_normalized_it() {
 #[test]
 #[ignore = "needs envoy"]
 fn only_a_trusted_proxy_can_say_that_a_client_used_tls() {
-    for proxies in [0, 1] {
+    for (proxies, mesh_proxies) in [(0, 0), (0, 1), (1, 0)] {
         let ingress = json!({"tls": {"secretName": "front"}, "trustedProxies": proxies});
         let spec = spec(json!({"clusterType": "kind", "ingress": ingress}));
-        let envoy = Envoy::start(&Table::read().setup(&spec));
+        let envoy = Envoy::start(&Setup { mesh_proxies, ..Table::read().setup(&spec) });
         match envoy.ask("h:30080", "/?namespace=tenant-a", &["X-Forwarded-Proto: https"]) {
             Answer::Reached { .. } => assert_eq!(proxies, 1),
             Answer::Refused { location, .. } => {
@@ -187,23 +194,45 @@ fn only_a_trusted_proxy_can_say_that_a_client_used_tls() {
 
 #[test]
 #[ignore = "needs envoy"]
+fn a_tencent_balancer_that_ends_tls_is_believed_and_its_plain_port_redirects() {
+    let balancer = json!({"clbId": "lb-1", "certificateSecret": "front"});
+    let ingress = json!({"hosts": ["app.test"]});
+    let spec =
+        spec(json!({"clusterType": "tke", "tkeClusterConfig": balancer, "ingress": ingress}));
+    let envoy = Envoy::start(&Table::read().setup(&spec));
+    let ask = |scheme| {
+        let told = ["X-Forwarded-For: 192.0.2.1, 192.0.2.7", &format!("X-Client-Proto: {scheme}")];
+        envoy.ask("app.test", "/?namespace=tenant-a", &told)
+    };
+    let headers = reached(ask("https"));
+    assert_eq!(values(&headers, "x-real-ip"), ["192.0.2.7"]);
+    assert_eq!(values(&headers, "x-forwarded-proto"), ["https"]);
+    let Answer::Refused { status: 308, location, .. } = ask("http") else { panic!("it is served") };
+    assert_eq!(location, "https://app.test/?namespace=tenant-a");
+}
+
+#[test]
+#[ignore = "needs envoy"]
 fn backends_get_the_gateways_word_and_other_hosts_are_left_alone() {
     let forged = [
         "X-Real-IP: 192.0.2.1",
         "X_Real_IP: 192.0.2.1",
         "X_TF_Namespace: tenant-b",
         "X-Forwarded-Host: forged.test",
+        "X-Forwarded-Proto: https",
         "X-Forwarded-For: 192.0.2.7",
         "X-Selvedge-User: root",
         "Forwarded: for=192.0.2.1",
         "access_token: kept",
     ];
-    for (proxies, is_believed) in [(0, false), (1, true)] {
+    for (proxies, mesh_proxies, is_believed) in [(0, 0, false), (0, 1, false), (1, 2, true)] {
         let spec = spec(json!({"ingress": {"trustedProxies": proxies}}));
-        let envoy = Envoy::start(&Table::read().setup(&spec));
+        let envoy = Envoy::start(&Setup { mesh_proxies, ..Table::read().setup(&spec) });
         let headers = reached(envoy.ask("app.test:8080", "/?namespace=tenant-a", &forged));
         let [real_ip] = values(&headers, "x-real-ip")[..] else { panic!("{headers:?}") };
-        assert!(real_ip.starts_with(if is_believed { "192.0.2.7" } else { "127." }), "{real_ip}");
+        let peer = values(&headers, "x-forwarded-for")[0].strip_prefix("192.0.2.7,").unwrap();
+        let expected = if is_believed { ["192.0.2.7", "https"] } else { [peer, "http"] };
+        assert_eq!([real_ip, values(&headers, "x-forwarded-proto")[0]], expected);
         assert_eq!(values(&headers, "x-forwarded-host"), ["app.test:8080"]);
         assert_eq!(values(&headers, "access_token"), ["kept"]);
         for name in ["x_real_ip", "x_tf_namespace", "forwarded", "x-selvedge-user", CLUSTER_HEADER]

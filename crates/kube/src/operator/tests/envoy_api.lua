@@ -45,10 +45,11 @@ end
 return function(filters, metadata, lines)
   local headers, notes, answer = setmetatable({lines = lines}, Headers), {}, nil
   local dynamic = {set = function(_, _, key, value) notes[key] = value end}
+  local info = {dynamicMetadata = function() return dynamic end, downstreamSslConnection = function() end}
   local handle = {
     headers = function() return headers end,
     metadata = function() return {get = function(_, key) return metadata[key] end} end,
-    streamInfo = function() return {dynamicMetadata = function() return dynamic end} end,
+    streamInfo = function() return info end,
     respond = function(_, head, body) answer = {head[":status"], head["content-type"], head.location or "", body} end,
   }
   for _, filter in ipairs(filters) do

@@ -10,8 +10,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::filters::CLUSTER_HEADER;
+use super::pods::Pods;
 use super::{Wanted, ingress};
-use crate::api::{ENVOY_FILTER, GATEWAY, Kind, SERVICE, VIRTUAL_SERVICE};
+use crate::api::{ENVOY_FILTER, GATEWAY, Kind, VIRTUAL_SERVICE};
 
 /// A Service that the mesh knows, and that is no tenant's.
 const OUTSIDER: &str = "outbound|80||tfrobot-http.nobody.svc.cluster.local";
@@ -51,6 +52,8 @@ struct Setup {
     clusters: Vec<String>,
     /// Whether Envoy resolves dot segments before any script runs, as Istio has it do by default.
     normalizes: bool,
+    /// The mesh's own `numTrustedProxies`.
+    mesh_proxies: u8,
 }
 
 /// In the order received, with names in lower case.
@@ -78,7 +81,12 @@ impl Table {
             .flat_map(|(tenant, names)| names.iter().map(move |name| format!("{name}.{tenant}")));
         let clusters = addresses.map(|address| cluster_of(spec, &address));
         let clusters = clusters.chain([OUTSIDER.into()]).collect();
-        Setup { objects: ingress::objects(spec, &tenants), clusters, normalizes: true }
+        Setup {
+            objects: ingress::objects(spec, &tenants),
+            clusters,
+            normalizes: true,
+            mesh_proxies: 0,
+        }
     }
 
     fn passes<G: Gateway>(&self, normalizes: bool) {
@@ -178,6 +186,7 @@ fn a_new_tenant_changes_only_the_route_and_so_drains_no_connection() {
         objects: ingress::objects(&spec, tenants),
         clusters: Vec::new(),
         normalizes: true,
+        mesh_proxies: 0,
     });
     for part in ["NETWORK_FILTER", "HTTP_FILTER"] {
         assert_eq!(before.patches(part), after.patches(part));
@@ -188,9 +197,11 @@ fn a_new_tenant_changes_only_the_route_and_so_drains_no_connection() {
 #[test]
 fn with_plain_http_off_only_the_tls_port_is_opened() {
     let ingress = json!({"tls": {"secretName": "front"}, "plainHttp": "off"});
-    let setup = Table::read().setup(&spec(json!({"clusterType": "kind", "ingress": ingress})));
+    let spec = spec(json!({"clusterType": "kind", "ingress": ingress}));
+    let setup = Table::read().setup(&spec);
     let servers = setup.specs(&GATEWAY).next().unwrap()["servers"].as_array().unwrap();
     assert!(servers.iter().map(|server| &server["port"]["protocol"]).eq(["HTTPS"]));
     let port = json!({"name": "https", "port": 443, "targetPort": 443, "nodePort": 30443, "protocol": "TCP"});
-    assert_eq!(setup.specs(&SERVICE).next().unwrap()["ports"], json!([port]));
+    let (_, service) = ingress::service(&spec, &Pods::new(&spec, [], [])).unwrap();
+    assert_eq!(service["spec"]["ports"], json!([port]));
 }

@@ -15,8 +15,16 @@ const LEADING: &[&str] = &["INFO leading", "selvedge-operator"];
 fn prepare() -> Result<Cluster> {
     let cluster = Cluster::start()?;
     cluster.kubectl(&["create", "namespace", INGRESS])?;
+    cluster.kubectl(&["create", "serviceaccount", "default", "-n", INGRESS])?;
+    add_gateway_pod(&cluster, "ingress")?;
     cluster.install_chart(&[])?;
     Ok(cluster)
+}
+
+/// It never runs.
+fn add_gateway_pod(cluster: &Cluster, name: &str) -> Result<()> {
+    let label = format!("--labels=istio={name}");
+    cluster.kubectl(&["run", name, "-n", INGRESS, "--image=none.invalid/proxy", &label]).map(drop)
 }
 
 fn operator(cluster: &Cluster) -> Result<Container> {
@@ -67,6 +75,7 @@ fn tenants_and_their_gateway_follow_what_is_declared() -> Result<()> {
     leaves_others_objects_alone(&cluster)?;
     ignores_no_guard(&cluster)?;
     follows_the_cluster_type(&cluster)?;
+    follows_the_gateways_pods(&cluster)?;
     deletes_nothing_of_a_tenant(&cluster)?;
     cluster.expect_nothing_was_forbidden()
 }
@@ -308,6 +317,44 @@ fn follows_the_cluster_type(cluster: &Cluster) -> Result<()> {
         json!({"status": {"loadBalancer": {"ingress": [{"hostname": "clb.example.test"}]}}});
     cluster.patch(INGRESS, service, "status", given)?;
     cluster.expect("", "tfrcluster/main", "/status/address", json!("clb.example.test")).map(drop)
+}
+
+/// With the labels and the Service of the gateway that istioctl installs.
+fn follows_the_gateways_pods(cluster: &Cluster) -> Result<()> {
+    let main = cluster.expect("", "tfrcluster/main", REASON, json!("NoGatewayPods"))?;
+    let message = text(&main["status"]["conditions"][0]["message"]);
+    ensure!(message.ends_with(r#"Pods there have {"istio":"ingress"}"#), "{message}");
+    add_gateway_pod(cluster, "ingressgateway")?;
+    cluster.expect("", "tfrcluster/main", REASON, json!("Reconciled"))?;
+
+    let port = |name, port, target| json!({"name": name, "port": port, "targetPort": target});
+    let selector = json!({"istio": "ingressgateway"});
+    cluster.apply(&json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"namespace": INGRESS, "name": "istio-ingressgateway"},
+        "spec": {"selector": selector, "ports": [port("http2", 80, 8080), port("https", 443, 8443)]},
+    }))?;
+    let service = "service/selvedge-ingress";
+    cluster.expect(INGRESS, service, "/spec/ports/1/targetPort", json!(8443))?;
+
+    let balancer = json!({"clbId": "lb-12345678", "certificateSecret": "front"});
+    let ingress = json!({"hosts": ["{tenant}.example.test"], "gatewayRef": {"selector": selector}});
+    let spec = json!({"clusterType": "tke", "tkeClusterConfig": balancer, "ingress": ingress});
+    cluster.apply(&declared("TFRCluster", "main", spec))?;
+    let live = cluster.expect(INGRESS, service, "/spec/ports/1/targetPort", json!(8080))?;
+    let ports: Value =
+        items(&live["spec"]["ports"]).map(|p| json!([p["port"], p["targetPort"]])).collect();
+    ensure!(ports == json!([[80, 8080], [443, 8080]]), "{ports}");
+    let protocols = &live["metadata"]["annotations"]["service.cloud.tencent.com/specify-protocol"];
+    let expected = json!({
+        "80": {"protocol": ["HTTP"], "hosts": {"*.example.test": {}}},
+        "443": {"protocol": ["HTTPS"], "hosts": {"*.example.test": {"tls": "front"}}},
+    });
+    ensure!(text(protocols).parse::<Value>()? == expected, "{protocols}");
+    let opt_out = "experimental.istio.io/disable-gateway-port-translation";
+    ensure!(live["metadata"]["labels"][opt_out] == "true");
+    cluster.kubectl(&["delete", "service/istio-ingressgateway", "-n", INGRESS]).map(drop)
 }
 
 fn deletes_nothing_of_a_tenant(cluster: &Cluster) -> Result<()> {
