@@ -97,6 +97,7 @@ pub const LAST_WORDS_BACKLOG: usize = 128 * KIB;
 pub const CONTROL_BACKLOG: usize = 4 * MIB;
 /// A link with this many control bytes waiting is closed: its peer asks and does not read.
 pub const MAX_CONTROL_BACKLOG: usize = 16 * MIB;
+pub const MAX_LANE_BACKLOG: usize = MIB;
 
 /// The finest step of every timer, which also bounds how often links are scanned.
 pub const TICK: Duration = Duration::from_millis(50);
@@ -121,7 +122,9 @@ pub const FAR: Duration = Duration::from_millis(5);
 pub const LANE_IDLE_FOR: Duration = Duration::from_secs(30);
 /// Time for a lane's last frames to arrive, before it is closed.
 pub const LANE_EMPTY_FOR: Duration = Duration::from_secs(5);
-/// Between two requests for lanes that bring none.
+/// How long a lane is still read after its link's goodbye.
+pub const LANE_OUTLIVES_LINK: Duration = Duration::from_secs(2);
+/// Between two requests for lanes that bring none, or none that lasts.
 pub const LONGEST_LANE_PAUSE: Duration = Duration::from_secs(300);
 /// How often unused routes and the link state of unreachable interiors are dropped.
 pub const EXPIRY_SWEEP: Duration = Duration::from_secs(60);

@@ -51,16 +51,20 @@ impl Target {
         self.to.to_string()
     }
 
+    fn ways(&self) -> Vec<Way> {
+        let shared = self.shared_port.map(|port| HostPort { port, ..self.to.clone() });
+        Way::all(self.to.way(WayKind::Own), shared.as_slice())
+    }
+
     async fn shake_hands(
         &self,
         finder: &Finder,
+        ways: Vec<Way>,
         profile: &tls::Profile,
     ) -> Result<(Way, TlsStream<TcpStream>), String> {
         let name = ServerName::try_from(self.to.host.clone())
             .map_err(|_| "its host is neither a DNS name nor an IP address")?;
         let goal = Goal { name, tls: profile.client.clone(), prepare: NewLink::prepare };
-        let shared = self.shared_port.map(|port| HostPort { port, ..self.to.clone() });
-        let ways = Way::all(self.to.way(WayKind::Own), shared.as_slice());
         finder.find(ways, &goal).await.map_err(|faults| faults.to_string())
     }
 }
@@ -143,15 +147,20 @@ impl Redialler {
     async fn link_once(&self) -> Result<Ending, String> {
         let ((ended, mut end), (lanes, mut wanted)) = (oneshot::channel(), watch::channel(0));
         let setup = LinkSetup::Dialled { connector: self.number, cost: self.target.cost };
-        self.dial(setup, Some(Dialled { upstream: self.id, ended, lanes })).await?;
+        let dialled = Some(Dialled { upstream: self.id, ended, lanes });
+        let way = self.dial(&self.finder, self.target.ways(), setup, dialled).await?;
+        // Lanes go the link's way, and their luck on a congested path is not remembered.
+        let lane = async || {
+            let setup = LinkSetup::Lane { connector: self.number };
+            self.dial(&Finder::default(), vec![way.clone()], setup, None).await
+        };
         let mut dials = FuturesUnordered::new();
         loop {
             tokio::select! {
                 ending = &mut end => return ending.map_err(|_| "the router is stopping".to_owned()),
                 Ok(()) = wanted.changed() => {
-                    let setup = LinkSetup::Lane { connector: self.number };
                     let missing = dials.len()..*wanted.borrow_and_update();
-                    dials.extend(missing.map(|_| self.dial(setup, None)));
+                    dials.extend(missing.map(|_| lane()));
                 }
                 Some(outcome) = dials.next() => if let Err(error) = outcome {
                     debug!(upstream = %self.target.address(), "cannot open a lane: {error}");
@@ -160,21 +169,28 @@ impl Redialler {
         }
     }
 
-    async fn dial(&self, setup: LinkSetup, dialled: Option<Dialled>) -> Result<(), String> {
+    async fn dial(
+        &self,
+        finder: &Finder,
+        ways: Vec<Way>,
+        setup: LinkSetup,
+        dialled: Option<Dialled>,
+    ) -> Result<Way, String> {
         let profile = self.shared.profile(&self.target.profile)?;
-        let (way, stream) = self.target.shake_hands(&self.finder, &profile).await?;
+        let (way, stream) = self.target.shake_hands(finder, ways, &profile).await?;
         let (socket, connection) = stream.into_inner();
         let remote = socket.peer_addr().unwrap_or((Ipv4Addr::UNSPECIFIED, way.to.port).into());
         let link = NewLink::new(socket, remote, connection.into(), setup, dialled)?;
         self.shared.mailbox.send(Command::Link(link));
-        Ok(())
+        Ok(way)
     }
 }
 
 /// Goes as far as a link's TLS handshake, and hangs up.
 pub async fn try_upstream(connector: &Connector, credentials: &Credentials) -> Result<Way, String> {
     let profile = tls::Profile::new(credentials)?;
-    let (way, stream) = Target::from(connector).shake_hands(&Finder::default(), &profile).await?;
+    let target = Target::from(connector);
+    let (way, stream) = target.shake_hands(&Finder::default(), target.ways(), &profile).await?;
     tls::certified(stream.get_ref().1).map(|_| way)
 }
 

@@ -147,11 +147,14 @@ impl Node {
     /// This side is done with `leg`: tell the far side.
     pub(super) fn close_leg(&mut self, leg: Leg, reason: Reason, now: Instant) {
         if reason == Reason::Reset && self.links[leg.link].control.len() < LAST_WORDS_BACKLOG {
-            let mut control = std::mem::take(&mut self.links[leg.link].control);
+            let mut frames = Vec::new();
             for _ in 0..TURNS_BEFORE_RESET {
-                self.send_turn(leg, now, &mut control);
+                self.send_turn(leg, now, &mut frames);
             }
-            self.links[leg.link].control = control;
+            match self.channel(leg).and_then(|channel| channel.moving) {
+                Some(Move::Ticketed(ticket)) => self.keep_last_words(leg, ticket, frames),
+                _ => self.links[leg.link].control.append(&mut frames),
+            }
         }
         if self.remove_leg(leg, reason).is_some() {
             self.send_control(leg.link, &Frame::Close { channel: leg.channel, reason });

@@ -93,6 +93,8 @@ pub(super) struct Link {
     pub is_lane: bool,
     /// While it is up as one.
     pub lane: Option<Lane>,
+    /// When a lane whose link has said goodbye is closed.
+    pub finishes_by: Option<Instant>,
     pub lanes: Lanes,
     /// At the dialler, the channels that have lately carried something.
     pub active: Vec<u32>,
@@ -148,6 +150,7 @@ impl Link {
             cost: 0,
             is_lane: false,
             lane: None,
+            finishes_by: None,
             lanes: Lanes::default(),
             active: Vec::new(),
             peer_role,

@@ -8,7 +8,7 @@ use selvedge_model::policy::Role;
 use super::lanes::{IS_LANE, TAKES_LANES};
 use super::link::{Leg, Link};
 use super::{Event, LinkKey, Node};
-use crate::limits::{MAX_CONTROL_BACKLOG, MAX_LINKS_PER_PEER};
+use crate::limits::{MAX_CONTROL_BACKLOG, MAX_LANE_BACKLOG, MAX_LINKS_PER_PEER};
 use crate::wire::{Frame, Hello, Piece, VERSION};
 use crate::{Certified, LinkError, Reason};
 
@@ -62,8 +62,9 @@ impl Node {
     /// Gives the node bytes from a link. Call it with none when only part of a TLS record has
     /// come: on a slow link that is the proof of life.
     pub fn receive(&mut self, LinkKey(key): LinkKey, mut bytes: &[u8], now: Instant) {
+        self.count_traffic(key, bytes.len());
         let link = &mut self.links[key];
-        link.liveness.count_traffic(bytes.len());
+        let most_backlog = if link.is_lane { MAX_LANE_BACKLOG } else { MAX_CONTROL_BACKLOG };
         // Dribbling bytes must not keep a link that never says hello.
         if link.peer.is_some() && link.liveness.hear(now) {
             self.timers.wake_by(link.liveness.deadline());
@@ -77,9 +78,7 @@ impl Node {
             };
             if let Err(error) = outcome {
                 self.close_link(LinkKey(key), error, now);
-            } else if self.links[key].is_live()
-                && self.links[key].control.len() > MAX_CONTROL_BACKLOG
-            {
+            } else if self.links[key].is_live() && self.links[key].control.len() > most_backlog {
                 self.close_link(LinkKey(key), LinkError::Limit("unread control frames"), now);
             }
         }
@@ -90,8 +89,12 @@ impl Node {
         if !self.links[key].is_live() {
             return;
         }
+        let is_peers_goodbye = matches!(error, LinkError::Goodbye(_));
+        if is_peers_goodbye {
+            self.let_lanes_finish(key, now);
+        }
         self.tear_down(key, now);
-        if !matches!(error, LinkError::Goodbye(_)) {
+        if !is_peers_goodbye {
             self.links[key].push(&Frame::Goodbye(error.to_string()));
         }
         self.events.push_back(Event::LinkClosing(LinkKey(key), error));

@@ -108,11 +108,12 @@ impl Node {
     fn check_liveness(&mut self, key: usize, now: Instant) {
         let has_streams = self.streams_of(key) > 0;
         let verdict = self.links[key].liveness.poll(now, has_streams);
-        if verdict.dead || self.is_lost_lane(key) {
+        if verdict.dead || self.is_lost_lane(key, now) {
             return self.close_link(LinkKey(key), LinkError::Silent, now);
         }
         let link = &mut self.links[key];
         self.timers.wake_by(link.liveness.deadline());
+        link.finishes_by.into_iter().for_each(|at| self.timers.wake_by(at));
         if link.is_up() {
             link.ping_due |= verdict.ping;
             if verdict.ping {

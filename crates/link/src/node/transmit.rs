@@ -60,7 +60,7 @@ impl Node {
                 }
             }
         }
-        self.links[key].liveness.count_traffic(out.len() - start);
+        self.count_traffic(key, out.len() - start);
     }
 
     pub(super) fn list_writable(&mut self, key: usize) {

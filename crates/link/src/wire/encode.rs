@@ -69,6 +69,14 @@ pub(crate) fn data_header(channel: u32, length: usize, out: &mut Vec<u8>) {
     out.extend_from_slice(&header(kind::DATA, length, channel));
 }
 
+/// Puts whole frames of our own on another channel.
+pub(crate) fn readdress(mut frames: &mut [u8], channel: u32) {
+    while let [_, a, b, c, rest @ ..] = frames {
+        rest[..4].copy_from_slice(&channel.to_be_bytes());
+        frames = &mut rest[4 + u32::from_be_bytes([0, *a, *b, *c]) as usize..];
+    }
+}
+
 fn header(kind: u8, length: usize, channel: u32) -> [u8; HEADER] {
     (u64::from(kind) << 56 | (length as u64) << 32 | u64::from(channel)).to_be_bytes()
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use decode::reason;
 pub use decode::{Decoder, Malformed, Piece};
-pub(crate) use encode::{code, data_header};
+pub(crate) use encode::{code, data_header, readdress};
 
 use crate::{Caller, Reason};
 

@@ -135,8 +135,8 @@ fn lanes_that_never_come_are_asked_for_ever_more_seldom() {
 }
 
 /// A hub, and a puppet linked to it that has a stream on channel 3.
-fn with_puppet() -> (World, Sites, usize) {
-    let (mut world, sites) = sites(1, Script::steady(60));
+fn with_puppet(backend: Script) -> (World, Sites, usize) {
+    let (mut world, sites) = sites(1, backend);
     world.connect(sites.opener, WEB, Script::steady(60));
     world.run(millis(100));
     let puppet = world.puppet(sites.hubs[0], "guest", Role::Edge);
@@ -156,7 +156,8 @@ fn lane(world: &mut World, hub: usize, name: &str, sender: Instance) -> usize {
 
 #[test]
 fn only_the_link_s_own_key_and_run_may_add_lanes_and_only_so_many() {
-    let ((mut world, sites, _), guest) = (with_puppet(), Puppet::instance("guest"));
+    let ((mut world, sites, _), guest) =
+        (with_puppet(Script::steady(60)), Puppet::instance("guest"));
     for (name, boot) in [("thief", 1), ("guest", 2)] {
         let lane = lane(&mut world, sites.hubs[0], name, Instance { boot, ..guest.clone() });
         assert_eq!(world.puppets[lane].closed, Some(LinkError::NoMain));
@@ -169,7 +170,7 @@ fn only_the_link_s_own_key_and_run_may_add_lanes_and_only_so_many() {
 
 #[test]
 fn a_lane_takes_no_open_and_no_routes() {
-    let (mut world, sites, _) = with_puppet();
+    let (mut world, sites, _) = with_puppet(Script::steady(60));
     let open = Frame::Open { channel: 3, open: world.tap.opens[0].clone() };
     for frame in [open, Frame::Offer(WEB.into(), true), Frame::Want(WEB.into(), true)] {
         let lane = lane(&mut world, sites.hubs[0], "guest", Puppet::instance("guest"));
@@ -180,7 +181,7 @@ fn a_lane_takes_no_open_and_no_routes() {
 
 #[test]
 fn a_ticket_works_only_on_its_own_link_and_not_for_long() {
-    let (mut world, sites, guest) = with_puppet();
+    let (mut world, sites, guest) = with_puppet(Script::steady(60));
     world.say(guest, [Frame::Leave { channel: 3 }]);
     let Some(&Frame::Left { ticket, .. }) = world.puppets[guest].heard.last() else { panic!() };
     let thief = world.puppet(sites.hubs[0], "thief", Role::Edge);
@@ -193,13 +194,59 @@ fn a_ticket_works_only_on_its_own_link_and_not_for_long() {
 }
 
 #[test]
-fn a_stream_that_ends_between_two_lanes_says_why_on_the_new_one() {
-    let (mut world, sites, guest) = with_puppet();
+fn a_stream_that_is_reset_between_two_lanes_says_its_last_words_on_the_new_one() {
+    let last = Script {
+        write_after: seconds(1),
+        abort_after: Some(seconds(2)),
+        finish_after: seconds(9),
+        ..Script::BRIEF
+    };
+    let (mut world, _, guest) = with_puppet(last);
     world.say(guest, [Frame::Leave { channel: 3 }]);
     let Some(&Frame::Left { ticket, .. }) = world.puppets[guest].heard.last() else { panic!() };
-    world.configure(sites.server, |settings| settings.serves.clear());
-    world.run(millis(100));
+    world.run(seconds(3));
     world.say(guest, [Frame::Enter { channel: 5, ticket }]);
-    let close = Frame::Close { channel: 5, reason: Reason::Withdrawn };
-    assert_eq!(world.puppets[guest].heard.last(), Some(&close));
+    let Puppet { heard, data, .. } = &world.puppets[guest];
+    assert_eq!(data, &[(5, 102)]);
+    assert_eq!(heard.last(), Some(&Frame::Close { channel: 5, reason: Reason::Reset }));
+}
+
+#[test]
+fn a_close_on_a_lane_counts_although_the_link_s_goodbye_overtakes_it() {
+    let (mut world, sites, guest) = with_puppet(Script::steady(60));
+    let [used, silent] =
+        [(); 2].map(|()| lane(&mut world, sites.hubs[0], "guest", Puppet::instance("guest")));
+    world.say(guest, [Frame::Leave { channel: 3 }]);
+    let Some(&Frame::Left { ticket, .. }) = world.puppets[guest].heard.last() else { panic!() };
+    world.say(used, [Frame::Enter { channel: 3, ticket }]);
+    world.say(guest, [Frame::Goodbye("stopping".into())]);
+    world.say(used, [Frame::Close { channel: 3, reason: Reason::Reset }]);
+    let backend = world.parties.len() - 1;
+    assert_eq!(world.outcome(backend, millis(100)), Outcome::Failed(Reason::Reset));
+    world.run_until(seconds(3), |world| world.puppets[silent].closed.is_some());
+}
+
+#[test]
+fn windows_do_not_chase_the_queue_that_lanes_make() {
+    let deep = Line { buffer: 10_000_000, ..CLEAN };
+    let (mut world, sites) = sites_over(1, deep, Script::sending(1 << 40));
+    world.share_speed(sites.near[0]);
+    for _ in 0..4 {
+        world.connect(sites.opener, WEB, Script::BRIEF);
+    }
+    world.run(seconds(60));
+    assert_eq!(world.routers[sites.opener].lanes(), [1; 4]);
+    assert!(world.routers[sites.opener].census().largest_budget < CLEAN.bytes_per_second / 4);
+}
+
+#[test]
+fn every_burst_of_downloads_gets_its_lanes() {
+    let (mut world, sites) = sites_over(1, LOSSY, Script::sending(1_000_000));
+    for _ in 0..12 {
+        for _ in 0..2 {
+            world.connect(sites.opener, WEB, Script::BRIEF);
+        }
+        world.run_until(seconds(5), |world| world.routers[sites.opener].lanes() == [1; 2]);
+        world.run_until(seconds(60), |world| world.routers[sites.opener].lanes().is_empty());
+    }
 }

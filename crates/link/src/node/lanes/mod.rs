@@ -18,7 +18,7 @@ use self::review::Requests;
 use super::link::Link;
 use super::{Event, LinkKey, Node};
 use crate::LinkError;
-use crate::limits::{CONTROL_BACKLOG, MAX_LANES};
+use crate::limits::{CONTROL_BACKLOG, LANE_OUTLIVES_LINK, MAX_LANES};
 use crate::wire::{Hello, Instance};
 
 /// In a hello: its sender takes lanes.
@@ -65,6 +65,14 @@ impl Node {
     /// The growth of all windows on a link. Its lanes share one budget.
     pub(super) fn spent_on(&self, key: usize) -> usize {
         self.connections(key).map(|link| link.spent).sum()
+    }
+
+    /// Lanes fill the queue that the main connection's pings wait in.
+    pub(super) fn count_traffic(&mut self, key: usize, bytes: usize) {
+        self.links[key].liveness.count_traffic(bytes);
+        if let Some(Lane { main, .. }) = self.links[key].lane {
+            self.links[main].liveness.count_traffic(bytes);
+        }
     }
 
     pub(super) fn has_room(&self, key: usize) -> bool {
@@ -118,9 +126,21 @@ impl Node {
         }
     }
 
+    /// A goodbye may overtake the closes that say why the streams on lanes have ended.
+    pub(super) fn let_lanes_finish(&mut self, main: usize, now: Instant) {
+        for key in std::mem::take(&mut self.links[main].lanes.keys) {
+            let link = &mut self.links[key];
+            (link.lane, link.finishes_by) = (None, Some(now + LANE_OUTLIVES_LINK));
+            self.timers.wake_by(now + LANE_OUTLIVES_LINK);
+        }
+    }
+
     /// A lane that is silent while its link is not has lost its own way, as when a NAT forgets it.
-    pub(super) fn is_lost_lane(&self, key: usize) -> bool {
-        let Link { lane, liveness, .. } = &self.links[key];
-        lane.as_ref().is_some_and(|it| liveness.is_outlived_by(&self.links[it.main].liveness))
+    pub(super) fn is_lost_lane(&self, key: usize, now: Instant) -> bool {
+        let Link { lane, liveness, finishes_by, .. } = &self.links[key];
+        finishes_by.is_some_and(|at| now >= at)
+            || lane
+                .as_ref()
+                .is_some_and(|it| liveness.is_outlived_by(&self.links[it.main].liveness))
     }
 }

@@ -6,13 +6,13 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use crate::limits::{MAX_TICKETS, WAIT_FOR_LINK};
+use crate::limits::{LAST_WORDS_BACKLOG, MAX_TICKETS, WAIT_FOR_LINK};
 use crate::node::link::{Leg, Partner};
 use crate::node::{LinkKey, Node};
-use crate::wire::Frame;
+use crate::wire::{self, Frame};
 use crate::{LinkError, Reason};
 
-/// While a leg moves, it sends nothing but a close.
+/// While a leg moves, it sends nothing unless it closes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::node) enum Move {
     /// At the dialler: the connection that it is bound for.
@@ -31,6 +31,8 @@ struct Ticket {
     until: Instant,
     /// Or why it has ended meanwhile. The dialler may be past hearing that on the old connection.
     leg: Result<Leg, Reason>,
+    /// The frames that go ahead of a reset.
+    last_words: Vec<u8>,
 }
 
 impl Node {
@@ -69,7 +71,8 @@ impl Node {
         channel.moving = Some(Move::Ticketed(number));
         self.last_ticket = number;
         self.send_control(leg.link, &Frame::Left { channel: leg.channel, ticket: number });
-        let ticket = Ticket { number, until: now + WAIT_FOR_LINK, leg: Ok(leg) };
+        let ticket =
+            Ticket { number, until: now + WAIT_FOR_LINK, leg: Ok(leg), last_words: Vec::new() };
         self.links[main].lanes.tickets.0.push_back(ticket);
         self.expire_tickets(main, now);
         Ok(())
@@ -103,9 +106,12 @@ impl Node {
         let main = self.main_of(LinkKey(to.link)).0;
         let tickets = &mut self.links[main].lanes.tickets.0;
         let held = tickets.binary_search_by_key(&ticket, |it| it.number).ok();
-        match held.and_then(|at| tickets.remove(at)).map_or(Err(Reason::Broken), |it| it.leg) {
-            Ok(from) => self.transfer(from, to, now),
-            Err(reason) => {
+        let held = held.and_then(|at| tickets.remove(at)).map(|it| (it.leg, it.last_words));
+        match held.unwrap_or((Err(Reason::Broken), Vec::new())) {
+            (Ok(from), _) => self.transfer(from, to, now),
+            (Err(reason), mut last_words) => {
+                wire::readdress(&mut last_words, to.channel);
+                self.links[to.link].control.append(&mut last_words);
                 self.send_control(to.link, &Frame::Close { channel: to.channel, reason })
             }
         }
@@ -117,6 +123,16 @@ impl Node {
         let tickets = &mut self.links[main].lanes.tickets.0;
         if let Ok(at) = tickets.binary_search_by_key(&number, |it| it.number) {
             tickets[at].leg = Err(reason);
+        }
+    }
+
+    pub(in crate::node) fn keep_last_words(&mut self, leg: Leg, number: u64, frames: Vec<u8>) {
+        let LinkKey(main) = self.main_of(LinkKey(leg.link));
+        let tickets = &mut self.links[main].lanes.tickets.0;
+        if tickets.iter().map(|it| it.last_words.len()).sum::<usize>() < LAST_WORDS_BACKLOG
+            && let Some(ticket) = tickets.iter_mut().find(|it| it.number == number)
+        {
+            ticket.last_words = frames;
         }
     }
 

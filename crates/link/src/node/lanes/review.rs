@@ -24,6 +24,11 @@ struct Request {
 }
 
 impl Requests {
+    /// Starts afresh once a request has brought lanes that last.
+    fn note_lanes(&mut self, lanes: usize, now: Instant) {
+        self.0.take_if(|last| lanes > last.lanes_then && now >= last.at + LANE_IDLE_FOR / 2);
+    }
+
     fn allow(&mut self, lanes: usize, now: Instant) -> bool {
         let pause = match self.0 {
             Some(last) if now < last.at + last.pause => return false,
@@ -75,6 +80,7 @@ impl Node {
         let is_contended = active > 1 && self.connections(main).any(is_late);
         let is_far = self.links[main].liveness.base_round_trip() >= FAR;
         let (legs, loads) = self.take_loads(&places);
+        self.links[main].lanes.requests.note_lanes(places.len() - 1, now);
         if is_contended {
             let missing = lanes_wanted(&loads, is_far).saturating_sub(places.len() - 1);
             if missing > 0 && self.links[main].lanes.requests.allow(places.len() - 1, now) {

@@ -46,8 +46,9 @@ pub struct Cable {
     line: Line,
     blocked: [bool; 2],
     connection: Option<usize>,
-    /// Each has the line's whole speed.
     lanes: Vec<usize>,
+    /// If they share the line's speed: when each direction is free again.
+    shared_queue: Option<[Duration; 2]>,
     lanes_wanted: usize,
     refuses_lanes: bool,
     lanes_dialled: usize,
@@ -82,6 +83,7 @@ impl World {
             blocked: NEITHER_WAY,
             connection: None,
             lanes: Vec::new(),
+            shared_queue: None,
             lanes_wanted: 0,
             refuses_lanes: false,
             lanes_dialled: 0,
@@ -128,6 +130,11 @@ impl World {
     /// As a firewall that allows one connection would.
     pub fn refuse_lanes(&mut self, cable: usize) {
         self.cables[cable].refuses_lanes = true;
+    }
+
+    /// All its connections wait in one queue. Otherwise each has the line's whole speed.
+    pub fn share_speed(&mut self, cable: usize) {
+        self.cables[cable].shared_queue = Some([self.clock; 2]);
     }
 
     pub fn lanes_dialled(&self, cable: usize) -> usize {
@@ -266,12 +273,14 @@ impl World {
 
     fn send_segment(&mut self, connection: usize, side: usize, segment: Option<Vec<u8>>) {
         let Connection { cable, pipes } = &mut self.connections[connection];
-        let (Cable { routers, line, .. }, pipe) = (&self.cables[*cable], &mut pipes[side]);
+        let Cable { routers, line, ref mut shared_queue, .. } = self.cables[*cable];
+        let pipe = &mut pipes[side];
         let nanos = segment.as_ref().map_or(0, Vec::len) * 1_000_000_000 / line.bytes_per_second;
-        pipe.busy_until = pipe.busy_until.max(self.clock) + Duration::from_nanos(nanos as u64);
+        let busy_until = shared_queue.as_mut().map_or(&mut pipe.busy_until, |it| &mut it[side]);
+        *busy_until = self.clock.max(*busy_until) + Duration::from_nanos(nanos as u64);
         let is_lost = line.loss > 0 && self.random.u8(..100) < line.loss;
         let delay = line.delay * if is_lost { 3 } else { 1 };
-        let arrival = millis((pipe.busy_until + delay).as_millis() as u64);
+        let arrival = millis((*busy_until + delay).as_millis() as u64);
         pipe.segments.push_back((arrival, segment));
         self.wake(arrival, Wake::Router(routers[1 - side]));
     }

@@ -11,6 +11,8 @@ use super::{World, key_of};
 pub struct Puppet {
     /// Every frame but data that the router has sent it.
     pub heard: Vec<Frame>,
+    /// The channel and the length of each piece of data.
+    pub data: Vec<(u32, usize)>,
     pub reads: bool,
     pub closed: Option<LinkError>,
     router: usize,
@@ -46,6 +48,7 @@ impl World {
         decoder.allow_pages();
         self.puppets.push(Puppet {
             heard: Vec::new(),
+            data: Vec::new(),
             reads: true,
             closed: None,
             router,
@@ -84,8 +87,9 @@ impl World {
             }
             let mut rest = &bytes[..];
             while let Some(piece) = puppet.decoder.next(&mut rest).expect("valid frames") {
-                if let Piece::Frame(frame) = piece {
-                    puppet.heard.push(frame);
+                match piece {
+                    Piece::Frame(frame) => puppet.heard.push(frame),
+                    Piece::Data { channel, bytes } => puppet.data.push((channel, bytes.len())),
                 }
             }
         }
