@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use selvedge_model::node_plan::{NodePlan, PlanVersion};
 use selvedge_pki::CertificateInfo;
-use serde_json::json;
 
 use crate::harness::{Api, FLEET, WEB, eventually};
 
