@@ -120,16 +120,16 @@ impl Gateway {
         let mut listeners = self.listeners();
         self.configure(plan);
 
-        let scheme = |name| if name == "HTTP" { Scheme::Http } else { Scheme::Https };
-        let key = |(name, port)| (scheme(name), port, Some(port) == plan.shared_port);
+        let shares_port = self.shared.config.load().shares_port;
+        let key = |(name, port)| match name {
+            "HTTP" => (Scheme::Http, port, false),
+            _ => (Scheme::Https, port, shares_port),
+        };
         let wanted: Vec<_> = plan.ingress.listeners().map(key).collect();
         listeners.retain(|listener| wanted.contains(&listener.key()));
-        for key @ (scheme, port, is_shared) in wanted {
+        for key in wanted {
             if !listeners.iter().any(|listener| listener.key() == key) {
-                listeners.push(match is_shared {
-                    true => Listener::shared(port, &self.shared, &self.workers),
-                    false => Listener::open(scheme, port, &self.shared, &self.workers),
-                });
+                listeners.push(Listener::open(key, &self.shared, &self.workers));
             }
         }
         listeners.sort_by_key(Listener::key);

@@ -27,4 +27,4 @@ pub use gateway::{Gateway, Options};
 pub use limits::PATH_DECODINGS;
 pub use meters::Meters;
 pub use proxy::CONNECTION_SCHEMES;
-pub use server::inherit_or_bind as listen;
+pub use server::Port;

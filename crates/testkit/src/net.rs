@@ -1,7 +1,7 @@
 //! Addresses that no other test uses, and client sockets that cannot hang.
 
 use std::io::{ErrorKind, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::ops::Range;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -74,6 +74,18 @@ pub fn connect_echo(address: SocketAddr) -> Result<TcpStream> {
     let stream = connect(address)?;
     echoes(&stream)?;
     Ok(stream)
+}
+
+/// Copies both ways until either side ends, and then closes the other.
+pub fn join(one: &TcpStream, other: &TcpStream) {
+    let pump = |mut from: &TcpStream, mut to: &TcpStream| {
+        let _ = std::io::copy(&mut from, &mut to);
+        let _ = to.shutdown(Shutdown::Both);
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| pump(one, other));
+        pump(other, one);
+    });
 }
 
 /// Reads one line and nothing past it. The line ending is left off.

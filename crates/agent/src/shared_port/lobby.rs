@@ -9,22 +9,21 @@ use arc_swap::ArcSwap;
 use futures_util::TryFutureExt;
 use parking_lot::Mutex;
 use selvedge_gateway::Door;
-use selvedge_router::{LogLimit, Router, is_from_reserve};
+use selvedge_router::{Crowd, LogLimit, Router};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use super::Passage;
-use super::crowd::Crowd;
 use super::hello::{self, Wish};
 
 /// From the connection to the last byte of the hello. It leaves a stalled client the time to try
 /// smaller segments.
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 /// Hellos and link handshakes.
-const MAX_WAITING: u64 = 4096;
+const MAX_WAITING: usize = 4096;
 /// Each takes one of the 28,000 ports from which Linux dials one address.
-const MAX_PASSED: u64 = 24_576;
+const MAX_PASSED: usize = 24_576;
 
 /// Those among whom the port is shared.
 pub struct Sharers {
@@ -50,15 +49,14 @@ struct Passed {
 
 impl Lobby {
     pub fn new(sharers: Arc<ArcSwap<Sharers>>, tracker: TaskTracker) -> Self {
-        let passed =
-            Passed { crowd: Crowd::new(MAX_PASSED).into(), tracker, log: LogLimit::default() };
-        Self { sharers, waiting: Crowd::new(MAX_WAITING), passed: passed.into() }
+        let passed = Passed { crowd: Mutex::default(), tracker, log: LogLimit::default() };
+        Self { sharers, waiting: Crowd::default(), passed: passed.into() }
     }
 
     /// `is_carried` says that it has come in a WebSocket, and so through the gateway already.
     pub fn admit(&mut self, socket: TcpStream, from: SocketAddr, is_carried: bool) {
         let (sharers, passed) = (self.sharers.clone(), self.passed.clone());
-        let is_short_of_files = is_from_reserve(&socket);
+        let limit = Crowd::limit_for(&socket, MAX_WAITING);
         let direct = async move {
             let wish = timeout(HELLO_TIMEOUT, hello::read(&socket)).await??;
             let sharers = sharers.load_full();
@@ -76,20 +74,20 @@ impl Lobby {
             io::Result::Ok(())
         };
         let note = move |error| tracing::debug!(%from, "the shared port dropped a client: {error}");
-        self.waiting.add(tokio::spawn(direct.unwrap_or_else(note)), is_short_of_files);
+        self.waiting.add(tokio::spawn(direct.unwrap_or_else(note)), limit);
     }
 }
 
 impl Passed {
     fn add(self: Arc<Self>, passage: Passage, socket: TcpStream, from: IpAddr) {
-        let (this, is_short_of_files) = (self.clone(), is_from_reserve(&socket));
+        let (this, limit) = (self.clone(), Crowd::limit_for(&socket, MAX_PASSED));
         let note = move |error: io::Error| {
             if error.kind() == io::ErrorKind::Other && this.log.allows() {
                 tracing::warn!("the shared port cannot pass clients to the controller: {error}");
             }
         };
         let task = self.tracker.spawn(passage.carry(socket, from).unwrap_or_else(note));
-        if self.crowd.lock().add(task, is_short_of_files) && self.log.allows() {
+        if self.crowd.lock().add(task, limit) && self.log.allows() {
             tracing::warn!(
                 "the shared port has too many of the controller's clients, and closes the oldest; raise the limit on open files, or add a hub"
             );

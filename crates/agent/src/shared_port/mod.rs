@@ -1,13 +1,12 @@
 //! A hub's one port for links, the controller and the gateway. It reads each client's TLS hello,
 //! and decrypts nothing. It has a thread of its own, on which its links shake hands too.
 
-mod crowd;
 mod hello;
 mod lobby;
 mod passage;
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,10 +14,8 @@ use arc_swap::ArcSwap;
 use lobby::Lobby;
 pub use lobby::Sharers;
 pub use passage::Passage;
-use selvedge_gateway::{Carried, listen};
+use selvedge_gateway::{Carried, Port};
 use selvedge_handover::Listener;
-use selvedge_model::status::ListenerStatus;
-use selvedge_router::Router;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, yield_now};
@@ -46,22 +43,13 @@ impl SharedPort {
     /// A port that cannot be bound is no error: it shows in the router's status, and is tried again.
     pub fn open(host: Option<IpAddr>, port: u16, sharers: Sharers) -> io::Result<Self> {
         let (runtime, running) = selvedge_router::runtime::start(NAME)?;
-        let mut binder = Binder { host, port, router: sharers.router.clone(), error: None };
-        let _entered = runtime.enter();
-        // A predecessor's listener can be had only now.
-        let mut bound = binder.bind();
+        let (_entered, router) = (runtime.enter(), sharers.router.clone());
+        let bound = Port { name: NAME, host, number: port }
+            .listen(BIND_RETRY, move |status| router.show_shared_port(Some(status)));
         let (sharers, passed) = (Arc::new(ArcSwap::from_pointee(sharers)), TaskTracker::new());
         let lobby = Lobby::new(sharers.clone(), passed.clone());
         let (carried, arrivals) = mpsc::channel(CARRIED_BACKLOG);
-        let accepting = runtime.spawn(async move {
-            loop {
-                match bound {
-                    Some(listener) => return accept(listener, arrivals, lobby).await,
-                    None => sleep(BIND_RETRY).await,
-                }
-                bound = binder.bind();
-            }
-        });
+        let accepting = runtime.spawn(async move { accept(bound.await, arrivals, lobby).await });
         Ok(Self { port, sharers, carried, passed, accepting, _runtime: running })
     }
 
@@ -87,37 +75,6 @@ impl SharedPort {
     pub async fn close(mut self, limit: Duration) {
         self.stop_accepting().await;
         let _ = timeout(limit, self.passed.wait()).await;
-    }
-}
-
-struct Binder {
-    host: Option<IpAddr>,
-    port: u16,
-    router: Router,
-    error: Option<String>,
-}
-
-impl Binder {
-    fn bind(&mut self) -> Option<Listener> {
-        let address = SocketAddr::new(self.host.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), self.port);
-        let bound = listen(&format!("{NAME} {address}"), self.host, self.port);
-        let error = bound.as_ref().err().map(selvedge_router::explain_bind);
-        match &error {
-            None => tracing::info!(name = %NAME, %address, "listening"),
-            Some(_) if error == self.error => return None,
-            Some(error) => tracing::warn!(name = %NAME, %address, "cannot bind: {error}"),
-        }
-        self.error = error.clone();
-        self.router.show_shared_port(Some(ListenerStatus {
-            name: NAME.into(),
-            host: address.ip().to_string(),
-            port: self.port,
-            bound: error.is_none(),
-            address: None,
-            routed: false,
-            error,
-        }));
-        bound.ok().map(|(listener, _)| listener)
     }
 }
 

@@ -12,7 +12,6 @@ use rustls::{
 };
 
 use rustls::pki_types::pem::PemObject;
-use rustls_platform_verifier::BuilderVerifierExt;
 use selvedge_model::way::{API_PROTOCOL, DIRECT_API_PROTOCOL};
 
 use super::Trust;
@@ -36,7 +35,7 @@ pub fn config(trust: Trust<'_>) -> Result<ClientConfig, Error> {
             );
             builder.with_root_certificates(roots)
         }
-        Trust::SystemRoots => builder.with_platform_verifier()?,
+        Trust::SystemRoots => builder.with_root_certificates(selvedge_router::system_roots()?),
     };
     let mut config = builder.with_no_client_auth();
     config.alpn_protocols =

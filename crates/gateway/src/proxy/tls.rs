@@ -19,7 +19,7 @@ pub const HTTP2_ALPN: &[u8] = b"h2";
 
 /// Read from disk once, when a plan first needs them.
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> =
-    LazyLock::new(|| store(rustls_native_certs::load_native_certs().certs));
+    LazyLock::new(|| selvedge_router::system_roots().unwrap_or(RootCertStore::empty()).into());
 
 pub struct BackendTls {
     connector: TlsConnector,

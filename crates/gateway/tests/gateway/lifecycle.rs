@@ -24,7 +24,7 @@ async fn a_taken_port_is_reported_and_bound_once_free_and_moving_drops_nobody() 
     moved.tenants.remove("b");
     rig.gateway.apply(&moved);
     let listener = || rig.gateway.status().listeners.remove(0);
-    assert!(!listener().bound && listener().error.unwrap().contains("free the port"));
+    assert!(!listener().bound && listener().error.unwrap().contains("whatever holds the port"));
 
     drop(holder);
     while !listener().bound {

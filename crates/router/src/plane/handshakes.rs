@@ -3,20 +3,19 @@
 //! A fleet that returns to its hub all at once must wait in the kernel's backlog. If it were
 //! accepted, each new handshake would push out a half-done one, and few would ever finish.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::runtime::Handle;
-use tokio_util::task::AbortOnDropHandle;
 
-/// Past this many at once the oldest is dropped, so slow peers shut nobody out.
+use crate::Crowd;
+
 const MAX_IN_PROGRESS: usize = 4096;
 const MAX_NOT_BEGUN: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Handshakes {
-    tasks: VecDeque<AbortOnDropHandle<()>>,
+    tasks: Crowd,
     not_begun: Arc<AtomicUsize>,
 }
 
@@ -32,19 +31,21 @@ impl Handshakes {
         handshake: impl Future<Output = ()> + Send + 'static,
         caught_up: impl FnOnce() + Send + 'static,
     ) {
-        while self.tasks.pop_front_if(|task| task.is_finished()).is_some() {}
-        if self.tasks.len() >= MAX_IN_PROGRESS {
-            self.tasks.retain(|task| !task.is_finished());
-            self.tasks.drain(..(self.tasks.len() + 1).saturating_sub(MAX_IN_PROGRESS));
-        }
         let not_begun = self.not_begun.clone();
         not_begun.fetch_add(1, Ordering::SeqCst);
-        self.tasks.push_back(AbortOnDropHandle::new(runtime.spawn(async move {
+        let task = runtime.spawn(async move {
             if not_begun.fetch_sub(1, Ordering::SeqCst) == 1 {
                 caught_up();
             }
             handshake.await;
-        })));
+        });
+        self.tasks.add(task, MAX_IN_PROGRESS);
+    }
+}
+
+impl Drop for Handshakes {
+    fn drop(&mut self) {
+        self.tasks.end_all();
     }
 }
 
@@ -72,7 +73,7 @@ mod tests {
     async fn a_busy_thread_holds_new_ones_back_and_slow_peers_do_not() {
         let mut handshakes = Handshakes::default();
         let (begun, has_begun) = oneshot::channel();
-        let (alive, ended) = oneshot::channel::<()>();
+        let (alive, mut ended) = oneshot::channel::<()>();
         let oldest = async move {
             let _alive = alive;
             pending().await
@@ -80,9 +81,9 @@ mod tests {
         handshakes.add(&Handle::current(), oldest, || begun.send(()).unwrap());
         has_begun.await.unwrap();
         for _ in 0..MAX_IN_PROGRESS / MAX_NOT_BEGUN {
+            assert_eq!(ended.try_recv(), Err(oneshot::error::TryRecvError::Empty));
             assert_eq!(fill(&mut handshakes).await, MAX_NOT_BEGUN);
         }
-        assert_eq!(handshakes.tasks.len(), MAX_IN_PROGRESS);
         assert!(ended.await.is_err());
     }
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use rustls_platform_verifier::BuilderVerifierExt;
 use socket2::SockRef;
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
@@ -29,7 +28,8 @@ pub async fn secure(host: &str, socket: TcpStream) -> io::Result<TlsStream<TcpSt
     let config = tokio::task::spawn_blocking(|| {
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let builder = ClientConfig::builder_with_provider(provider);
-        builder.with_safe_default_protocol_versions()?.with_platform_verifier()
+        let builder = builder.with_safe_default_protocol_versions()?;
+        crate::system_roots().map(|roots| builder.with_root_certificates(roots))
     });
     let mut config = config.await?.map_err(io::Error::other)?.with_no_client_auth();
     config.alpn_protocols = vec![b"http/1.1".into()];

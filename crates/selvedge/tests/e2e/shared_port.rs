@@ -10,6 +10,7 @@ use selvedge_agent::identity::Identity;
 
 use selvedge_testkit::fleet::Output;
 use selvedge_testkit::mesh::wait_for_echo;
+use selvedge_testkit::net::join;
 use selvedge_testkit::{
     Backend, Context, Fleet, Flow, Relay, Result, connect, ensure, free_address, retry,
 };
@@ -164,14 +165,7 @@ fn only_a_hub_with_one_is_believed_about_a_clients_address() -> Result<()> {
             server.write_all(
                 &[&[0][..], &(token.len() as u16).to_be_bytes(), token.as_bytes()].concat(),
             )?;
-            let pump = |mut from: &TcpStream, mut to: &TcpStream| {
-                let _ = std::io::copy(&mut from, &mut to);
-                let _ = to.shutdown(std::net::Shutdown::Both);
-            };
-            std::thread::scope(|scope| {
-                scope.spawn(|| pump(client, server));
-                pump(server, client);
-            });
+            join(client, server);
             Ok(())
         };
         let front = Backend::serve(free_address(controller.ip())?, pass_on)?;

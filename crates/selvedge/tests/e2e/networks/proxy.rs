@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::io::Write;
-use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use selvedge_testkit::fleet::Output;
-use selvedge_testkit::net::read_line;
+use selvedge_testkit::net::{join, read_line};
 use selvedge_testkit::network::{Host, Uplink};
 use selvedge_testkit::{Backend, Context, Process, Result, free_address, retry};
 
@@ -72,14 +72,7 @@ fn read_request(mut client: &TcpStream) -> Result<Option<SocketAddr>> {
 
 fn tunnel(mut client: &TcpStream, server: &TcpStream) -> Result<()> {
     client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n")?;
-    let pump = |mut from: &TcpStream, mut to: &TcpStream| {
-        let _ = std::io::copy(&mut from, &mut to);
-        let _ = to.shutdown(Shutdown::Both);
-    };
-    std::thread::scope(|scope| {
-        scope.spawn(|| pump(client, server));
-        pump(server, client);
-    });
+    join(client, server);
     Ok(())
 }
 

@@ -2,29 +2,32 @@
 //! whoever holds connections open shuts nobody out.
 
 use std::collections::VecDeque;
+use std::os::fd::AsRawFd;
 
-use rustix::process::{Resource, getrlimit};
 use tokio::task::JoinHandle;
+
+use crate::open_files::OpenFiles;
 
 /// So many stay even when open files are short, or no handshake would ever finish.
 const FEWEST: usize = 16;
 
+/// Dropping it leaves its tasks running.
+#[derive(Default)]
 pub struct Crowd {
     tasks: VecDeque<JoinHandle<()>>,
-    most: u64,
 }
 
 impl Crowd {
-    /// It holds `most`, or an eighth of the open files if that is less.
-    pub fn new(most: u64) -> Self {
-        Self { tasks: VecDeque::new(), most }
+    /// The limit for a crowd that `socket` joins: `most`, or an eighth of the open files if that is
+    /// less.
+    pub fn limit_for(socket: &impl AsRawFd, most: usize) -> usize {
+        let files = OpenFiles::now();
+        if files.reserves(socket) { FEWEST } else { most.min(files.eighth()) }
     }
 
     /// Returns whether others had to go.
-    pub fn add(&mut self, task: JoinHandle<()>, is_short_of_files: bool) -> bool {
+    pub fn add(&mut self, task: JoinHandle<()>, limit: usize) -> bool {
         while self.tasks.pop_front_if(|task| task.is_finished()).is_some() {}
-        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let limit = if is_short_of_files { FEWEST } else { self.most.min(files / 8) as usize };
         let has_thinned = self.tasks.len() >= limit && self.thin(limit);
         self.tasks.push_back(task);
         has_thinned
@@ -33,6 +36,10 @@ impl Crowd {
     /// For when there is no descriptor left at all.
     pub fn make_room(&mut self) {
         self.thin(FEWEST);
+    }
+
+    pub(crate) fn end_all(&mut self) {
+        self.tasks.drain(..).for_each(|task| task.abort());
     }
 
     /// It leaves an eighth of `limit` free, so that the whole queue is seldom read.
