@@ -174,6 +174,8 @@ struct Holder(Arc<Mutex<State>>);
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Presence {
     Present,
+    /// It has shut its own direction, and may still read.
+    Listening,
     LeftCleanly,
     Aborted,
 }
@@ -198,7 +200,8 @@ impl PlaneEnd {
             state.inward.wake();
         }
         match (state.abandoned, state.outward.ended) {
-            (false, _) => Presence::Present,
+            (false, false) => Presence::Present,
+            (false, true) => Presence::Listening,
             (true, true) => Presence::LeftCleanly,
             (true, false) => Presence::Aborted,
         }

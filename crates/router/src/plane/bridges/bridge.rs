@@ -114,6 +114,7 @@ impl Bridge {
         self.input = match self.input {
             _ if presence == Presence::Aborted => Input::Broken,
             Input::Ended => Input::Ended,
+            _ if presence == Presence::Present => Input::Ready,
             _ => Input::Unsure,
         };
         if self.output == Output::Full {
