@@ -91,6 +91,11 @@ pub fn pooled(capacity: usize, threads: usize) -> usize {
     (capacity / 4 / threads).max(1)
 }
 
+/// How many more it may keep briefly, on the two descriptors of each client that is not there.
+pub fn lent_to_pool(capacity: usize, clients: usize, threads: usize) -> usize {
+    2 * capacity.saturating_sub(clients) / threads
+}
+
 /// How many of one backend's idle connections a thread keeps for long. Each is one of the
 /// tenant's `streams` on a hub.
 pub fn kept_long(streams: Option<u32>) -> usize {

@@ -48,9 +48,8 @@ impl Workers {
         let count = shared.options.threads.or_else(|| thread::available_parallelism().ok());
         let counts = 0..count.map_or(1, NonZeroUsize::get);
         let counts: Vec<Arc<Counts>> = counts.map(|_| Arc::default()).collect();
-        let pooled = limits::pooled(shared.options.max_connections, counts.len());
         let threads = (counts.iter().enumerate())
-            .map(|(index, counts)| spawn(index, shared.clone(), counts.clone(), pooled))
+            .map(|(index, own)| spawn(index, shared.clone(), own.clone(), counts.len()))
             .collect::<io::Result<_>>()?;
         Ok(Self { threads, counts, turn: AtomicUsize::new(0) })
     }
@@ -84,7 +83,7 @@ fn spawn(
     index: usize,
     shared: Arc<Shared>,
     counts: Arc<Counts>,
-    pooled: usize,
+    threads: usize,
 ) -> io::Result<(Handle, mpsc::Sender<Job>)> {
     let (sender, inbox) = mpsc::channel(limits::WORKER_INBOX);
     let (report, started) = blocking::sync_channel(1);
@@ -92,7 +91,7 @@ fn spawn(
         match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
             Ok(runtime) => {
                 let _ = report.send(Ok(runtime.handle().clone()));
-                runtime.block_on(run(shared, counts, pooled, inbox));
+                runtime.block_on(run(shared, counts, threads, inbox));
             }
             Err(error) => drop(report.send(Err(error))),
         }
@@ -103,11 +102,11 @@ fn spawn(
 async fn run(
     shared: Arc<Shared>,
     counts: Arc<Counts>,
-    pooled: usize,
+    threads: usize,
     mut inbox: mpsc::Receiver<Job>,
 ) {
     let draining = shared.draining.child_token();
-    let pool = Pool::new(shared.options.backend_idle_timeout, pooled);
+    let pool = Pool::new(&shared, threads);
     let worker = Rc::new(Worker {
         shared,
         pool,
@@ -120,7 +119,10 @@ async fn run(
     let serve = async {
         while let Some(job) = inbox.recv().await {
             match job {
-                Job::Serve(client) => drop(spawn_local(server::serve(worker.clone(), client))),
+                Job::Serve(client) => {
+                    worker.pool.repay();
+                    spawn_local(server::serve(worker.clone(), client));
+                }
                 Job::Evict(reply) => {
                     let _ = reply.send(worker.idle.evict_oldest());
                 }

@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 
 use http::Version;
 use selvedge_router::ClientAddresses;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::failure::Failure;
 use super::idle::Idle;
+use super::places::Places;
 use crate::gateway::Shared;
 use crate::limits::{BACKEND_MEMORY, BACKEND_OVERDUE};
 use crate::proxy::Client;
@@ -27,7 +28,7 @@ pub struct Backend {
     pub target: Arc<Target>,
     /// The one client that these connections serve, if the backend is told who that is.
     client: Option<(ClientAddresses, Weak<Client>)>,
-    places: Arc<Semaphore>,
+    places: Rc<Places>,
     idle_http1: Idle,
     idle_http2: Idle,
     /// HTTP/2 connections with requests in progress, which others may join.
@@ -60,7 +61,7 @@ impl Backend {
     pub fn new(
         target: Arc<Target>,
         client: Option<(ClientAddresses, Weak<Client>)>,
-        places: Arc<Semaphore>,
+        places: Rc<Places>,
     ) -> Self {
         Self {
             target,
@@ -226,7 +227,7 @@ impl Drop for Lease {
         } else if connection.has_room()
             && !connection.is_retired(now)
             && !backend.is_closed.get()
-            && let Ok(place) = backend.places.clone().try_acquire_owned()
+            && let Some(place) = backend.places.take()
         {
             backend.idle(connection.version()).put(connection.clone(), place, now);
         }

@@ -5,10 +5,9 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::OwnedSemaphorePermit;
-
 use super::connection::Connection;
 use super::keep_alive::KeepAlive;
+use super::places::Place;
 use crate::limits::{BACKEND_BRIEF_IDLE, IDLE_PER_BACKEND};
 
 #[derive(Default)]
@@ -21,11 +20,11 @@ pub struct Idle {
 struct Entry {
     connection: Rc<Connection>,
     since: Instant,
-    _place: OwnedSemaphorePermit,
+    _place: Place,
 }
 
 impl Idle {
-    pub fn put(&self, connection: Rc<Connection>, place: OwnedSemaphorePermit, now: Instant) {
+    pub fn put(&self, connection: Rc<Connection>, place: Place, now: Instant) {
         let mut queue = self.queue.borrow_mut();
         if queue.len() < IDLE_PER_BACKEND {
             queue.push_back(Entry { connection, since: now, _place: place });

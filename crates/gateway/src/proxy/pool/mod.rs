@@ -5,6 +5,7 @@ mod connection;
 mod failure;
 mod idle;
 mod keep_alive;
+mod places;
 mod send;
 mod wire;
 
@@ -17,23 +18,23 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use selvedge_model::ids::Address;
 use selvedge_router::ClientAddresses;
-use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 pub use backend::{Backend, Lease};
 pub use connection::Connection;
+use places::Places;
 pub use send::send;
 pub use wire::Wire;
 
 use super::Client;
 use super::target::Target;
+use crate::gateway::Shared;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Pool {
     idle_timeout: Duration,
-    /// One for each idle connection, of whichever backend.
-    places: Arc<Semaphore>,
+    places: Rc<Places>,
     backends: RefCell<HashMap<Key, Rc<Backend>>>,
 }
 
@@ -41,8 +42,12 @@ pub struct Pool {
 type Key = (Address, Option<ClientAddresses>);
 
 impl Pool {
-    pub fn new(idle_timeout: Duration, size: usize) -> Self {
-        Self { idle_timeout, places: Semaphore::new(size).into(), backends: RefCell::default() }
+    pub fn new(Shared { options, connections, .. }: &Shared, threads: usize) -> Self {
+        Self {
+            idle_timeout: options.backend_idle_timeout,
+            places: Places::new(options.max_connections, threads, connections.clone()).into(),
+            backends: RefCell::default(),
+        }
     }
 
     /// `ip` is the request's sender, for whom `client` may be a trusted proxy.
@@ -61,11 +66,22 @@ impl Pool {
         })
     }
 
+    /// Closes idle connections, if they hold descriptors that new clients are owed.
+    pub fn repay(&self) {
+        if self.places.is_overdrawn() {
+            let (backends, now) = (self.backends.borrow(), Instant::now());
+            for backend in backends.values().take_while(|_| !self.places.has_room()) {
+                backend.sweep(Duration::ZERO, true, now);
+            }
+        }
+    }
+
     /// Closes stale connections and forgets unused backends, for ever.
     pub async fn sweep(&self) {
         loop {
             sleep(SWEEP_INTERVAL).await;
-            let (now, is_full) = (Instant::now(), self.places.available_permits() == 0);
+            self.repay();
+            let (now, is_full) = (Instant::now(), self.places.is_full());
             self.backends.borrow_mut().retain(|_, backend| {
                 backend.sweep(self.idle_timeout, is_full, now) || Rc::strong_count(backend) > 1
             });
