@@ -1,4 +1,7 @@
 //! nginx and HAProxy, each routing two tenants by cookie and writing the gateway's headers.
+//!
+//! Each reuses its backend connections without limit and reads the cookie once. No contender is
+//! pinned, since wrk and the backend need the same cores.
 
 use std::net::{IpAddr, SocketAddr};
 use std::process::Command;
@@ -51,17 +54,19 @@ impl Haproxy {
              defaults
                mode http
                http-reuse always
+               option tcp-smart-connect
                timeout connect 30s
                timeout client 1m
                timeout server 1m
              frontend gateway
                bind {address}
-               http-request set-header X-TF-Namespace %[req.cook(tfNamespace)]
+               http-request set-var(txn.tenant) req.cook(tfNamespace)
+               http-request set-header X-TF-Namespace %[var(txn.tenant)]
                http-request set-header X-Real-IP %[src]
                http-request set-header X-Forwarded-For %[src]
                http-request set-header X-Forwarded-Host %[req.hdr(host)]
                http-request set-header X-Forwarded-Proto http
-               use_backend %[req.cook(tfNamespace)]
+               use_backend %[var(txn.tenant)]
              backend tenant-0
                server api {backend}
              backend tenant-1
