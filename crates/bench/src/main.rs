@@ -76,6 +76,8 @@ enum Scenario {
     Requests,
     /// Round trips, alone and beside a bulk stream
     Latency,
+    /// Bulk and requests from a hub to an edge, beside rathole
+    Rathole,
     /// UDP echoes a second, a round trip, and new flows a second
     Datagrams,
     /// A hub on all cores and on one
@@ -136,6 +138,7 @@ impl Scenario {
             Self::Bulk => fabric::speed::bulk(settings),
             Self::Requests => fabric::speed::requests(settings),
             Self::Latency => fabric::latency::run(settings),
+            Self::Rathole => fabric::rathole::run(settings),
             Self::Datagrams => fabric::datagrams::run(settings),
             Self::Cores => fabric::cores::run(settings),
             Self::Amqp => amqp::run(settings),
@@ -198,6 +201,10 @@ fn main() -> Result<()> {
         if !rustix::process::geteuid().is_root() {
             println!("Not measured, for want of root: long-link, lossy, idle-link.\n");
             scenarios.retain(|scenario| !scenario.needs_root());
+        }
+        if !tools::is_installed("rathole") {
+            println!("Not measured, since it is not on PATH: rathole.\n");
+            scenarios.retain(|scenario| *scenario != Scenario::Rathole);
         }
     }
     println!("{}\n", describe_run(&settings)?);

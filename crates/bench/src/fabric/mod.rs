@@ -10,6 +10,7 @@ mod haproxy;
 pub mod latency;
 pub mod lossy;
 pub mod memory;
+pub mod rathole;
 pub mod restart;
 pub mod speed;
 pub mod ways;
