@@ -82,9 +82,7 @@ async fn lacking(client: &Client, vitals: &Vitals) -> Option<String> {
     };
     let RouterStatus { links, unlisted_links, .. } =
         vitals.status().await.router.unwrap_or_default();
-    let mut peers: Vec<_> = links.iter().filter(|it| it.connector.is_none()).collect();
-    peers.dedup_by_key(|link| &link.peer);
-    let linked = peers.len() as u64 + unlisted_links;
+    let linked = links.iter().filter(|it| it.connector.is_none()).count() as u64 + unlisted_links;
     (linked < awaited).then(|| format!("only {linked} of {awaited} online nodes have linked"))
 }
 

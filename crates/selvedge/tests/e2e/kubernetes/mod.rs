@@ -5,6 +5,7 @@ mod cluster;
 mod control_plane;
 mod operator;
 mod pods;
+mod stored;
 
 use std::net::SocketAddr;
 use std::process::Command;

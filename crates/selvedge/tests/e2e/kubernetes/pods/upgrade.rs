@@ -12,7 +12,7 @@ use crate::kubernetes::client::Client;
 use crate::kubernetes::cluster::NAMESPACE;
 
 const OLD_CHART: &str =
-    concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/kubernetes/pods/chart-0.1.0");
+    concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/kubernetes/fixtures/chart-0.1.0");
 /// The path of a build of 0.1.0. Without one, the old chart runs today's program, and so no hub.
 const OLD_PROGRAM: &str = "SELVEDGE_0_1_0";
 
