@@ -23,7 +23,7 @@ pub const BUSYBOX: &str = "localhost/pause:1";
 
 pub struct Pods {
     // Declared first, so that the cluster ends before its directory is removed.
-    _script: Process,
+    script: Process,
     /// Only from here can the cluster be reached.
     pub outside: Namespace,
     directory: TempDir,
@@ -34,6 +34,14 @@ pub fn balancer(number: u8) -> IpAddr {
     Ipv4Addr::new(192, 168, 78, number).into()
 }
 
+impl Drop for Pods {
+    /// On a busy machine, removing the cgroups takes longer than a dropped process is given.
+    fn drop(&mut self) {
+        drop(self.script.take_input());
+        let _ = self.script.wait();
+    }
+}
+
 impl Pods {
     pub fn start() -> Result<Self> {
         let (directory, outside) = (TempDir::new()?, Namespace::new("outside")?);
@@ -41,8 +49,8 @@ impl Pods {
         let mut command = Command::new("bash");
         command.args(["pods.sh", "run", outside.name()]).current_dir(&directory);
         let script = Process::spawn_with_input("the cluster", &mut command)?;
-        let pods = Self { _script: script.stopped_by(Signal::TERM), outside, directory };
-        pods._script.wait_for_line(&["started"])?;
+        let pods = Self { script: script.stopped_by(Signal::TERM), outside, directory };
+        pods.script.wait_for_line(&["started"])?;
         pods.outside.run(&format!("ip address add {OUTSIDE}/24 dev eth0"))?;
         pods.outside.run("ip link set eth0 up")?;
         for network in ["192.168.78.0/24", "10.244.0.0/24"] {
