@@ -13,8 +13,9 @@ use tokio_postgres::error::SqlState;
 
 use crate::connection::{Line, PROMPT, within};
 use crate::key::Key;
+use crate::postgres::{self, Access};
 use crate::sql::{Connection, query};
-use crate::{Error, Location, PostgresUrl, postgres};
+use crate::{Error, Location, PostgresUrl};
 
 const NAME: &str = "selvedge";
 /// In base64 and with its label, a part stays under NOTIFY's limit of 8,000 bytes.
@@ -39,7 +40,9 @@ pub struct Listener {
 
 impl Channel {
     pub(crate) fn new(url: &PostgresUrl, key: Arc<Key>) -> Self {
-        Self { url: url.clone(), sender: Line::new(&Location::Postgres(url.clone())), key }
+        // A read-only primary still passes notifications on.
+        let sender = Line::new(&Location::Postgres(url.clone())).for_reading();
+        Self { url: url.clone(), sender, key }
     }
 
     pub async fn send(&self, message: Vec<u8>) -> Result<(), Error> {
@@ -57,7 +60,7 @@ impl Channel {
     }
 
     pub async fn listen(&self) -> Result<Listener, Error> {
-        let connection = postgres::connect(&self.url).await?;
+        let connection = postgres::connect(&self.url, Access::Read).await?;
         let sql = format!("SELECT pg_advisory_lock_shared({REPLICAS_LOCK}); LISTEN {NAME}");
         within(PROMPT, connection.client.batch_execute(&sql)).await?;
         Ok(Listener { connection, key: self.key.clone() })

@@ -10,8 +10,9 @@ use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Connection as _};
 use tokio::sync::{Mutex, MutexGuard};
 
+use crate::postgres::{self, Access};
 use crate::sql::Connection;
-use crate::{Error, Location, postgres};
+use crate::{Error, Location};
 
 /// For connecting, and for a statement that has next to nothing to do.
 pub const PROMPT: Duration = Duration::from_secs(10);
@@ -24,6 +25,7 @@ const SQLITE_SETTINGS: &str =
 
 pub struct Line {
     pub location: Location,
+    access: Access,
     /// Run on each new connection.
     setup: Option<&'static str>,
     idle: Mutex<Option<Connection>>,
@@ -37,7 +39,18 @@ pub struct Session<'a> {
 
 impl Line {
     pub fn new(location: &Location) -> Self {
-        Self { location: location.clone(), setup: None, idle: Mutex::default() }
+        Self {
+            location: location.clone(),
+            access: Access::Write,
+            setup: None,
+            idle: Mutex::default(),
+        }
+    }
+
+    /// It outlasts a primary that turns read-only. Each use then dials again, so that none misses
+    /// a write on a new primary.
+    pub fn for_reading(self) -> Self {
+        Self { access: Access::Read, ..self }
     }
 
     pub fn with_setup(location: &Location, setup: &'static str) -> Self {
@@ -55,7 +68,9 @@ impl Line {
         }
         let connected = match &self.location {
             Location::Sqlite(path) => within(PROMPT, open_sqlite(path)).await,
-            Location::Postgres(url) => postgres::connect(url).await.map(Connection::Postgres),
+            Location::Postgres(url) => {
+                postgres::connect(url, self.access).await.map(Connection::Postgres)
+            }
         };
         let mut connection = connected.map_err(|cause| self.cannot_open(cause))?;
         for sql in self.setup.into_iter().chain([first]) {
@@ -90,7 +105,10 @@ impl Line {
 impl Session<'_> {
     /// Keeps the connection, which must have no transaction open.
     pub fn release(mut self) {
-        *self.idle = Some(self.connection);
+        match self.connection {
+            Connection::Postgres(it) if it.is_read_only => drop(tokio::spawn(it.close())),
+            connection => *self.idle = Some(connection),
+        }
     }
 
     /// Ends a transaction that has stored nothing.

@@ -121,7 +121,12 @@ impl Connections {
             Location::Postgres(_) => (location, POSTGRES_SETUP, POSTGRES_INSERT),
         };
         let line = || Line::with_setup(location, setup);
-        Self { writer: line(), reader: line(), insert, prune_at: Mutex::new(Instant::now()) }
+        Self {
+            writer: line(),
+            reader: line().for_reading(),
+            insert,
+            prune_at: Mutex::new(Instant::now()),
+        }
     }
 
     pub async fn add(&self, entries: Vec<Entry>) -> Result<(), Error> {

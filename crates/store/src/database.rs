@@ -11,7 +11,9 @@ use crate::connections::Connections;
 use crate::key::Key;
 use crate::sql::{Connection, query};
 use crate::writing::{position, stage};
-use crate::{Changes, Channel, Error, Location, Position, SpentTokens, Writing, reading, schema};
+use crate::{
+    Changes, Channel, Error, Extent, Location, Position, SpentTokens, Writing, reading, schema,
+};
 
 const WRITERS_LOCK: i64 = i64::from_be_bytes(*b"selvwrit");
 
@@ -45,7 +47,8 @@ impl Store {
         };
         within(PROMPT, connection.commit()).await?;
         session.release();
-        Ok(Self { writer, reader: Line::new(location), key: key.into(), key_file: key_file.into() })
+        let reader = Line::new(location).for_reading();
+        Ok(Self { writer, reader, key: key.into(), key_file: key_file.into() })
     }
 
     /// The way to the other replicas. SQLite has none.
@@ -78,8 +81,15 @@ impl Store {
             let reading = reading::changes(connection, &self.key, known, latest);
             changes = Some(within(LENGTHY, reading).await?);
         }
+        let is_read_only = matches!(connection, Connection::Postgres(it) if it.is_read_only);
         session.roll_back().await;
-        Ok(changes)
+        match changes {
+            // An old primary that has been fenced off. The writes that it lacks are not lost.
+            Some(changes) if is_read_only && changes.extent == Extent::Rewound => {
+                Err(Error::ReadOnly)
+            }
+            changes => Ok(changes),
+        }
     }
 
     /// Every record, as of the latest position.

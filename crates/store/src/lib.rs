@@ -92,8 +92,11 @@ pub enum Error {
     Tls(String),
     #[error("cannot look the host up: {0}")]
     Lookup(io::Error),
+    #[error("the server is a standby; list the primary in the URL too, or promote it")]
+    Standby,
     #[error(
-        "the server is a standby, or read-only; list the primary in the URL too, or promote it"
+        "the server is read-only; free space on its disk and turn default_transaction_read_only \
+         off, or list the new primary in the URL too"
     )]
     ReadOnly,
     #[error("no server takes writes ({0})")]

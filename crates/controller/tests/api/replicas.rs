@@ -205,12 +205,6 @@ async fn expect_to_hear_each_other(one: &Api, two: &Api, node: &str) {
     }
 }
 
-async fn expect_status(replicas: [&Api; 2], status: u16) {
-    for api in replicas {
-        eventually(async || api.ask("GET", "/status").await.status == status).await;
-    }
-}
-
 /// The controllers and the writers go on meanwhile.
 async fn aside<T: Send + 'static>(
     work: impl FnOnce() -> selvedge_testkit::Result<T> + Send + 'static,
@@ -302,17 +296,21 @@ async fn replicas_leave_a_demoted_primary_that_keeps_their_connections() {
     // One address for whichever is the primary, as a DNS name or a virtual IP is.
     let relay = Relay::start(old.address().ip(), old.address()).unwrap();
     let (one, two) = database.pair_at(&old.url_through(relay.address())).await;
-    expect_to_hear_each_other(&one, &two, "a").await;
+    let node = one.join("a").await;
 
+    // So far, this is also what a provider does when the disk is full.
     old.set("default_transaction_read_only", "on").unwrap();
-    expect_status([&one, &two], 503).await;
+    one.apply(WEB).await.refuses(503, &["not stored", "read-only"]);
+    two.ask("GET", "/status").await.is(200);
+    node.call(&one, "PUT", "/live", json!({"error": "heard"})).await.is(204);
+    eventually(async || two.get("/iofog/a").await["live"]["error"] == "heard").await;
+
     let written = sql(&old.url(), "SELECT pg_current_wal_flush_lsn()").unwrap();
     wait_for_value(&new.url(), &format!("SELECT pg_last_wal_receive_lsn() >= '{written}'"), "t")
         .unwrap();
     new.promote().unwrap();
     relay.retarget(new.address());
 
-    expect_status([&one, &two], 200).await;
     one.apply(WEB).await.is(200);
     two.ask("DELETE", "/services/web").await.is(204);
     expect_to_hear_each_other(&one, &two, "b").await;

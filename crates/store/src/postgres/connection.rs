@@ -9,21 +9,24 @@ use tokio::sync::mpsc;
 use tokio_postgres::{AsyncMessage, Client, Notification, SimpleQueryMessage, Socket};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::tls::Stream;
+use super::connector::Stream;
 use crate::Error;
+use crate::connection::PROMPT;
 
 /// Further ones wait at the server.
 const WAITING_NOTIFICATIONS: usize = 1024;
 
-/// True on a standby, and on a primary that has been fenced off and stays up.
-const IS_READ_ONLY: &str =
-    "SELECT pg_is_in_recovery() OR current_setting('default_transaction_read_only')::boolean";
+/// `on` for a primary that is read-only: it has been fenced off, or its disk is full.
+const ROLE: &str = "SELECT CASE WHEN pg_is_in_recovery() THEN 'standby' \
+    ELSE current_setting('default_transaction_read_only') END";
 
 /// Dropping it closes the socket, whatever is under way.
 pub struct Connection {
     pub client: Client,
     /// Ends with the connection.
     pub notifications: mpsc::Receiver<Notification>,
+    /// As it was when it was dialled.
+    pub is_read_only: bool,
     has_notice: Arc<AtomicBool>,
     driver: AbortOnDropHandle<()>,
 }
@@ -44,14 +47,16 @@ impl Connection {
                 }
             }
         });
-        Self { client, notifications, has_notice, driver: AbortOnDropHandle::new(driver) }
+        let driver = AbortOnDropHandle::new(driver);
+        Self { client, notifications, is_read_only: false, has_notice, driver }
     }
 
     /// The check shares the round trip of `sql`, which may be empty.
     pub async fn execute_on_primary(&self, sql: &str) -> Result<(), Error> {
-        match self.last_value(&format!("{sql}; {IS_READ_ONLY}")).await?.as_deref() {
-            Some("f") => Ok(()),
-            _ => Err(Error::ReadOnly),
+        match self.last_value(&format!("{sql}; {ROLE}")).await?.as_deref() {
+            Some("off") => Ok(()),
+            Some("on") => Err(Error::ReadOnly),
+            _ => Err(Error::Standby),
         }
     }
 
@@ -65,7 +70,7 @@ impl Connection {
     /// Takes leave, so that the server logs no lost connection.
     pub async fn close(self) {
         drop(self.client);
-        let _ = self.driver.await;
+        let _ = tokio::time::timeout(PROMPT, self.driver).await;
     }
 
     pub(super) async fn last_value(&self, sql: &str) -> Result<Option<String>, Error> {

@@ -1,5 +1,6 @@
 //! Trying each address of each host, until a server takes writes.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -10,8 +11,9 @@ use tokio_postgres::Config;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
 
+use super::connector::Connector;
 use super::settings::{DEFAULT_SOCKETS, Host};
-use super::tls::{Connector, Mode};
+use super::tls::Mode;
 use super::{Connection, PostgresUrl, Settings, describe, passfile};
 use crate::Error;
 use crate::connection::{PROMPT, within};
@@ -24,8 +26,16 @@ const SESSION: &str = "SET idle_in_transaction_session_timeout = '15s'; \
     SELECT set_config('synchronous_commit', 'on', false) \
     WHERE current_setting('synchronous_commit') = 'off'";
 
-pub async fn connect(url: &PostgresUrl) -> Result<Connection, Error> {
-    let connection = find_primary(url).await?;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Write,
+    /// A read-only primary will do, if every host has answered and none takes writes. A host that
+    /// has not answered may be the new primary, and have revocations that this one lacks.
+    Read,
+}
+
+pub async fn connect(url: &PostgresUrl, access: Access) -> Result<Connection, Error> {
+    let connection = find_primary(url, access).await?;
     within(PROMPT, connection.client.batch_execute(SESSION)).await?;
     Ok(connection)
 }
@@ -34,19 +44,20 @@ pub async fn connect(url: &PostgresUrl) -> Result<Connection, Error> {
 /// client to another server process, or gives the one that has just come free to the next client.
 /// Nothing is set meanwhile, since it would stay with others' sessions.
 pub async fn refuse_shared_sessions(url: &PostgresUrl) -> Result<(), Error> {
-    let (one, other) = (find_primary(url).await?, find_primary(url).await?);
+    let dial = || find_primary(url, Access::Write);
+    let (one, other) = (dial().await?, dial().await?);
     let mut processes = Vec::new();
     for connection in [&one, &one, &other] {
         processes.push(within(PROMPT, connection.last_value("SELECT pg_backend_pid()")).await?);
     }
-    let _ = tokio::time::timeout(PROMPT, async { tokio::join!(one.close(), other.close()) }).await;
+    tokio::join!(one.close(), other.close());
     let is_own = processes[0] == processes[1] && processes[1] != processes[2];
     if is_own { Ok(()) } else { Err(Error::SharedSessions) }
 }
 
-async fn find_primary(url: &PostgresUrl) -> Result<Connection, Error> {
+async fn find_primary(url: &PostgresUrl, access: Access) -> Result<Connection, Error> {
     let (settings, first) = (&url.settings, url.primary.load(Ordering::Relaxed));
-    let mut failures = Vec::new();
+    let (mut failures, mut answered, mut read_only) = (Vec::new(), BTreeSet::new(), None);
     for index in (first..settings.hosts.len()).chain(0..first) {
         let host = &settings.hosts[index];
         let prepared = within(settings.timeout, prepare(settings, index)).await;
@@ -59,13 +70,28 @@ async fn find_primary(url: &PostgresUrl) -> Result<Connection, Error> {
         };
         for config in configs {
             match within(settings.timeout, attempt(settings, host, config, &connector)).await {
+                Ok(connection) if connection.is_read_only => {
+                    answered.insert(index);
+                    read_only.get_or_insert(connection);
+                    failures.push((host, Error::ReadOnly));
+                }
                 Ok(connection) => {
                     url.primary.store(index, Ordering::Relaxed);
                     return Ok(connection);
                 }
-                Err(error) => failures.push((host, error)),
+                Err(error) => {
+                    answered.extend(matches!(error, Error::Standby).then_some(index));
+                    failures.push((host, error));
+                }
             }
         }
+    }
+    match read_only {
+        Some(it) if access == Access::Read && answered.len() == settings.hosts.len() => {
+            return Ok(it);
+        }
+        Some(it) => it.close().await,
+        None => {}
     }
     Err(match <[_; 1]>::try_from(failures) {
         Ok([(_, only)]) => only,
@@ -129,10 +155,10 @@ async fn attempt(
         _ => (SslMode::Require, None),
     };
     let mut outcome = config.ssl_mode(first).connect(connector.clone()).await;
-    // `pg_hba.conf` may admit a client only with TLS, or only without.
+    // `pg_hba.conf` may admit a client only with TLS, or only without. A failed handshake is no
+    // reason to go without: libpq takes certificates that rustls does not, and would encrypt.
     if let (Err(error), Some(second)) = (&outcome, second)
-        && (error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
-            || is_about_tls(error))
+        && error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
     {
         outcome = config.ssl_mode(second).connect(connector.clone()).await.or(outcome);
     }
@@ -143,8 +169,15 @@ async fn attempt(
             false => error.into(),
         }
     })?;
-    let connection = Connection::new(client, wire);
-    connection.execute_on_primary("").await?;
+    let mut connection = Connection::new(client, wire);
+    match connection.execute_on_primary("").await {
+        Ok(()) => {}
+        Err(Error::ReadOnly) => connection.is_read_only = true,
+        Err(error) => {
+            connection.close().await;
+            return Err(error);
+        }
+    }
     Ok(connection)
 }
 

@@ -1,6 +1,7 @@
 //! Reaching the PostgreSQL server that takes writes, by a URL as libpq reads it.
 
 mod connection;
+mod connector;
 mod dial;
 mod parameters;
 mod passfile;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 pub use connection::{Connection, describe};
-pub use dial::{connect, refuse_shared_sessions};
+pub use dial::{Access, connect, refuse_shared_sessions};
 pub use settings::Settings;
 
 use crate::Error;

@@ -7,7 +7,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use selvedge_testkit::postgres::{PASSWORD, psql};
 
 use super::*;
-use crate::postgres::Settings;
+use crate::postgres::{Access, Settings, connect};
 use crate::sql::{Connection, query};
 
 /// Whether a client got in by TLS. Absent if it did not get in.
@@ -59,7 +59,7 @@ impl Clients {
             let variable =
                 |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.clone());
             let url = PostgresUrl::new(Settings::read(&url, variable)?);
-            let mut connection = Connection::Postgres(crate::postgres::connect(&url).await?);
+            let mut connection = Connection::Postgres(connect(&url, Access::Write).await?);
             query(IS_TLS).fetch_all::<(String,)>(&mut connection).await
         };
         let ours = ours.await.map(|rows| rows[0].0 == "true");

@@ -31,6 +31,52 @@ async fn a_server_without_tls_is_refused_with_advice() {
 }
 
 #[tokio::test]
+async fn a_failed_handshake_is_not_followed_by_a_login_in_clear() {
+    let dials = Arc::new(Mutex::new(0));
+    let counted = dials.clone();
+    let server =
+        Backend::serve(free_address(Loopback::random().ip(1)).unwrap(), move |mut client| {
+            *counted.lock().unwrap() += 1;
+            client.read_exact(&mut [0; 8])?;
+            Ok(client.write_all(b"S")?)
+        })
+        .unwrap();
+    let site = Site::at(&format!("postgres://me:hush@{}/f?sslmode=prefer", server.address()));
+    let error = site.try_open().await.err().unwrap().to_string();
+    assert!(error.contains("TLS handshake"), "{error}");
+    assert_eq!(*dials.lock().unwrap(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs root and postgresql"]
+async fn a_read_only_primary_serves_reads_while_no_other_can_be_ahead() {
+    let old = Postgres::start().unwrap();
+    let mut new = old.start_standby().unwrap();
+    old.replicate_synchronously().unwrap();
+    let hosts = format!("{},{}", old.address(), new.address());
+    let site = Site::at(&format!("postgres://postgres:{PASSWORD}@{hosts}/postgres"));
+    let store = site.open().await;
+    commit(&store, &[put("a", "1")]).await;
+    let alone = Location::Postgres(old.url().parse().unwrap());
+    let on_old = Store::open(&alone, &site.key_file()).await.unwrap();
+
+    old.set("default_transaction_read_only", "on").unwrap();
+    assert_eq!(contents(&store).await.len(), 1);
+    let refusal = store.write().await.err().unwrap().to_string();
+    assert!(refusal.contains("default_transaction_read_only"), "{refusal}");
+
+    // For all that a replica can tell, a host that does not answer has been promoted.
+    new.stop().unwrap();
+    assert!(matches!(store.load().await, Err(Error::Connect { .. })));
+    new.start_again().unwrap();
+    new.promote().unwrap();
+    commit(&store, &[put("b", "2")]).await;
+    let latest = store.load().await.unwrap();
+    assert_eq!(latest.writes.len(), 2);
+    assert!(matches!(on_old.changes_since(latest.position).await, Err(Error::ReadOnly)));
+}
+
+#[tokio::test]
 #[ignore = "needs root and postgresql"]
 async fn connections_are_checked_encrypted_and_made_again() {
     let mut server = Postgres::start().unwrap();
