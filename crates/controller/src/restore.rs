@@ -47,8 +47,10 @@ pub async fn restore(
     let _lock = lock_directory(&options.data_dir)?;
     let (location, key_file) = (options.database_location(), options.key_path());
     let replaced = if replace { read_database(options).await } else { Err(NO_DATABASE) };
+    // A Kubernetes control plane declares its hubs as soon as it is installed.
+    let declared = |it: &State| it.fleet.agents.count() - it.fleet.hub_pods().count();
     let later = match replaced {
-        Ok(other) if !is_same_fleet(&other, &state) => match other.fleet.agents.count() {
+        Ok(other) if !is_same_fleet(&other, &state) => match declared(&other) {
             0 => Err(NO_DATABASE),
             nodes => return Err(Error::AnotherFleet { place: location.to_string(), nodes }),
         },

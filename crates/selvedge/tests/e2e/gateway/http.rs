@@ -66,7 +66,7 @@ impl Answer {
     }
 }
 
-fn read_head(stream: &TcpStream) -> Result<Vec<String>> {
+pub fn read_head(stream: &TcpStream) -> Result<Vec<String>> {
     std::iter::repeat_with(|| read_line(stream))
         .take_while(|line| !line.as_ref().is_ok_and(String::is_empty))
         .collect()
