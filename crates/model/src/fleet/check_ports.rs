@@ -12,6 +12,8 @@ use crate::table::{Row, Table, Term};
 
 const EVERY_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+/// The chart's, for probes and metrics.
+const POD_METRICS_PORT: u16 = 9090;
 
 /// One listener's wish for a port.
 struct Claim {
@@ -95,6 +97,9 @@ impl Draft<'_> {
         let on = |node: &str| Term::Listens(port, node.into());
         if agent.has_plain_amqp() && port == AMQP_PORT {
             claims.push(Claim { blame: 0, ..self.claim(agent, LOOPBACK, "plain AMQP port") });
+        }
+        if agent.hub_pod().is_some() && port == POD_METRICS_PORT {
+            claims.push(Claim { blame: 0, ..self.claim(agent, EVERY_ADDRESS, "metrics port") });
         }
         let own = agent.router_ports().filter(|(_, own)| *own == port);
         claims.extend(own.map(|(field, _)| self.claim(agent, EVERY_ADDRESS, field)));

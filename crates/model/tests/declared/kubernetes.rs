@@ -1,6 +1,6 @@
 use selvedge_model::documents::export;
 use selvedge_model::fleet::HubPod;
-use selvedge_model::kinds::Tenant;
+use selvedge_model::kinds::{Cluster, Tenant};
 
 use super::*;
 
@@ -104,6 +104,14 @@ fn only_an_open_hub_listener_gets_a_kubernetes_service() {
     controller.put::<Tenant>(allowing(json!(["default"]))).unwrap();
     assert_eq!(kubernetes_name(&controller, "web.acme").unwrap(), "web--acme");
     assert_invalid(controller.publish("web--acme", fronted(json!({}))), "like that of web.acme");
+}
+
+#[test]
+fn nothing_takes_the_port_of_a_pods_probes() {
+    let mut controller = cluster();
+    let gateway = |port: u16| json!({"name": "main", "spec": {"ingress": {"port": port}}});
+    assert_invalid(controller.put::<Cluster>(gateway(9090)), "is also the metrics port");
+    controller.put::<Cluster>(gateway(9091)).unwrap();
 }
 
 #[test]
