@@ -84,7 +84,8 @@ fn restores(site: &Site) -> Result<()> {
     site.kubectl("wait --for=condition=Ready pod/restore --timeout=60s")?;
     site.cluster.kubectl_with(&["-n", NAMESPACE, "attach", "-i", "restore"], &backup)?.ok()?;
     site.kubectl("wait --for=jsonpath={.status.phase}=Succeeded pod/restore --timeout=60s")?;
-    site.cluster.install_chart(&["controller.restoring=false"])?;
+    // The hubs roll too, as in any upgrade on SQLite: under a controller that has heard of nobody.
+    site.cluster.install_chart(&["controller.restoring=false", "router.drainSeconds=1"])?;
     site.wait_for_rollout("deployment/controller")?;
     site.expect_whole()?;
     site.fleet.cli(&["get", "agent", "extra"])?.refused(&["extra"])?;
