@@ -17,7 +17,8 @@ fn prepare() -> Result<Cluster> {
     cluster.kubectl(&["create", "namespace", INGRESS])?;
     cluster.kubectl(&["create", "serviceaccount", "default", "-n", INGRESS])?;
     add_gateway_pod(&cluster, "ingress")?;
-    cluster.install_chart(&[])?;
+    // The control plane's load balancers draw node ports at random, which may be the gateway's.
+    cluster.install_chart(&["controller.enabled=false"])?;
     Ok(cluster)
 }
 

@@ -17,8 +17,9 @@ use crate::kubernetes::cluster::NAMESPACE;
 
 pub fn run(cluster: &Client) -> Result<()> {
     let (mut site, postgres) = (Site::new(cluster)?, Postgres::start()?);
+    // Kubernetes draws the load balancers' node ports from above this one.
     let (database, controller) =
-        (Relay::start(OUTSIDE, postgres.address())?, SocketAddr::new(NODE, 31121));
+        (Relay::start(OUTSIDE, postgres.address())?, SocketAddr::new(NODE, 30021));
     let url = postgres.url_through(database.address());
     cluster.kubectl(&["create", "namespace", NAMESPACE])?;
     cluster.store("db", json!({"url": url, "key": "5e".repeat(32)}))?;
