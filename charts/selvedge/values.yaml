@@ -85,6 +85,8 @@ router:
     annotations: {}
   # How long connections that entered at a stopping hub may run on.
   drainSeconds: 10
+  # An upgrade to this image.tag goes ahead even while router-1 is the only hub that is ready.
+  forceTag: ""
   # Further variables of `selvedge agent`, as in a pod's `env`.
   env: []
   resources:

@@ -44,9 +44,14 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
+{{/* Takes a tag. One of digits alone comes back from a file or a release as a float. */}}
+{{- define "selvedge.tag" -}}
+{{ and (kindIs "float64" .) (eq (floor .) .) | ternary (int64 .) . }}
+{{- end }}
+
 {{- define "selvedge.image" -}}
 {{- $ := index . 0 -}}
-image: {{ printf "%s:%v" $.Values.image.repository (default $.Chart.AppVersion $.Values.image.tag) | quote }}
+image: {{ printf "%s:%s" $.Values.image.repository (default $.Chart.AppVersion $.Values.image.tag | include "selvedge.tag") | quote }}
 imagePullPolicy: {{ $.Values.image.pullPolicy }}
 securityContext:
   allowPrivilegeEscalation: false

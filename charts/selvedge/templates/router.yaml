@@ -2,6 +2,23 @@
 {{- $it := list $ "router" }}
 {{- $values := .Values.router }}
 {{- $ports := dict "router-message" "messagingPort" "router-edge" "edgePort" "router-interior" "interRouterPort" }}
+{{- /* An update stops router-1 first, however router-0 is doing. */}}
+{{- $ready := dict }}
+{{- range $name := list "router-0" "router-1" }}
+{{- $pod := lookup "v1" "Pod" $.Release.Namespace $name }}
+{{- range dig "status" "conditions" list $pod }}
+{{- if and (eq .type "Ready") (eq .status "True") }}
+{{- $_ := set $ready $name (first $pod.spec.containers).image }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- $image := (include "selvedge.image" $it | fromYaml).image }}
+{{- $tag := splitList ":" $image | last }}
+{{- if and (hasKey $ready "router-1") (not (hasKey $ready "router-0")) }}
+{{- if not (or (hasSuffix $image (get $ready "router-1")) (eq $tag (include "selvedge.tag" $values.forceTag))) }}
+{{- fail (printf "a new image would stop router-1, the only hub that is ready; wait for router-0, or accept the outage with --set router.forceTag=%s" $tag) }}
+{{- end }}
+{{- end }}
 {{- $hubs := dict "router" $values.service }}
 {{- if dig "standby" "enabled" false $values }}
 {{- $standby := deepCopy $values.service }}
@@ -112,7 +129,8 @@ metadata: {{- include "selvedge.metadata" $it | nindent 2 }}
 spec:
   replicas: {{ len $hubs }}
   serviceName: router
-  # Neither hub needs the other in order to start. An update still takes one at a time.
+  # Neither hub needs the other in order to start. An update stops router-1 at once, even if router-0
+  # is down, and router-0 only when router-1 is ready again.
   podManagementPolicy: Parallel
   selector:
     matchLabels: {{- include "selvedge.selector" $it | nindent 6 }}

@@ -249,8 +249,8 @@ async fn run_node(
                 let is_pod = options.identity.is_some();
                 return Err(if is_pod { Error::Replaced } else { Error::Dismissed(reason) });
             }
-            () = pod::replaced(options.identity.as_deref(), &identity) => {
-                node.leave().await;
+            () = pod::replaced(options.identity.as_deref(), &identity, client.pins(), vitals) => {
+                node.stop(Duration::ZERO).await;
                 return Err(Error::Replaced);
             }
         }

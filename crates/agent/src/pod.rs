@@ -14,6 +14,7 @@ use crate::backoff::Backoff;
 use crate::client::Client;
 use crate::directory::Directory;
 use crate::identity::Identity;
+use crate::pins::Pins;
 use crate::vitals::Vitals;
 
 const LOOK: Duration = Duration::from_millis(500);
@@ -34,8 +35,12 @@ pub async fn identity(directory: &Directory, file: &Path) -> Result<Identity, Er
         }
     };
     let stored = directory.identity().ok().flatten();
-    if stored.is_none_or(|stored| stored.private_key != private_key) {
+    let stored = stored.filter(|stored| stored.private_key == private_key);
+    if stored.is_none() {
         directory.forget_plan()?;
+    }
+    // The roots that were learned earlier would displace the new one.
+    if stored.is_none_or(|stored| stored.ca_fingerprint != ca_fingerprint) {
         directory.keep_authorities(&[])?;
     }
     let (entrances, invite) = Default::default();
@@ -45,10 +50,17 @@ pub async fn identity(directory: &Directory, file: &Path) -> Result<Identity, Er
 }
 
 /// Resolves when the file has another key. A controller with a new database has another root too,
-/// and so cannot dismiss the node.
-pub async fn replaced(file: Option<&Path>, identity: &Identity) {
+/// and so cannot dismiss the node. Another URL or root counts only while the controller does not
+/// answer: a hub that is in touch has no need to drop its links.
+pub async fn replaced(file: Option<&Path>, identity: &Identity, pins: &Pins, vitals: &Vitals) {
     let Some(file) = file else { return pending().await };
-    while !read(file).await.is_ok_and(|given| given.private_key != identity.private_key) {
+    let is_replaced = |given: GivenIdentity| {
+        let has_new_root = given.ca_fingerprint != identity.ca_fingerprint
+            && !given.ca_fingerprint.is_some_and(|root| pins.contains(&root));
+        let has_moved = has_new_root || given.controller != identity.controller;
+        given.private_key != identity.private_key || (has_moved && !vitals.is_in_touch())
+    };
+    while !read(file).await.is_ok_and(is_replaced) {
         sleep(LOOK).await;
     }
 }
@@ -83,7 +95,7 @@ async fn lacking(client: &Client, vitals: &Vitals) -> Option<String> {
     let RouterStatus { links, unlisted_links, .. } =
         vitals.status().await.router.unwrap_or_default();
     let linked = links.iter().filter(|it| it.connector.is_none()).count() as u64 + unlisted_links;
-    (linked < awaited).then(|| format!("only {linked} of {awaited} online nodes have linked"))
+    (linked < awaited).then(|| format!("only {linked} of {awaited} nodes have linked"))
 }
 
 async fn read(file: &Path) -> Result<GivenIdentity, String> {

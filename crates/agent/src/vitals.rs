@@ -42,6 +42,10 @@ impl Vitals {
         *self.0.is_in_touch.lock() = was_answered;
     }
 
+    pub fn is_in_touch(&self) -> bool {
+        *self.0.is_in_touch.lock()
+    }
+
     pub fn hold(&self) -> Option<String> {
         self.0.hold.lock().clone()
     }
@@ -105,7 +109,7 @@ impl Subject for Vitals {
     async fn measure(&self, page: &mut Page) {
         let Running { router, gateway, status, .. } = &*self.running();
         page.gauge("agent_controller_up", "Whether the last poll of the controller was answered")
-            .is(f64::from(*self.0.is_in_touch.lock()));
+            .is(f64::from(self.is_in_touch()));
         page.gauge("agent_applied_revision", "The revision of the plan in force").is(status
             .applied
             .unwrap_or_default()

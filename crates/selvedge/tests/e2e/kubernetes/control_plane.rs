@@ -2,13 +2,15 @@
 //! processes here, so that the test can stand between them and it.
 
 use std::fs;
-use std::net::{SocketAddr, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::time::Instant;
 
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use selvedge_testkit::fleet::Output;
 use selvedge_testkit::net::{connect_echo, echoes, expect_reset};
-use selvedge_testkit::{Backend, Fleet, Postgres, Process, Relay, Result, Signal, ensure, retry};
+use selvedge_testkit::{
+    Backend, Fleet, Postgres, Process, Relay, Result, Signal, ensure, free_address, retry,
+};
 use serde_json::{Value, json};
 
 use super::Container;
@@ -25,6 +27,8 @@ struct Site {
     echo: Backend,
     /// The controllers' way to the API server.
     way: Relay,
+    /// A hub's pod binds some on 127.0.0.1, which it shares here with other tests' hubs.
+    bridge_ports: String,
     cluster: Cluster,
 }
 
@@ -38,7 +42,7 @@ fn the_clusters_objects_follow_what_is_declared() -> Result<()> {
     let leader = site.controller("first")?;
     leader.process.wait_for_line(LEADING)?;
     let follower = site.controller("controller")?;
-    let _hub = site.hub()?;
+    let _hub = site.hub_follows_its_identity(site.hub()?)?;
     ensure!(site.cluster.secret_files(SITE_SECRET)?["ca.crt"].lines().eq(authority.lines()));
     site.carries_bytes()?;
     site.follows_a_service()?;
@@ -57,6 +61,7 @@ fn the_clusters_objects_follow_what_is_declared() -> Result<()> {
     site.outlasts_the_api_server()?;
     site.names_an_object_that_is_refused()?;
     site.cluster.expect_idleness()?;
+    site.keeps_the_only_hub_that_serves()?;
 
     let database = postgres.url();
     let mut elsewhere = site.fleet.command(&["controller", "--database", &database]);
@@ -109,7 +114,9 @@ impl Site {
     fn prepare() -> Result<Self> {
         let (cluster, fleet) = (Cluster::start()?, Fleet::prepare(BIN)?);
         let way = Relay::start(cluster.address.ip(), cluster.address)?;
-        Ok(Self { echo: Backend::echo(fleet.ip("backend"))?, fleet, way, cluster })
+        let first = free_address(Ipv4Addr::LOCALHOST.into())?.port();
+        let bridge_ports = format!("{first}-{}", first + 100);
+        Ok(Self { echo: Backend::echo(fleet.ip("backend"))?, fleet, way, bridge_ports, cluster })
     }
 
     fn install(&self, postgres: &Postgres) -> Result<()> {
@@ -145,7 +152,7 @@ impl Site {
         let [server, relay] = [self.cluster.address, self.way.address()].map(|it| it.to_string());
         fs::write(&kubeconfig, direct.replace(&server, &relay))?;
         let pod = Container::start(&self.cluster, ["controller"; 2], |command| {
-            command.env("KUBECONFIG", kubeconfig);
+            command.env("KUBECONFIG", kubeconfig).env("BRIDGE_PORTS_RANGE", &self.bridge_ports);
             command.env("SELVEDGE_DATA_DIR", self.fleet.dir(name)).env("SELVEDGE_KEY_FILE", key);
             command.env("SELVEDGE_LISTEN", listen.to_string()).env_remove("CONTROLLER_PUBLIC_URL");
             command.env("SERVICE_LOAD_BALANCER_WATCH_TIMEOUT_SECONDS", "1");
@@ -156,8 +163,49 @@ impl Site {
 
     fn hub(&self) -> Result<Process> {
         self.expect("secret/router-identity", "/type", json!("Opaque"))?;
+        self.give_identity(None)?;
+        self.start_hub()
+    }
+
+    /// The controller's, or that with another root.
+    fn give_identity(&self, root: Option<String>) -> Result<()> {
+        let mut identity: Value =
+            serde_json::from_str(&self.cluster.secret_files("router-identity")?["router-0"])?;
+        if let Some(root) = root {
+            identity["caFingerprint"] = root.into();
+        }
+        Ok(fs::write(self.fleet.dir("identity"), identity.to_string())?)
+    }
+
+    /// It starts with a root that is not the controller's, and runs its plan all the same.
+    fn hub_follows_its_identity(&self, hub: Process) -> Result<Process> {
+        hub.signal(Signal::TERM)?;
+        hub.finish()?;
+        self.give_identity(Some("0".repeat(64)))?;
+        let hub = self.start_hub()?;
+        hub.wait_for_line(&["cannot reach the controller"])?;
+        self.give_identity(None)?;
+        hub.wait_for_line(&["identity has been replaced"])?;
+        hub.wait()?;
+        self.start_hub()
+    }
+
+    fn keeps_the_only_hub_that_serves(&self) -> Result<()> {
+        let containers = json!([{"name": "router", "image": "selvedge:old"}]);
+        self.cluster.apply(&json!({
+            "apiVersion": "v1", "kind": "Pod", "metadata": {"name": "router-1", "namespace": NAMESPACE},
+            "spec": {"serviceAccountName": "router", "containers": containers},
+        }))?;
+        let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+        self.cluster.patch(NAMESPACE, "pod/router-1", "status", ready)?;
+        self.cluster.install_chart(&["image.tag=old"])?;
+        let refusal = format!("{:?}", self.cluster.install_chart(&["image.tag=new"]));
+        ensure!(refusal.contains("router.forceTag=new"), "{refusal}");
+        self.cluster.install_chart(&["image.tag=new", "router.forceTag=new"])
+    }
+
+    fn start_hub(&self) -> Result<Process> {
         let identity = self.fleet.dir("identity");
-        fs::write(&identity, &self.cluster.secret_files("router-identity")?["router-0"])?;
         let controller = format!("--controller=https://{}", self.fleet.controller_address());
         let bind = format!("--bind={}", self.fleet.ip("hub"));
         let mut command = self.fleet.command(&["agent", &controller, &bind]);
