@@ -8,6 +8,7 @@ mod acme;
 mod api;
 mod client_files;
 mod core;
+mod directory;
 mod health;
 mod iofog;
 mod kubernetes;

@@ -10,7 +10,7 @@ use selvedge_kube::hub::Labels;
 use selvedge_model::api::DEFAULT_PORT;
 use selvedge_store::{Location, PostgresUrl};
 
-const DATABASE_FILE: &str = "controller.db";
+pub(crate) const DATABASE_FILE: &str = "controller.db";
 const KEY_FILE: &str = "master.key";
 
 #[derive(Clone)]

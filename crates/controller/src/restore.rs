@@ -8,7 +8,7 @@ use selvedge_store::{Backup, Changes, Extent, Position, Store};
 use crate::core::accounts::bootstrap::is_same_fleet;
 use crate::core::state::records::Release;
 use crate::core::state::{Records, State};
-use crate::start::lock_directory;
+use crate::directory::Directory;
 use crate::{Error, Options};
 
 /// With no database to read, this many bridge ports may have been given out since the backup.
@@ -44,7 +44,7 @@ pub async fn restore(
     let writes = std::mem::take(&mut backup.records);
     let mut state = load(Changes { position: Position::default(), extent: Extent::Whole, writes })?;
 
-    let _lock = lock_directory(&options.data_dir)?;
+    let directory = Directory::lock(options)?;
     let (location, key_file) = (options.database_location(), options.key_path());
     let replaced = if replace { read_database(options).await } else { Err(NO_DATABASE) };
     // A Kubernetes control plane declares its hubs as soon as it is installed.
@@ -76,6 +76,7 @@ pub async fn restore(
     }
     backup.records = state.writes_since(&State::default()).map_err(crate::core::Error::internal)?;
     let version = Store::restore(&location, &key_file, &backup, replace).await?;
+    directory.note_database()?;
     let (agents, services) = (state.fleet.agents.count(), state.fleet.services.count());
     Ok(Restored { place: location.to_string(), agents, services, epoch: version.epoch, access })
 }

@@ -1,9 +1,6 @@
 //! Starting and stopping a controller.
 
-use std::fs::{DirBuilder, File, TryLockError};
 use std::net::SocketAddr;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,13 +28,12 @@ use crate::core::pki::api_tls::ApiTls;
 use crate::core::pki::renewal;
 use crate::core::reconcile::certificates::{API_AUTHORITY, PEOPLE_AUTHORITY, authority};
 use crate::core::state::State;
+use crate::directory::Directory;
 use crate::health::operations::Operations;
 use crate::health::presence::Presence;
 use crate::health::survey::Surveyor;
 use crate::health::trace::Traces;
 use crate::{Error, Kubernetes, Options, Tls, acme, iofog, kubernetes, replica};
-
-const LOCK_FILE: &str = "controller.lock";
 
 /// A controller whose port is bound and whose `admin.yaml` is written.
 pub struct Controller {
@@ -47,7 +43,7 @@ pub struct Controller {
     address: SocketAddr,
     files: ClientFiles,
     kubernetes: Option<Kubernetes>,
-    _lock: File,
+    _directory: Directory,
 }
 
 impl Controller {
@@ -55,7 +51,8 @@ impl Controller {
         if options.certificate_lifetime < Duration::from_secs(2) {
             return Err(Error::CertificateLifetime);
         }
-        let lock = lock_directory(&options.data_dir)?;
+        let directory = Directory::lock(&options)?;
+        directory.check_sqlite_is_current()?;
         let cannot_listen = |cause| Error::Listen { address: options.listen, cause };
         let listener = server::bind(options.listen).map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
@@ -64,6 +61,10 @@ impl Controller {
         let peers = Arc::new(Peers::new(&options.namespace));
         let presence = Arc::new(Presence::new(peers.clone()));
         let ledger = Arc::new(open_ledger(&options, presence.clone()).await?);
+        if ledger.state().version.revision == 0 {
+            directory.check_may_begin_fleet()?;
+        }
+        directory.note_database()?;
         let (given, sign_in_url) = (options.clone(), urls.public[0].clone());
         let ready_hub = kubernetes::prepare(options.kubernetes.as_ref(), &ledger.state()).await?;
         let prepared = ledger.write(Mode::Refresh, move |state: &mut State| {
@@ -120,7 +121,7 @@ impl Controller {
             address,
             files,
             kubernetes: options.kubernetes,
-            _lock: lock,
+            _directory: directory,
         })
     }
 
@@ -179,17 +180,6 @@ impl Controller {
 /// What `/openapi.json` answers.
 pub fn openapi() -> serde_json::Value {
     api::document(iofog::routes())
-}
-
-pub(crate) fn lock_directory(directory: &Path) -> Result<File, Error> {
-    let unusable = |cause| Error::File { path: directory.into(), cause };
-    DirBuilder::new().recursive(true).mode(0o700).create(directory).map_err(unusable)?;
-    let lock = File::create(directory.join(LOCK_FILE)).map_err(unusable)?;
-    match lock.try_lock() {
-        Ok(()) => Ok(lock),
-        Err(TryLockError::WouldBlock) => Err(Error::InUse(directory.into())),
-        Err(TryLockError::Error(cause)) => Err(unusable(cause)),
-    }
 }
 
 async fn open_ledger(options: &Options, presence: Arc<Presence>) -> Result<Ledger, Error> {

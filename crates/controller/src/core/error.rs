@@ -51,6 +51,16 @@ pub enum StartError {
     #[error("another controller is running on {}; stop it, or choose another data directory", .0.display())]
     InUse(PathBuf),
     #[error(
+        "the fleet of {} is in PostgreSQL; set SELVEDGE_DATABASE, or restore a backup without it to go back to SQLite",
+        .0.display()
+    )]
+    UsesPostgres(PathBuf),
+    #[error(
+        "the fleet of {} is in SQLite, and this database is empty; move the fleet by `backup` and `restore`, or choose another data directory",
+        .0.display()
+    )]
+    UsesSqlite(PathBuf),
+    #[error(
         "{place} holds another fleet, of {nodes} nodes; restore elsewhere, or remove that database first"
     )]
     AnotherFleet { place: String, nodes: usize },

@@ -19,6 +19,7 @@ mod join_keys;
 mod layers;
 mod listener;
 mod live;
+mod moving;
 mod openapi;
 mod plans;
 mod replicas;

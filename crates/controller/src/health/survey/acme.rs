@@ -34,7 +34,7 @@ pub(super) fn survey(
                 is_late,
                 format!("{standing}: {}", setback.cause),
                 format!(
-                    "the controller must reach the CA, and the CA port 443 of {host} at a gateway node, \
+                    "the controller must reach and trust the CA (a private one by `caSecret`), and the CA reach port 443 of {host} at a gateway node, \
                      with nothing ending TLS in between. The next try is at {:.0}, or after `selvedge \
                      renew {}`",
                     setback.next_try,
