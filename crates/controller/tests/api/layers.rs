@@ -5,7 +5,7 @@ use std::path::Path;
 
 /// Each may use only those before it.
 const ORDER: &str =
-    "options core health acme api iofog kubernetes replica client_files start restore";
+    "options core health acme api iofog kubernetes replica client_files directory start restore";
 
 fn text_of(path: &Path) -> String {
     match fs::read_dir(path) {
