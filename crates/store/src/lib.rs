@@ -99,7 +99,7 @@ pub enum Error {
          off, or list the new primary in the URL too"
     )]
     ReadOnly,
-    #[error("no server takes writes ({0})")]
+    #[error("none of the servers can be used ({0})")]
     NoPrimary(String),
     #[error(
         "a pooler in transaction or statement mode is in between, and replicas need LISTEN and \
